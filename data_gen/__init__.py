@@ -1,0 +1,1 @@
+"""Dataset generators: instances from a seed."""

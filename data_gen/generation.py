@@ -1,0 +1,69 @@
+"""What the generators share: their flags, the split sizes and the worker processes."""
+
+import multiprocessing
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from dss_tf.console import progress_bar, usable_cores
+from dss_tf.errors import InputError
+from dss_tf.io.datasets import SPLITS
+
+Seed = Annotated[int, typer.Option(min=0, help="The same seed gives the same data.")]
+Jobs = Annotated[int | None, typer.Option(min=1, help="Worker processes. [default: all cores]")]
+Out = Annotated[Path | None, typer.Option(help="The dataset's folder. [default: under data/]")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace a dataset in that folder.")]
+TfRecords = Annotated[bool, typer.Option("--tfrecords", help="Also write TFRecord files.")]
+
+TASKS_IN_FLIGHT = 64  # A worker. Bounds the results that wait in memory.
+
+
+def split_counts(count: int, held_out: float) -> dict[str, int]:
+    """Give `held_out` of the samples to validation and as many to the test, at least one each."""
+    if count < len(SPLITS):
+        raise InputError(f"--count is the total of three splits and must be at least 3: {count}.")
+    each = max(1, round(count * held_out))
+    return dict(zip(SPLITS, (count - 2 * each, each, each), strict=True))
+
+
+@contextmanager
+def parallel_map(
+    make: Callable[[Any], Any], tasks: Sequence[Any], jobs: int | None, description: str
+) -> Iterator[Iterator[Any]]:
+    """`make(task)` for each task, in order, with a progress bar.
+
+    Workers are new processes even for one job, since FEniCSx cannot load after TensorFlow.
+    """
+    workers = min(jobs or usable_cores(), len(tasks))
+    context = multiprocessing.get_context("spawn")
+    pool = ProcessPoolExecutor(workers, context, initializer=_use_one_thread)
+    try:
+        with progress_bar() as bar:
+            results = _in_order(pool, make, tasks, workers * TASKS_IN_FLIGHT)
+            task = bar.add_task(description, total=len(tasks))
+            yield (bar.advance(task) or result for result in results)
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _in_order(
+    pool: ProcessPoolExecutor, make: Callable[[Any], Any], tasks: Iterable[Any], ahead: int
+) -> Iterator[Any]:
+    submitted = (pool.submit(make, task) for task in tasks)
+    waiting = list(islice(submitted, ahead))
+    while waiting:
+        waiting.extend(islice(submitted, 1))
+        yield waiting.pop(0).result()
+
+
+def _use_one_thread() -> None:
+    from threadpoolctl import threadpool_limits
+
+    os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    threadpool_limits(1)

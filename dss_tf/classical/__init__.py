@@ -1,0 +1,1 @@
+"""Assembly, the grid model, and the solvers that networks are compared with."""

@@ -1,0 +1,1 @@
+"""The `dss` command: argument parsing and printing."""

@@ -1,0 +1,54 @@
+"""The `dss` command. Each subcommand imports what it needs, so that `--help` answers at once."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from dss_tf.cli.train import train
+from dss_tf.console import new_app, run_app
+from dss_tf.startup import start_keras
+
+app = new_app("Deep Statistical Solvers: train, evaluate and export.")
+app.command()(train)
+
+Model = Annotated[
+    str,
+    typer.Argument(help="A shipped name, a .keras file, a run, or an original checkpoint folder."),
+]
+
+
+@app.command()
+def evaluate(
+    model: Model,
+    data: Annotated[Path, typer.Argument(help="A dataset folder.")],
+    split: Annotated[str, typer.Option(help="train, val or test.")] = "test",
+    engine: Annotated[str, typer.Option(help="fused, keras or unfactored.")] = "fused",
+) -> None:
+    """Print a model's loss and, if the data has references, its accuracy."""
+    start_keras()
+    import dss_tf
+
+    dataset = dss_tf.read_dataset(data, split)
+    figures = dss_tf.evaluate(dss_tf.load(model), dataset, engine)
+    print(f"{len(dataset)} {split} instances of {dataset.problem}")
+    for name, value in figures.items():
+        print(f"{name:<28}{value:.8f}" if name.startswith("correlation") else f"{name:<28}{value:.3e}")
+
+
+@app.command()
+def export(
+    model: Model,
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to write the SavedModel.")],
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a SavedModel there.")] = False,
+) -> None:
+    """Write a SavedModel that needs only TensorFlow to run."""
+    start_keras()
+    import dss_tf
+
+    dss_tf.export(dss_tf.load(model), folder, overwrite)
+    print(f"Wrote {folder}")
+
+
+def main() -> None:
+    run_app(app)

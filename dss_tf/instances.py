@@ -1,0 +1,25 @@
+"""Samples of a dataset: graphs with what is known about them."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from dss_tf.graph import InteractionGraph
+
+
+@dataclass(frozen=True)
+class Instances:
+    """G graphs, their reference states `[N, d_U]` if known, and what they were made from.
+
+    `extras` holds `[G, rows, columns]` arrays by name, padded with rows of zeros: `coord` and
+    `triangles` for meshes, and `outages` for grid scenarios.
+    """
+
+    graph: InteractionGraph
+    states: np.ndarray | None = None
+    extras: dict[str, np.ndarray] = field(default_factory=dict)
+
+
+def filled_rows(counts: np.ndarray, rows: int) -> np.ndarray:
+    """`[G, rows]`: true for the first `counts[g]` rows of sample g, false for its padding."""
+    return np.arange(rows) < counts[:, None]

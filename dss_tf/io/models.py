@@ -1,0 +1,63 @@
+"""Load and save models."""
+
+import json
+import zipfile
+from os import PathLike
+from pathlib import Path
+
+from dss_tf.errors import InputError
+from dss_tf.io.atomic import atomic_file
+from dss_tf.io.documents import check_version
+from dss_tf.io.original_checkpoint import CONFIG, load_original
+from dss_tf.models.solver import FORMAT_VERSION, DeepStatisticalSolver
+
+PRETRAINED = Path(__file__).parents[1] / "pretrained"
+BEST_MODEL = "model.keras"
+
+
+def shipped_names() -> list[str]:
+    return sorted(path.stem for path in PRETRAINED.glob("*.keras"))
+
+
+def load(model: str | PathLike[str]) -> DeepStatisticalSolver:
+    """A shipped model by name, a `.keras` file, a run's best model, or a checkpoint folder of
+    the original implementation. For a path that is also a shipped name, write `./name`.
+    """
+    if isinstance(model, str) and model in shipped_names():
+        return _load_keras(PRETRAINED / f"{model}.keras")
+    path = Path(model)
+    if path.is_file():
+        return _load_keras(path)
+    if (path / BEST_MODEL).is_file():
+        return _load_keras(path / BEST_MODEL)
+    for folder in (path, path / "model"):
+        if (folder / CONFIG).is_file():
+            return load_original(folder)
+    found = f"holds neither {BEST_MODEL} nor {CONFIG}" if path.is_dir() else "does not exist"
+    raise InputError(f"{path} {found}. The shipped models are {', '.join(shipped_names())}.")
+
+
+def save(model: DeepStatisticalSolver, path: Path) -> None:
+    """Write a `.keras` file atomically, without the optimizer's state."""
+    bare = DeepStatisticalSolver(model.problem, model.settings, name="deep_statistical_solver")
+    bare.set_weights(model.get_weights())
+    with atomic_file(path) as draft:
+        bare.save(draft)
+
+
+def _load_keras(path: Path) -> DeepStatisticalSolver:
+    """Build our own class from the stored settings, so that a file never chooses what code runs."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            stored = json.loads(archive.read("config.json"))
+        if stored["class_name"] != DeepStatisticalSolver.__name__ or path.suffix != ".keras":
+            raise InputError(f"{path} is not a .keras file of a DeepStatisticalSolver.")
+        check_version(path, stored["config"], FORMAT_VERSION)
+        model = DeepStatisticalSolver.from_config(stored["config"])
+        model.load_weights(path)
+    except InputError as error:
+        raise error if str(path) in str(error) else InputError(f"{path}: {error}") from None
+    except (zipfile.BadZipFile, KeyError, TypeError, ValueError, OSError) as error:
+        cause = str(error).splitlines()[0]
+        raise InputError(f"{path} is truncated or not a saved model: {cause}") from error
+    return model

@@ -1,0 +1,73 @@
+"""The original implementation's arrays: one sample a row, padded with trailing zeros.
+
+`A` is `[G, max_edges, 2 + d_A]`, a row being (i, j, values); `B` is `[G, max_nodes, d_B]` and
+`U` is `[G, max_nodes, d_U]`. Any other name is an extra.
+"""
+
+import numpy as np
+
+from dss_tf.errors import InputError
+from dss_tf.graph import InteractionGraph
+from dss_tf.instances import Instances, filled_rows
+
+Arrays = dict[str, np.ndarray]
+
+
+def pad(instances: Instances) -> Arrays:
+    graph = instances.graph
+    owner = graph.graph_of_node[graph.senders]
+    shift = graph.offsets[owner]
+    entries = np.column_stack([graph.senders - shift, graph.receivers - shift, graph.edges])
+    edge_counts = np.bincount(owner, minlength=len(graph.sizes))
+    arrays = {
+        "A": _padded(entries[np.argsort(owner, kind="stable")], edge_counts),
+        "B": _padded(graph.nodes, graph.sizes),
+    }
+    if instances.states is not None:
+        arrays["U"] = _padded(instances.states, graph.sizes)
+    return arrays | instances.extras
+
+
+def unpad(arrays: Arrays, keep_padding: bool = False) -> Instances:
+    """Drop the padding, or keep it as the original does: as nodes, and as loops on node 0."""
+    entries, nodes, states = arrays["A"], arrays["B"], arrays.get("U")
+    ends = entries[..., :2]
+    last_used = ends.max(axis=(1, 2), initial=0)
+    if not (ends.min(initial=0) >= 0 and last_used.max() < nodes.shape[1]):
+        wrong = ends[~((ends >= 0) & (ends < nodes.shape[1]))][0]
+        raise InputError(f"A names node {wrong:g}, but B has nodes 0 to {nodes.shape[1] - 1}.")
+    if keep_padding:
+        edge_counts = np.full(len(entries), entries.shape[1])
+        sizes = np.full(len(nodes), nodes.shape[1])
+    else:
+        edge_counts = _lengths(entries)
+        # A last node whose features are all zero is real if an edge names it.
+        sizes = np.maximum(_lengths(nodes), last_used.astype(int) + 1)
+    rows = entries[filled_rows(edge_counts, entries.shape[1])]
+    real = filled_rows(sizes, nodes.shape[1])
+    shift = np.repeat(np.cumsum(sizes) - sizes, edge_counts)
+    graph = InteractionGraph(
+        rows[:, 0] + shift, rows[:, 1] + shift, rows[:, 2:], nodes[real], sizes
+    )
+    if states is not None and not np.isfinite(states).all():
+        raise InputError("U holds NaN or infinity.")
+    return Instances(
+        graph,
+        None if states is None else states[real].astype(np.float64),
+        {name: array for name, array in arrays.items() if name not in ("A", "B", "U")},
+    )
+
+
+def _padded(rows: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    array = np.zeros((len(counts), counts.max(), rows.shape[1]))
+    array[filled_rows(counts, counts.max())] = rows
+    return array
+
+
+def _lengths(array: np.ndarray) -> np.ndarray:
+    """Each sample's row count without its trailing rows of zeros."""
+    samples, rows, columns = array.shape
+    if rows * columns == 0:
+        return np.zeros(samples, dtype=int)
+    backwards = array.reshape(samples, -1)[:, ::-1] != 0
+    return np.where(backwards.any(axis=1), rows - backwards.argmax(axis=1) // columns, 0)

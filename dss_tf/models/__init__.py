@@ -1,0 +1,1 @@
+"""Keras models and what they are trained to minimise."""

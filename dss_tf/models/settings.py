@@ -1,0 +1,105 @@
+"""A solver's settings: all that defines it besides its weights."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from dss_tf.errors import InputError
+from dss_tf.graph import InteractionGraph
+from dss_tf.kernels.engine import Network
+from dss_tf.kernels.layout import Architecture
+from dss_tf.layers.step_mlp import ACTIVATIONS
+from dss_tf.problems import Problem
+
+LIMITS = {"steps": 1000, "width": 512, "depth": 16}
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The defaults are the paper's Poisson architecture.
+
+    Attributes:
+        steps: k̄, the number of message passing steps.
+        width: d, the size of H and of every hidden layer.
+        depth: dense layers in each block; 2 means one hidden layer.
+        alpha: α of equation 68.
+        start: the name of one of the problem's starts, which then replaces `offset`.
+        constrain: let the problem overwrite the entries that the graph dictates.
+        edge_mean, edge_std, node_mean, node_std: μ and σ of equations 70 and 71.
+        offset, output_scale: the state is `offset + output_scale * decoded` (equation 69).
+    """
+
+    steps: int = 30
+    width: int = 10
+    depth: int = 2
+    activation: str = "leaky_relu"
+    alpha: float = 0.25
+    start: str | None = None
+    constrain: bool = True
+    edge_mean: tuple[float, ...] | None = None
+    edge_std: tuple[float, ...] | None = None
+    node_mean: tuple[float, ...] | None = None
+    node_std: tuple[float, ...] | None = None
+    offset: tuple[float, ...] | None = None
+    output_scale: tuple[float, ...] | None = None
+
+    def __post_init__(self) -> None:
+        for name, most in LIMITS.items():
+            value = getattr(self, name)
+            if not isinstance(value, int) or not 1 <= value <= most:
+                raise InputError(f"`{name}` must be a whole number from 1 to {most}, not {value!r}.")
+        if self.activation not in ACTIVATIONS:
+            raise InputError(
+                f"Unknown activation {self.activation!r}. The known ones are {', '.join(ACTIVATIONS)}."
+            )
+        if not math.isfinite(self.alpha):
+            raise InputError(f"`alpha` must be finite, not {self.alpha}.")
+
+    def completed(self, problem: Problem) -> "Settings":
+        """Check against the problem, and fill in what was left as None."""
+        if self.start is not None and self.start not in problem.starts:
+            known = ", ".join(problem.starts) or "none"
+            raise InputError(f"The {problem.name} problem has no start {self.start!r}; it has: {known}.")
+        defaults = {
+            "edge_mean": (0.0,) * problem.edge_features,
+            "edge_std": (1.0,) * problem.edge_features,
+            "node_mean": (0.0,) * problem.node_features,
+            "node_std": (1.0,) * problem.node_features,
+            "offset": problem.offset(),
+            "output_scale": (1.0,) * problem.state_features,
+        }
+        filled: dict[str, Any] = {}
+        for name, default in defaults.items():
+            given = getattr(self, name)
+            values = filled[name] = tuple(map(float, default if given is None else given))
+            if len(values) != len(default) or not np.isfinite(values).all():
+                raise InputError(f"`{name}` needs {len(default)} finite numbers, not {values}.")
+            if name.endswith(("std", "scale")) and not all(values):
+                raise InputError(f"`{name}` must not hold a zero: {values}.")
+        return replace(self, **filled)
+
+    def scaled_for(self, problem: Problem, sample: InteractionGraph) -> "Settings":
+        """Fill in the normalisation for graphs like `sample`. No label is needed."""
+        problem.check(sample)
+        statistics: dict[str, Any] = {"output_scale": problem.output_scale(sample, self.start)}
+        for name, features in (("edge", sample.edges), ("node", sample.nodes)):
+            if len(features):
+                constant = np.ptp(features, axis=0) == 0
+                statistics[f"{name}_mean"] = tuple(features.mean(axis=0))
+                statistics[f"{name}_std"] = tuple(np.where(constant, 1, features.std(axis=0)))
+        missing = {name: value for name, value in statistics.items() if getattr(self, name) is None}
+        return replace(self, **missing).completed(problem)
+
+    def network(self, problem: Problem) -> Network:
+        """The fused engine's view of completed settings."""
+        counts = (problem.edge_features, problem.node_features, problem.state_features)
+        means = np.concatenate([np.asarray(self.edge_mean), np.asarray(self.node_mean)])
+        spreads = np.concatenate([np.asarray(self.edge_std), np.asarray(self.node_std)])
+        return Network(
+            Architecture(self.width, self.depth, self.activation, *counts),
+            self.alpha,
+            np.stack([means, 1 / spreads]),
+            np.asarray(self.output_scale, np.float32),
+        )

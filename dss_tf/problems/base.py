@@ -1,0 +1,111 @@
+"""What a model needs to know about a problem."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+from keras import ops
+
+from dss_tf.errors import InputError
+from dss_tf.graph import InteractionGraph
+from dss_tf.instances import Instances
+from dss_tf.problems.tensors import GraphTensors, Tensor, as_inputs
+
+Resampler = Callable[[Instances, np.random.Generator], InteractionGraph]
+Quantities = dict[str, tuple[np.ndarray, np.ndarray]]
+
+_KNOWN: dict[str, type["Problem"]] = {}
+
+
+class Problem(ABC):
+    """A loss on graphs and states. Only `name`, the feature counts and `loss` are required."""
+
+    name: ClassVar[str]
+    edge_features: ClassVar[int]
+    node_features: ClassVar[int]
+    state_features: ClassVar[int]
+    state_names: ClassVar[tuple[str, ...]] = ()
+
+    #: Cheap classical guesses, by name, that a model may correct (appendix E).
+    starts: ClassVar[Mapping[str, Callable[[InteractionGraph], np.ndarray]]] = {}
+    #: The training recipe's peak rate, and where it takes the logarithm: see `Objective`.
+    learning_rate: ClassVar[float] = 6e-3
+    logarithm: ClassVar[str] = "graph"
+
+    def __init_subclass__(cls) -> None:
+        if "name" in vars(cls):
+            _KNOWN[cls.name] = cls
+
+    @abstractmethod
+    def loss(self, state: Tensor, graph: GraphTensors) -> Tensor:
+        """Each node's share of the loss, `[N, S]`, for `state` of `[N, S, d_U]`, in `keras.ops`.
+
+        A graph's loss is the mean over its nodes. The graph's features may be float64 while
+        the state is float32: cast them when their precision has been used.
+        """
+
+    def offset(self) -> tuple[float, ...]:
+        """U_offset of equation 69, for a model without a start."""
+        return (0.0,) * self.state_features
+
+    def output_scale(self, sample: InteractionGraph, start: str | None) -> tuple[float, ...]:
+        """The typical size of what the decoder must add, judged without labels."""
+        return (1.0,) * self.state_features
+
+    def constrain(self, state: Any, graph: GraphTensors | InteractionGraph) -> Any:
+        """Overwrite the entries that the graph dictates.
+
+        It runs on tensors and on arrays, so use arithmetic, `graph.nodes` and `graph.total` only.
+        """
+        return state
+
+    def published_settings(self, nodes: float) -> dict[str, Any]:
+        """The authors' settings for graphs of about this size, if the paper has the problem."""
+        return {}
+
+    def resampler(self, folder: Path, manifest: Mapping[str, Any]) -> Resampler | None:
+        """A way to draw fresh instances from a dataset's stored ones, if it allows one."""
+        return None
+
+    def quantities(self, state: np.ndarray, graph: InteractionGraph) -> Quantities:
+        """What a state is compared with its reference on: by name, values and each one's graph."""
+        names = self.state_names or [f"U{number + 1}" for number in range(self.state_features)]
+        return {name: (values, graph.graph_of_node) for name, values in zip(names, state.T, strict=True)}
+
+    def losses(self, state: np.ndarray, graph: InteractionGraph) -> np.ndarray:
+        """Each graph's loss, `[G]`, for a state `[N, d_U]`, in float64 where the backend has it."""
+        self.check(graph)
+        tensors = GraphTensors(as_inputs(graph))
+        shares = self.loss(ops.expand_dims(np.asarray(state, np.float64), 1), tensors)
+        return np.asarray(tensors.mean_by_graph(shares), np.float64)[:, 0]
+
+    def check(self, graph: InteractionGraph) -> None:
+        found = (graph.edges.shape[1], graph.nodes.shape[1])
+        if found != (self.edge_features, self.node_features):
+            like = [
+                name for name, kind in _KNOWN.items() if found == (kind.edge_features, kind.node_features)
+            ]
+            raise InputError(
+                f"The {self.name} problem takes {self.edge_features} edge and {self.node_features} "
+                f"node features, but the graph has {found[0]} and {found[1]}"
+                + (f", like the {' or '.join(like)} problem." if like else ".")
+            )
+
+
+def problem_named(name: str) -> Problem:
+    """Stored files name their problem, and never import code: its class must already exist."""
+    if name not in _KNOWN:
+        raise InputError(f"Unknown problem {name!r}. The known ones are {', '.join(_KNOWN)}.")
+    return _KNOWN[name]()
+
+
+def problems_with(edge_features: int, node_features: int, state_features: int) -> list[str]:
+    """The names of the known problems with these feature counts."""
+    wanted = (edge_features, node_features, state_features)
+    return [
+        name
+        for name, kind in _KNOWN.items()
+        if wanted == (kind.edge_features, kind.node_features, kind.state_features)
+    ]

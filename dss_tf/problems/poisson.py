@@ -1,0 +1,40 @@
+"""Linear systems from the Poisson equation (section 5.1 and appendix C.2)."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from keras import ops
+
+from dss_tf.graph import InteractionGraph
+from dss_tf.problems.base import Problem, Resampler
+from dss_tf.problems.tensors import GraphTensors, Tensor
+from dss_tf.sampling.fields import fresh_fields
+
+
+class Poisson(Problem):
+    """A holds the off-diagonal entries of the free rows (equation 63). B is the right-hand side
+    of a free node, a flag on Dirichlet nodes, and their value (equation 62).
+    """
+
+    name = "poisson"
+    edge_features, node_features, state_features = 1, 3, 1
+    state_names = ("u",)
+
+    def loss(self, state: Tensor, graph: GraphTensors) -> Tensor:
+        """Equation 64, as a mean over nodes, which is what the authors' code computes."""
+        u = state[..., 0]
+        load, fixed, value = ops.unstack(ops.cast(graph.nodes, u.dtype), axis=-1)
+        entries = ops.cast(graph.edges[..., 0], u.dtype)
+        flux = graph.sum_at_senders(entries * (graph.at_receivers(u) - graph.at_senders(u)))
+        return ops.square(flux - (1 - fixed) * load + fixed * (u - value))
+
+    def output_scale(self, sample: InteractionGraph, start: str | None) -> tuple[float, ...]:
+        values = sample.nodes[sample.nodes[:, 1] == 1, 2]
+        return (float(values.std() or 1) if len(values) else 1.0,)
+
+    def published_settings(self, nodes: float) -> dict[str, Any]:
+        return dict(steps=30, alpha=1e-3, learning_rate=1e-3, batch_size=100, updates=280_000)
+
+    def resampler(self, folder: Path, manifest: Mapping[str, Any]) -> Resampler | None:
+        return fresh_fields if {"coord", "triangles"} <= set(manifest.get("extras", [])) else None

@@ -1,0 +1,1 @@
+"""Random sources, boundary values and grid scenarios."""

@@ -1,0 +1,45 @@
+"""Vector instructions for Numba, as LLVM vector types that lower on any processor.
+
+Nothing here checks a bound. Sizes and strides are compile-time constants, so that addresses
+are plain offsets and short loops unroll.
+"""
+
+from dss_tf.simd.constants import Constants, inline, kernel
+from dss_tf.simd.product import multiply
+from dss_tf.simd.vectors import LANES, full, maximum, minimum, tanh, where_positive, whole_vectors
+from dss_tf.simd.views import (
+    aligned_empty,
+    aligned_zeros,
+    at,
+    entry,
+    load,
+    outer,
+    repeated,
+    store,
+    transposed,
+    view,
+)
+
+__all__ = [
+    "LANES",
+    "Constants",
+    "aligned_empty",
+    "aligned_zeros",
+    "at",
+    "entry",
+    "full",
+    "inline",
+    "kernel",
+    "load",
+    "maximum",
+    "minimum",
+    "multiply",
+    "outer",
+    "repeated",
+    "store",
+    "tanh",
+    "transposed",
+    "view",
+    "where_positive",
+    "whole_vectors",
+]

@@ -1,0 +1,126 @@
+"""A float32 vector of any whole number of 16-lane pieces, with arithmetic."""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
+
+from dss_tf.simd.constants import inline
+
+LANES = 16  # One cache line, and one AVX-512 register.
+PIECE = ir.VectorType(ir.FloatType(), LANES)
+FUSABLE = ("contract",)  # Lets a product and a sum become one instruction, and nothing more.
+
+
+def whole_vectors(count: int) -> int:
+    """`count` rounded up to a multiple of `LANES`."""
+    return -(-count // LANES) * LANES
+
+
+class VectorType(types.Type):
+    """An array of pieces: LLVM breaks one long vector into scalars unless it is a power of two."""
+
+    def __init__(self, length: int) -> None:
+        assert length % LANES == 0
+        self.count = length // LANES
+        super().__init__(f"Vector{length}")
+
+    def pieces(self, builder: Any, vector: Any) -> list[Any]:
+        return [builder.extract_value(vector, place) for place in range(self.count)]
+
+    def join(self, builder: Any, pieces: Sequence[Any]) -> Any:
+        return cgutils.pack_array(builder, pieces, PIECE)
+
+
+@register_model(VectorType)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: VectorType) -> None:
+        super().__init__(manager, kind, ir.ArrayType(PIECE, kind.count))
+
+
+def are_literal(*kinds: Any) -> bool:
+    return all(isinstance(kind, types.IntegerLiteral) for kind in kinds)
+
+
+def broadcast(builder: Any, scalar: Any) -> Any:
+    first = builder.insert_element(PIECE(ir.Undefined), scalar, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), LANES)(None))
+
+
+def _lanewise(emit: Callable[..., Any], *kinds: Any) -> Any:
+    """The signature and code of an operation on vectors, to which scalars and pieces broadcast."""
+    result = max((kind for kind in kinds if isinstance(kind, VectorType)), key=lambda x: x.count)
+
+    def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        def pieces(value: Any, kind: Any) -> list[Any]:
+            if isinstance(kind, VectorType):
+                return kind.pieces(builder, value) * (result.count if kind.count == 1 else 1)
+            scalar = context.cast(builder, value, kind, types.float32)
+            return [broadcast(builder, scalar)] * result.count
+
+        operands = zip(*map(pieces, arguments, kinds), strict=True)
+        return result.join(builder, [emit(builder, *operand) for operand in operands])
+
+    return result(*kinds), codegen
+
+
+def _binary(emit: Callable[..., Any]) -> Any:
+    return intrinsic(lambda typing, left, right: _lanewise(emit, left, right))
+
+
+def _define_operator(instruction: str, *operators: Any) -> None:
+    apply = _binary(lambda builder, x, y: getattr(builder, instruction)(x, y, flags=FUSABLE))
+
+    def choose(left, right):  # type: ignore[no-untyped-def]  # Numba compares the annotations.
+        if isinstance(left, VectorType) or isinstance(right, VectorType):
+            return lambda left, right: apply(left, right)
+
+    for symbol in operators:
+        overload(symbol, jit_options={"forceinline": True})(choose)
+
+
+_define_operator("fadd", operator.add, operator.iadd)
+_define_operator("fsub", operator.sub)
+_define_operator("fmul", operator.mul)
+_define_operator("fdiv", operator.truediv)
+
+# Both return their second argument when either is NaN, as the x86 instructions do.
+maximum = _binary(lambda builder, x, y: builder.select(builder.fcmp_ordered(">", x, y), x, y))
+minimum = _binary(lambda builder, x, y: builder.select(builder.fcmp_ordered("<", x, y), x, y))
+
+
+@intrinsic
+def where_positive(typing: Any, test: Any, then: Any, otherwise: Any) -> Any:
+    def emit(builder: Any, x: Any, first: Any, second: Any) -> Any:
+        return builder.select(builder.fcmp_ordered(">", x, x.type(None)), first, second)
+
+    return _lanewise(emit, test, then, otherwise)
+
+
+@intrinsic(prefer_literal=True)
+def full(typing: Any, value: Any, length: Any) -> Any:
+    """A vector of `length` copies of `value`."""
+    if not are_literal(length):
+        return None
+    result = VectorType(length.literal_value)
+
+    def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        scalar = context.cast(builder, arguments[0], value, types.float32)
+        return result.join(builder, [broadcast(builder, scalar)] * result.count)
+
+    return result(value, length), codegen
+
+
+@inline
+def tanh(x: Any) -> Any:
+    """Lambert's continued fraction at x/4, doubled twice: exact to float32's rounding."""
+    y = minimum(2.5, maximum(-2.5, x * 0.25))
+    square = y * y
+    above = y * (135135.0 + square * (17325.0 + square * (378.0 + square)))
+    below = 135135.0 + square * (62370.0 + square * (3150.0 + square * 28.0))
+    half = 2.0 * above * below / (above * above + below * below)
+    return 2.0 * half / (1.0 + half * half)

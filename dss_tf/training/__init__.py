@@ -1,0 +1,1 @@
+"""The SOAP optimizer, batches, checkpoints and the training loop."""

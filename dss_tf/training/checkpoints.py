@@ -1,0 +1,68 @@
+"""A run's folder: its plan, the latest checkpoint, the best model and the history."""
+
+import json
+import zipfile
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dss_tf.errors import InputError
+from dss_tf.io.atomic import atomic_file, atomic_folder, write_text
+from dss_tf.io.documents import check_version, read_json, write_json
+from dss_tf.models.solver import DeepStatisticalSolver
+
+FORMAT_VERSION = 1
+PLAN, CHECKPOINT, HISTORY = "run.json", "checkpoint.npz", "history.csv"
+
+
+@dataclass
+class Progress:
+    updates: int = 0
+    seconds: float = 0.0
+    cpu_seconds: float = 0.0
+    history: list[dict[str, float]] = field(default_factory=list)
+
+    @property
+    def best_loss(self) -> float:
+        return min((row["validation_loss"] for row in self.history), default=np.inf)
+
+
+def start_run(folder: Path, plan: dict[str, Any], overwrite: bool) -> None:
+    with atomic_folder(folder, overwrite, PLAN) as draft:
+        write_json(draft / PLAN, {"format_version": FORMAT_VERSION} | plan)
+
+
+def read_plan(folder: Path) -> dict[str, Any]:
+    plan = read_json(folder / PLAN)
+    check_version(folder / PLAN, plan, FORMAT_VERSION)
+    return plan
+
+
+def save_checkpoint(folder: Path, model: DeepStatisticalSolver, progress: Progress) -> None:
+    """Weights, optimizer state and progress are one file, so that they cannot disagree."""
+    arrays = [variable.numpy() for variable in _variables(model)]
+    with atomic_file(folder / CHECKPOINT) as draft:
+        np.savez(draft, *arrays, progress=json.dumps(asdict(progress)))
+    columns = list(progress.history[0])
+    rows = [columns] + [[f"{row[name]:.9g}" for name in columns] for row in progress.history]
+    write_text(folder / HISTORY, "".join(",".join(row) + "\n" for row in rows))
+
+
+def restore_checkpoint(folder: Path, model: DeepStatisticalSolver) -> Progress:
+    """A run that was stopped before its first checkpoint starts again."""
+    path = folder / CHECKPOINT
+    if not path.exists():
+        return Progress()
+    try:
+        with np.load(path) as stored:
+            for number, variable in enumerate(_variables(model)):
+                variable.assign(stored[f"arr_{number}"])
+            return Progress(**json.loads(stored["progress"].item()))
+    except (zipfile.BadZipFile, EOFError, KeyError, ValueError) as error:
+        raise InputError(f"{path} is damaged, or does not belong to {PLAN}: {error}") from error
+
+
+def _variables(model: DeepStatisticalSolver) -> list[Any]:
+    return [*model.weights, *model.optimizer.variables]

@@ -1,0 +1,54 @@
+"""Score states against a problem's loss and against references."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from dss_tf.instances import Instances
+from dss_tf.io.datasets import Dataset
+from dss_tf.metrics import Agreement
+from dss_tf.models.solver import DeepStatisticalSolver
+from dss_tf.problems import Problem
+
+PERCENTILES = (10, 50, 90)
+
+
+@dataclass(frozen=True)
+class Scores:
+    losses: np.ndarray  # [G]
+    agreements: dict[str, Agreement]  # By quantity; empty without references.
+
+    def of(self, instances: np.ndarray) -> "Scores":
+        agreements = {name: value.of(instances) for name, value in self.agreements.items()}
+        return Scores(self.losses[instances], agreements)
+
+    def summary(self) -> dict[str, float]:
+        figures = {}
+        for name, agreement in self.agreements.items():
+            figures[f"correlation {name}"] = agreement.correlation()
+            figures[f"nrmse {name}"] = agreement.nrmse()
+            for rank in PERCENTILES[1:]:
+                errors = agreement.relative_errors()
+                figures[f"relative error p{rank} {name}"] = float(np.percentile(errors, rank))
+        return figures | {f"loss p{rank}": float(np.percentile(self.losses, rank)) for rank in PERCENTILES}
+
+
+def score(problem: Problem, predictions: Iterable[tuple[Instances, np.ndarray]]) -> Scores:
+    losses, parts = [], defaultdict(list)
+    for instances, state in predictions:
+        graph = instances.graph
+        losses.append(problem.losses(state, graph))
+        if instances.states is not None:
+            references = problem.quantities(instances.states, graph)
+            for name, (values, owner) in problem.quantities(state, graph).items():
+                parts[name].append(Agreement.between(values, references[name][0], owner))
+    return Scores(np.concatenate(losses), {name: Agreement.join(x) for name, x in parts.items()})
+
+
+def evaluate(model: DeepStatisticalSolver, data: Dataset, engine: str = "fused") -> dict[str, float]:
+    """Loss percentiles and, if the split has references, the paper's accuracy figures."""
+    data.require(model.problem.name)
+    predictions = ((chunk, model.infer(chunk.graph, engine)) for chunk in data.chunks())
+    return score(model.problem, predictions).summary()

@@ -1,0 +1,88 @@
+"""SOAP (Vyas et al. 2024): Adam in the eigenbases of Shampoo's two factors."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from dss_tf.errors import InputError
+from dss_tf.problems.tensors import Tensor
+from dss_tf.training.soap_rule import Rule, first_state
+
+
+@keras.saving.register_keras_serializable("dss_tf")
+class Soap(keras.optimizers.Optimizer):
+    """A variable's last two axes are a matrix, and any others a batch of them.
+
+    A vector counts as a matrix of one row. Both moments are kept in the rotated coordinates.
+    Every `refresh` updates, one step of the power method moves the bases towards the current
+    eigenvectors of E[G Gᵀ] and E[Gᵀ G].
+    """
+
+    #: Run the same rule in NumPy, whose products of many small matrices are several times
+    #: faster than TensorFlow's on a CPU. A model that trains on the fused engine sets it.
+    on_host = False
+
+    def __init__(
+        self,
+        learning_rate: Any = 3e-3,
+        beta_1: float = 0.95,
+        beta_2: float = 0.99,
+        epsilon: float = 1e-12,
+        refresh: int = 40,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(learning_rate=learning_rate, **kwargs)
+        if refresh < 1:
+            raise InputError(f"`refresh` must be at least 1, not {refresh}.")
+        self.beta_1, self.beta_2, self.epsilon, self.refresh = beta_1, beta_2, epsilon, refresh
+
+    def build(self, variables: Sequence[keras.Variable]) -> None:
+        if self.built:
+            return
+        super().build(variables)
+        self._states = []
+        for variable in variables:
+            start = first_state(variable.shape)
+            name = variable.path.replace("/", "_") + "_soap"
+            self._states.append(self.add_variable(start.shape, dtype=variable.dtype, name=name))
+            self._states[-1].assign(start)
+
+    def update_step(self, gradient: Tensor, variable: keras.Variable, learning_rate: Tensor) -> None:
+        state = self._states[self._get_variable_index(variable)]
+        arguments = (ops.convert_to_tensor(gradient), ops.copy(state), ops.copy(self.iterations))
+        direction, new_state = self._rule(ops).advance(*arguments)
+        self.assign_sub(variable, ops.cast(learning_rate, variable.dtype) * direction)
+        self.assign(state, new_state)
+
+    def _backend_update_step(
+        self, gradients: list[Tensor], variables: list[keras.Variable], learning_rate: Tensor
+    ) -> None:
+        if not self.on_host:
+            super()._backend_update_step(gradients, variables, learning_rate)
+            return
+        import tensorflow as tf
+
+        def advance(iteration: np.ndarray, rate: np.ndarray, *arrays: np.ndarray) -> list[np.ndarray]:
+            results = []
+            for gradient, state in zip(arrays[::2], arrays[1::2], strict=True):
+                direction, new_state = self._rule(np).advance(gradient, state, iteration)
+                results += [direction * rate, new_state]
+            return results
+
+        states = [self._states[self._get_variable_index(variable)] for variable in variables]
+        pairs = [tf.convert_to_tensor(x) for pair in zip(gradients, states, strict=True) for x in pair]
+        scalars = [tf.convert_to_tensor(x) for x in (self.iterations, learning_rate)]
+        results = tf.numpy_function(advance, scalars + pairs, [x.dtype for x in pairs])
+        for variable, state, step, new in zip(variables, states, results[::2], results[1::2], strict=True):
+            self.assign_sub(variable, step)
+            self.assign(state, new)
+
+    def _rule(self, xp: Any) -> Rule:
+        return Rule(xp, self.beta_1, self.beta_2, self.epsilon, self.refresh)
+
+    def get_config(self) -> dict[str, Any]:
+        names = ("beta_1", "beta_2", "epsilon", "refresh")
+        return super().get_config() | {name: getattr(self, name) for name in names}

@@ -1,0 +1,95 @@
+"""SOAP's arithmetic for one variable, written once for `keras.ops` and for NumPy."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dss_tf.problems.tensors import Tensor
+
+
+def _part_shapes(shape: Sequence[int]) -> list[tuple[int, ...]]:
+    """The two moments, the left and right factors, and the left and right bases."""
+    *batch, rows, columns = (1, 1, *shape)
+    count = math.prod(batch)
+    return [(count, rows, columns)] * 2 + [(count, rows, rows), (count, columns, columns)] * 2
+
+
+def first_state(shape: Sequence[int]) -> np.ndarray:
+    """A variable's whole state is one vector, which keeps an update's overhead low."""
+    shapes = _part_shapes(shape)
+    parts = [np.zeros(part) for part in shapes[:4]]
+    parts += [np.broadcast_to(np.eye(part[-1]), part) for part in shapes[4:]]
+    return np.concatenate([part.ravel() for part in parts])
+
+
+@dataclass(frozen=True)
+class Rule:
+    xp: Any
+    beta_1: float
+    beta_2: float
+    epsilon: float
+    refresh: int
+
+    def advance(self, gradient: Tensor, state: Tensor, iteration: Tensor) -> tuple[Tensor, Tensor]:
+        """The direction to subtract, before the learning rate, and the next state."""
+        xp, shape = self.xp, tuple(gradient.shape)
+        shapes, parts, first = _part_shapes(shape), [], 0
+        if xp is np and not gradient.any() and not state[: 2 * gradient.size].any():
+            return gradient, state.copy()  # An idle block, such as Poisson's self-loops.
+        for part in shapes:
+            parts.append(xp.reshape(state[first : first + math.prod(part)], part))
+            first += math.prod(part)
+        mean, square, left_factor, right_factor, left, right = parts
+
+        g = xp.reshape(gradient, shapes[0])
+        g_transposed = xp.copy(self._t(g)) if xp is not np else np.ascontiguousarray(self._t(g))
+        left_factor = _average(left_factor, g @ g_transposed, self.beta_2)
+        right_factor = _average(right_factor, g_transposed @ g, self.beta_2)
+        mean, square, left, right = (_choose if xp is np else xp.cond)(
+            iteration % self.refresh == 0,
+            lambda: self._refreshed(mean, square, left_factor, right_factor, left, right),
+            lambda: (mean, square, left, right),
+        )
+        rotated = self._t(left) @ g @ right
+        mean = _average(mean, rotated, self.beta_1)
+        square = _average(square, rotated * rotated, self.beta_2)
+        direction = left @ (mean / (xp.sqrt(square) + self.epsilon)) @ self._t(right)
+
+        count = int(iteration) + 1 if xp is np else xp.cast(iteration + 1, gradient.dtype)
+        unbias = (1 - self.beta_2**count) ** 0.5 / (1 - self.beta_1**count)
+        parts = [mean, square, left_factor, right_factor, left, right]
+        return xp.reshape(direction, shape) * unbias, xp.concatenate([xp.ravel(x) for x in parts])
+
+    def _refreshed(
+        self,
+        mean: Tensor,
+        square: Tensor,
+        left_factor: Tensor,
+        right_factor: Tensor,
+        left: Tensor,
+        right: Tensor,
+    ) -> tuple[Tensor, ...]:
+        new_left, new_right = self._power_step(left_factor, left), self._power_step(right_factor, right)
+        turn_left, turn_right = self._t(new_left) @ left, self._t(right) @ new_right
+        # The second moment turns as the variances of independent coordinates do.
+        new_square = (turn_left * turn_left) @ square @ (turn_right * turn_right)
+        return turn_left @ mean @ turn_right, new_square, new_left, new_right
+
+    def _power_step(self, factor: Tensor, basis: Tensor) -> Tensor:
+        scale = self.xp.max(self.xp.abs(factor), axis=(1, 2), keepdims=True) + 1e-30
+        # The shift keeps the old directions where the factor has no rank.
+        return self.xp.linalg.qr((factor / scale) @ basis + 1e-7 * basis)[0]
+
+    def _t(self, matrices: Tensor) -> Tensor:
+        return self.xp.transpose(matrices, (0, 2, 1))
+
+
+def _average(old: Tensor, new: Tensor, decay: float) -> Tensor:
+    return old + (1 - decay) * (new - old)
+
+
+def _choose(test: bool, then: Any, otherwise: Any) -> Any:
+    return then() if test else otherwise()

@@ -1,0 +1,35 @@
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+setup(
+    name="dss-tf",
+    version="0.1.0",
+    description="Deep Statistical Solvers: graph networks trained on a problem's own residual",
+    long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    license="MIT",
+    python_requires=">=3.11",
+    packages=find_packages(include=["dss_tf*", "data_gen*", "repro*"]),
+    package_data={"dss_tf": ["py.typed", "*.pyi", "pretrained/*"], "repro": ["*.csv"]},
+    install_requires=[
+        "gmsh>=4.13",
+        "keras>=3.16",
+        "lazy-loader>=0.4",
+        "matplotlib>=3.9",
+        "numba>=0.68",
+        "numpy>=2",
+        "pandapower>=3.5",
+        "pandas>=2.2",
+        "rich>=13",
+        "scikit-fem>=10",
+        "scipy>=1.15",
+        "tensorflow>=2.22",
+        "tensorflow-probability>=0.25",
+        "tf-keras>=2.22",
+        "threadpoolctl>=3",
+        "typer>=0.15",
+    ],
+    extras_require={"benchmark": ["lightsim2grid>=1.3", "pyamg>=5"], "jax": ["jax"]},
+    entry_points={"console_scripts": ["dss = dss_tf.cli.main:main"]},
+)
