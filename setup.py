@@ -16,6 +16,7 @@ setup(
         "gmsh>=4.13",
         "keras>=3.16",
         "lazy-loader>=0.4",
+        "markdown-it-py>=3",
         "matplotlib>=3.9",
         "numba>=0.68",
         "numpy>=2",

@@ -38,7 +38,11 @@ def solved_scenarios(
         result = solve_newton(grid.encode(drawn))
         state = result.state.reshape(DRAWS, -1, 2)
         faults = np.select(
-            [~grid.is_connected(drawn.outages), ~result.converged, state[..., 0].min(1) < lowest_voltage],
+            [
+                ~grid.is_connected(drawn.outages),
+                ~result.converged,
+                state[..., 0].min(1) < lowest_voltage,
+            ],
             ["islanded", "did not converge", f"had a voltage under {lowest_voltage}"],
             default="",
         )
@@ -64,8 +68,12 @@ def _block(
     task: tuple[tuple[int, ...], int], grid: Grid, lowest_voltage: float
 ) -> tuple[Instances, Counter[str]]:
     seed, count = task
-    scenarios, states, dropped = solved_scenarios(grid, count, np.random.default_rng(seed), lowest_voltage)
-    return Instances(grid.encode(scenarios), states, {"outages": scenarios.outages[..., None]}), dropped
+    scenarios, states, dropped = solved_scenarios(
+        grid, count, np.random.default_rng(seed), lowest_voltage
+    )
+    return Instances(
+        grid.encode(scenarios), states, {"outages": scenarios.outages[..., None]}
+    ), dropped
 
 
 def write(

@@ -46,8 +46,7 @@ def parallel_map(
     try:
         with progress_bar() as bar:
             results = _in_order(pool, make, tasks, workers * TASKS_IN_FLIGHT)
-            task = bar.add_task(description, total=len(tasks))
-            yield (bar.advance(task) or result for result in results)
+            yield iter(bar.track(results, len(tasks), description=description))
     finally:
         pool.shutdown(cancel_futures=True)
 

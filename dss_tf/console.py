@@ -24,7 +24,10 @@ def usable_cores() -> int:
 
 def new_app(description: str | None = None) -> typer.Typer:
     return typer.Typer(
-        help=description, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
+        help=description,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
     )
 
 

@@ -148,7 +148,7 @@ def _numbers(name: str, values: ArrayLike, dimensions: int) -> np.ndarray:
 
 
 def _frozen(array: np.ndarray, dtype: type) -> np.ndarray:
-    copy = np.array(array, dtype=dtype, order="C")
+    copy: np.ndarray = np.array(array, dtype=dtype, order="C")
     copy.flags.writeable = False
     return copy
 

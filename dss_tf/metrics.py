@@ -16,7 +16,9 @@ class Agreement:
     extremes: np.ndarray  # [G, 2]: the least and the greatest r.
 
     @classmethod
-    def between(cls, predicted: np.ndarray, reference: np.ndarray, owner: np.ndarray) -> "Agreement":
+    def between(
+        cls, predicted: np.ndarray, reference: np.ndarray, owner: np.ndarray
+    ) -> "Agreement":
         """`owner` is the instance of each value."""
         error, count = predicted - reference, owner.max() + 1
         terms = (None, reference, error, reference**2, error**2, reference * error)
@@ -38,12 +40,16 @@ class Agreement:
         r, e, rr, ee, re = np.divide(totals, count)
         reference, error, shared = rr - r * r, ee - e * e, re - r * e
         with np.errstate(invalid="ignore", divide="ignore"):  # NaN when either side is constant.
-            return float((reference + shared) / np.sqrt(reference * (reference + 2 * shared + error)))
+            return float(
+                (reference + shared) / np.sqrt(reference * (reference + 2 * shared + error))
+            )
 
     def nrmse(self) -> float:
         """The pooled root mean square error over the references' range, as in the paper."""
         totals = self.sums.sum(axis=0)
-        return float(np.sqrt(totals[4] / totals[0]) / (self.extremes[:, 1].max() - self.extremes[:, 0].min()))
+        return float(
+            np.sqrt(totals[4] / totals[0]) / (self.extremes[:, 1].max() - self.extremes[:, 0].min())
+        )
 
     def relative_errors(self) -> np.ndarray:
         """‖p − r‖ / ‖r‖ for each instance. Pooling hides the instances whose values are small."""

@@ -33,7 +33,12 @@ def _angles(graph: InteractionGraph) -> np.ndarray:
     right = (power - power.mean(axis=1, keepdims=True)) * free
     right[free.all(axis=1)] = np.nan
     matrices = _susceptances(
-        graph.edges, pattern.slot_of_edge, pattern.graph_of_edge, pattern.rows, pattern.diagonal, free
+        graph.edges,
+        pattern.slot_of_edge,
+        pattern.graph_of_edge,
+        pattern.rows,
+        pattern.diagonal,
+        free,
     )
     return solve_batch(pattern.rows, pattern.columns, matrices.T, right.T).T.ravel()
 
@@ -58,7 +63,7 @@ def _susceptances(
         weight = edges[edge, 0] * sines[slot] * free[scenario, row] * (slot != diagonal[row])
         matrices[scenario, slot] -= weight
         matrices[scenario, np.uint64(diagonal[row])] += weight
-    for scenario in range(len(free)):
-        for row in range(len(diagonal)):
-            matrices[scenario, diagonal[row]] += 1 - free[scenario, row]
+    for owner in range(len(free)):
+        for bus in range(len(diagonal)):
+            matrices[owner, diagonal[bus]] += 1 - free[owner, bus]
     return matrices

@@ -37,7 +37,9 @@ def grid_from_pandapower(network: Any) -> Grid:
     try:
         pandapower.runpp(net, calculate_voltage_angles=True, numba=False)
     except pandapower.LoadflowNotConverged as error:
-        raise InputError("The grid's base case does not converge, so its scenarios would not.") from error
+        raise InputError(
+            "The grid's base case does not converge, so its scenarios would not."
+        ) from error
     if net.res_bus.vm_pu.isna().any():
         raise InputError("Some buses of the grid are cut off from its slack.")
     case = net._ppc  # The only place where pandapower keeps its branch model.
@@ -66,7 +68,9 @@ def _check_elements(net: Any) -> None:
 
     slacks = int(net.ext_grid.in_service.sum())
     if slacks != 1:
-        raise InputError(f"The grid needs one slack (an ext_grid in service), and has {slacks or 'no slack'}.")
+        raise InputError(
+            f"The grid needs one slack (an ext_grid in service), and has {slacks or 'no slack'}."
+        )
     for name in sorted(pp_elements() - {"measurement"}):
         if len(net[name]) and (name not in SUPPORTED or not net[name].in_service.all()):
             fault = "out of service" if name in SUPPORTED else "of an unsupported kind"

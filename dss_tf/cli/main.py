@@ -33,14 +33,18 @@ def evaluate(
     figures = dss_tf.evaluate(dss_tf.load(model), dataset, engine)
     print(f"{len(dataset)} {split} instances of {dataset.problem}")
     for name, value in figures.items():
-        print(f"{name:<28}{value:.8f}" if name.startswith("correlation") else f"{name:<28}{value:.3e}")
+        print(
+            f"{name:<28}{value:.8f}" if name.startswith("correlation") else f"{name:<28}{value:.3e}"
+        )
 
 
 @app.command()
 def export(
     model: Model,
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to write the SavedModel.")],
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a SavedModel there.")] = False,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace a SavedModel there.")
+    ] = False,
 ) -> None:
     """Write a SavedModel that needs only TensorFlow to run."""
     start_keras()

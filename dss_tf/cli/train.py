@@ -15,38 +15,69 @@ Text = str | None
 
 
 def train(
-    data: Annotated[Path | None, Argument(help="A dataset folder, with train and val splits.")] = None,
-    out: Annotated[
-        Path | None, Option("--out", "--result_dir", help="The run's folder. [default: results/DATA]")
+    data: Annotated[
+        Path | None, Argument(help="A dataset folder, with train and val splits.")
     ] = None,
-    preset: Annotated[Text, Option(help="fast, or paper for the authors' settings. [default: fast]")] = None,
+    out: Annotated[
+        Path | None,
+        Option("--out", "--result_dir", help="The run's folder. [default: results/DATA]"),
+    ] = None,
+    preset: Annotated[
+        Text, Option(help="fast, or paper for the authors' settings. [default: fast]")
+    ] = None,
     minutes: Annotated[Number, Option(help="A budget of elapsed time. [default: 10]")] = None,
-    cpu_minutes: Annotated[Number, Option(help="A budget of processor time, over all threads.")] = None,
-    updates: Annotated[Count, Option("--updates", "--max_iter", help="A budget of updates.")] = None,
+    cpu_minutes: Annotated[
+        Number, Option(help="A budget of processor time, over all threads.")
+    ] = None,
+    updates: Annotated[
+        Count, Option("--updates", "--max_iter", help="A budget of updates.")
+    ] = None,
     resume: Annotated[bool, Option("--resume", help="Continue the run in --out.")] = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the run in --out.")] = False,
-    initial_model: Annotated[Text, Option("--from", help="Start from this model's weights.")] = None,
-    proxy: Annotated[bool, Option("--proxy", help="Learn from the references, not the loss.")] = False,
+    initial_model: Annotated[
+        Text, Option("--from", help="Start from this model's weights.")
+    ] = None,
+    proxy: Annotated[
+        bool, Option("--proxy", help="Learn from the references, not the loss.")
+    ] = False,
     start: Annotated[Text, Option(help="Correct a classical guess: dc, for power flow.")] = None,
-    steps: Annotated[Count, Option("--steps", "--correction_updates", help="Message passing steps.")] = None,
-    width: Annotated[Count, Option("--width", "--latent_dimension", help="Size of H. [default: 10]")] = None,
-    depth: Annotated[Count, Option("--depth", "--hidden_layers", help="Dense layers a block. [default: 2]")] = None,
-    activation: Annotated[Text, Option("--activation", "--non_linearity", help="leaky_relu, relu or tanh.")] = None,
+    steps: Annotated[
+        Count, Option("--steps", "--correction_updates", help="Message passing steps.")
+    ] = None,
+    width: Annotated[
+        Count, Option("--width", "--latent_dimension", help="Size of H. [default: 10]")
+    ] = None,
+    depth: Annotated[
+        Count, Option("--depth", "--hidden_layers", help="Dense layers a block. [default: 2]")
+    ] = None,
+    activation: Annotated[
+        Text, Option("--activation", "--non_linearity", help="leaky_relu, relu or tanh.")
+    ] = None,
     alpha: Annotated[Number, Option(help="The size of each step's change to H.")] = None,
-    learning_rate: Annotated[Number, Option("--learning-rate", "--learning_rate", help="The peak rate.")] = None,
-    batch_size: Annotated[Count, Option("--batch-size", "--minibatch_size", help="Graphs an update.")] = None,
-    discount: Annotated[Number, Option(help="The weight of a step's loss against the next one's.")] = None,
+    learning_rate: Annotated[
+        Number, Option("--learning-rate", "--learning_rate", help="The peak rate.")
+    ] = None,
+    batch_size: Annotated[
+        Count, Option("--batch-size", "--minibatch_size", help="Graphs an update.")
+    ] = None,
+    discount: Annotated[
+        Number, Option(help="The weight of a step's loss against the next one's.")
+    ] = None,
     logarithm: Annotated[Text, Option(help="Of which losses: graph, batch or none.")] = None,
     validate_every: Annotated[
         Count, Option("--validate-every", "--track_validation", help="Updates between validations.")
     ] = None,
-    seed: Annotated[Count, Option("--seed", "--rdm_seed", min=0, help="Of the weights and the batches.")] = None,
+    seed: Annotated[
+        Count, Option("--seed", "--rdm_seed", min=0, help="Of the weights and the batches.")
+    ] = None,
     engine: Annotated[Text, Option(help="fused or keras. [default: fused on a CPU]")] = None,
     threads: Annotated[Count, Option(min=1, help="Threads. [default: all cores]")] = None,
     gpu: Annotated[Count, Option(help="Use only the GPU of this number.")] = None,
     data_directory: Annotated[
         Path | None,
-        Option("--data_directory", "--data_dir", help="DATA, with the paper preset as the default."),
+        Option(
+            "--data_directory", "--data_dir", help="DATA, with the paper preset as the default."
+        ),
     ] = None,
 ) -> None:
     """Train a solver on a dataset's own loss, with no labels."""

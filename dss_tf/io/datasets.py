@@ -81,6 +81,11 @@ class Dataset:
     def has_references(self) -> bool:
         return "U" in self._source.columns
 
+    @property
+    def extras(self) -> list[str]:
+        """The names of the arrays beside A, B and U."""
+        return [name for name in self._source.columns if name not in ("A", "B", "U")]
+
     def require(self, problem: str, references_for: str | None = None) -> None:
         """Refuse another problem's data, and data without references if something needs them."""
         if problem != self.problem:

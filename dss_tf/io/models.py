@@ -39,10 +39,8 @@ def load(model: str | PathLike[str]) -> DeepStatisticalSolver:
 
 def save(model: DeepStatisticalSolver, path: Path) -> None:
     """Write a `.keras` file atomically, without the optimizer's state."""
-    bare = DeepStatisticalSolver(model.problem, model.settings, name="deep_statistical_solver")
-    bare.set_weights(model.get_weights())
     with atomic_file(path) as draft:
-        bare.save(draft)
+        model.folded().save(draft)
 
 
 def _load_keras(path: Path) -> DeepStatisticalSolver:

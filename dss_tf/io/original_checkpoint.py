@@ -34,7 +34,9 @@ def load_original(folder: Path) -> DeepStatisticalSolver:
         for block, (label, first) in zip(model.blocks, BLOCKS, strict=True):
             for layer, stack in enumerate(block.stacks):
                 keys = [f"{name}_{label}_{first + step}_{layer}" for step in range(block.steps)]
-                steps = [np.vstack([reader.get_tensor(f"{part}_{key}") for part in "Wb"]) for key in keys]
+                steps = [
+                    np.vstack([reader.get_tensor(f"{part}_{key}") for part in "Wb"]) for key in keys
+                ]
                 stack.assign(np.stack(steps))
     except InputError:
         raise

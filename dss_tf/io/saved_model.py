@@ -10,7 +10,9 @@ from dss_tf.models import backend
 from dss_tf.models.solver import DeepStatisticalSolver
 
 
-def export(model: DeepStatisticalSolver, folder: str | PathLike[str], overwrite: bool = False) -> None:
+def export(
+    model: DeepStatisticalSolver, folder: str | PathLike[str], overwrite: bool = False
+) -> None:
     """One `serving_default` signature, from the graph's five arrays to `state`.
 
     All counts are dynamic. A model with a start takes it as one more input, `start`.
@@ -22,8 +24,12 @@ def export(model: DeepStatisticalSolver, folder: str | PathLike[str], overwrite:
     problem = model.problem
     widths = {"edges": problem.edge_features, "nodes": problem.node_features}
     widths |= {"start": problem.state_features} if model.settings.start else {}
-    specs = {name: tf.TensorSpec([None], tf.int32, name) for name in ("senders", "receivers", "sizes")}
-    specs |= {name: tf.TensorSpec([None, width], tf.float32, name) for name, width in widths.items()}
+    specs = {
+        name: tf.TensorSpec([None], tf.int32, name) for name in ("senders", "receivers", "sizes")
+    }
+    specs |= {
+        name: tf.TensorSpec([None, width], tf.float32, name) for name, width in widths.items()
+    }
 
     @tf.function(autograph=False)
     def serve(**inputs: Any) -> dict[str, Any]:

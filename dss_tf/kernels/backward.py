@@ -15,6 +15,7 @@ from dss_tf.kernels.blocks import (
     edge_input,
     edge_weights,
     far_end,
+    fixed_inputs,
     message,
     middle_layer,
     new_scratch,
@@ -89,7 +90,9 @@ def backward(
         low, first_edge, first_row = groups[group]
         high, last_edge, _ = groups[group + 1]
         own = slice(first_edge, last_edge)
-        graph = prepare(layout, senders[own], receivers[own], edges[own], nodes[low:high], low, scaling)
+        graph = prepare(
+            layout, senders[own], receivers[own], edges[own], nodes[low:high], low, scaling
+        )
         values, gradients = new_scratch(layout, graph.rows), new_scratch(layout, graph.rows)
         work = Work(values, gradients, aligned_zeros(graph.rows * layout.wide), transposes)
         latent = history[first_row * (len(packed) + 1) * layout.wide :]
@@ -160,7 +163,9 @@ def _undo_hidden(
             store(d_values, row, _through_activation(layout, output, gradient))
         if layer > 0:
             d_weights = middle_layer(layout, d_step, block, layer - 1)
-            _add_layer_gradient(layout, d_weights, at(values, -rows, 0), d_values, rows, layout.wide)
+            _add_layer_gradient(
+                layout, d_weights, at(values, -rows, 0), d_values, rows, layout.wide
+            )
             place = (block * layout.middle + layer - 1) * layout.width * layout.wide
             back = view(work.transposes.middle, place, layout.wide)
             multiply(at(d_values, -rows, 0), None, d_values, back, rows, layout.width, layout.wide)
@@ -189,12 +194,18 @@ def _undo_last_layer(
 def _undo_decoder(
     layout: Any, step: np.ndarray, d_step: np.ndarray, work: Work, latent: Any, d_latent: Any
 ) -> None:
-    hidden = decoder_hidden(layout, step, work.values, latent)
+    hidden = decoder_hidden(layout, step, work.values, latent, CHUNK)
     d_state = view(work.gradients.state, 0, layout.state_stride)
     d_last = view(d_step, layout.state_at, layout.state_stride)
     _add_layer_gradient(layout, d_last, hidden, d_state, CHUNK, layout.state_stride)
     d_hidden = _undo_last_layer(
-        layout, d_step, work, layout.kinds + 1, d_state, work.transposes.state, layout.state_features
+        layout,
+        d_step,
+        work,
+        layout.kinds + 1,
+        d_state,
+        work.transposes.state,
+        layout.state_features,
     )
     d_first = view(d_step, layout.decoder_at, layout.wide)
     _add_layer_gradient(layout, d_first, latent, d_hidden, CHUNK, layout.wide)
@@ -213,19 +224,21 @@ def _undo_update(
     d_latent: Any,
     first: int,
 ) -> None:
-    hidden = update_hidden(layout, step, graph, work.values, latent, first)
+    hidden = update_hidden(layout, step, graph, work.values, latent, first, CHUNK)
     d_last = view(d_step, layout.update_at, layout.wide)
     _add_layer_gradient(layout, d_last, hidden, d_latent, CHUNK, layout.wide)
     d_hidden = _undo_last_layer(
         layout, d_step, work, layout.kinds, d_latent, work.transposes.update, layout.width
     )
 
-    mixed = transposed(view(work.values.mixed, 0, layout.mix_stride))
+    sums = transposed(view(work.values.sums, 0, layout.sum_stride))
     d_mix = view(d_step, layout.mix_at, layout.wide)
-    multiply(d_mix, d_mix, mixed, d_hidden, layout.mix_count, CHUNK, layout.wide)
-    d_mixed = view(work.gradients.mixed, 0, layout.mix_stride)
+    multiply(d_mix, d_mix, sums, d_hidden, layout.sum_count, CHUNK, layout.wide)
+    fixed, d_fixed = transposed(fixed_inputs(layout, graph, first)), at(d_mix, layout.sum_count, 0)
+    multiply(d_fixed, d_fixed, fixed, d_hidden, layout.fixed_count, CHUNK, layout.wide)
+    d_sums = view(work.gradients.sums, 0, layout.sum_stride)
     back = view(work.transposes.mix, 0, layout.sum_stride)
-    multiply(d_mixed, None, d_hidden, back, CHUNK, layout.width, layout.sum_stride)
+    multiply(d_sums, None, d_hidden, back, CHUNK, layout.width, layout.sum_columns)
 
     # Left to right: each store's idle lanes are overwritten by the next part of the row.
     d_own = view(work.gradients.own, 0, layout.own_gradient_stride)
@@ -249,9 +262,9 @@ def _undo_messages(
     kind: int,
     first: int,
 ) -> None:
-    own = view(work.values.own, (1 + kind) * layout.width, layout.own_gradient_stride)
+    own = view(work.values.own, (1 + kind) * layout.width, layout.own_stride)
     d_own = view(work.gradients.own, (1 + kind) * layout.width, layout.own_gradient_stride)
-    d_sums = view(work.gradients.mixed, kind * layout.width, layout.mix_stride)
+    d_sums = view(work.gradients.sums, kind * layout.width, layout.sum_stride)
     values = view(graph.values, 0, layout.edge_features)
     hidden = view(work.values.message, 0, layout.wide)
     d_hidden = view(work.gradients.message, 0, layout.wide)
@@ -265,7 +278,9 @@ def _undo_messages(
             x = edge_input(layout, step, graph, work.values, kind, edge) + projected
             output = message(layout, step, work.values, kind, x)
             if layout.middle == 0:
-                d_input = _through_activation(layout, x if layout.activation != TANH else output, d_sum)
+                d_input = _through_activation(
+                    layout, x if layout.activation != TANH else output, d_sum
+                )
             else:
                 store(d_hidden, layout.middle, d_sum)
                 _undo_hidden(layout, d_step, work, kind, hidden, d_hidden, 1)
@@ -286,7 +301,9 @@ def _undo_far(
 ) -> None:
     d_far = view(work.gradients.far, first * layout.far_stride, layout.far_stride)
     d_weights = view(d_step, layout.far_at, layout.far_stride)
-    multiply(d_weights, d_weights, transposed(latent), d_far, layout.width, CHUNK, layout.far_stride)
+    multiply(
+        d_weights, d_weights, transposed(latent), d_far, layout.width, CHUNK, layout.far_stride
+    )
     for kind in range(LOOP):
         back = view(work.transposes.far, kind * layout.width * layout.wide, layout.wide)
         d_kind = at(d_far, 0, kind * layout.wide)

@@ -30,7 +30,7 @@ SLOPE = 0.2  # Of the leaky ReLU.
 class Scratch(NamedTuple):
     far: np.ndarray  # Every node's projections for its neighbours.
     own: np.ndarray  # The chunk's projections for itself.
-    mixed: np.ndarray  # The chunk's inputs of `mix`: the three sums, B and the degrees.
+    sums: np.ndarray  # The chunk's sums of messages, kind after kind.
     hidden: np.ndarray  # The chunk's hidden layers, one after the other.
     message: np.ndarray  # One edge's hidden layers.
     state: np.ndarray  # The chunk's decoded state.
@@ -41,7 +41,7 @@ def new_scratch(layout: Any, rows: int) -> Scratch:
     return Scratch(
         aligned_zeros(rows * layout.far_stride),
         aligned_zeros(CHUNK * layout.own_gradient_stride),
-        aligned_zeros(CHUNK * layout.mix_stride),
+        aligned_zeros(CHUNK * layout.sum_stride),
         aligned_zeros((layout.middle + 1) * CHUNK * layout.wide),
         aligned_zeros((layout.middle + 1) * layout.wide),
         aligned_zeros(CHUNK * layout.state_stride),
@@ -168,35 +168,52 @@ def _sum_unrolled(
 
 
 @inline
-def update_hidden(
-    layout: Any, step: np.ndarray, graph: Prepared, scratch: Scratch, latent: Any, first: int
-) -> Any:
-    """The update block's last hidden layer (equation 8) for the chunk `latent` at row `first`."""
-    own = view(scratch.own, 0, layout.own_gradient_stride)
-    weights = view(step, layout.own_at, layout.own_stride)
-    bias = repeated(weights, layout.width)
-    multiply(own, bias, latent, weights, CHUNK, layout.width, layout.own_stride)
-
-    # Left to right: each store's idle lanes are overwritten by the next part of the row.
-    mixed = view(scratch.mixed, 0, layout.mix_stride)
-    for kind in range(layout.kinds):
-        for row in range(CHUNK):
-            projected = load(at(own, 0, (1 + kind) * layout.width), row, layout.wide)
-            total = _sum_unrolled(layout, step, graph, scratch, kind, first + row, projected)
-            store(at(mixed, 0, kind * layout.width), row, total)
-    fixed = view(graph.fixed, first * layout.fixed_stride, layout.fixed_stride)
-    for row in range(CHUNK):
-        store(at(mixed, 0, layout.sum_count), row, load(fixed, row, layout.fixed_stride))
-
-    hidden, mix = view(scratch.hidden, 0, layout.wide), view(step, layout.mix_at, layout.wide)
-    multiply(hidden, own, mixed, mix, CHUNK, layout.mix_count, layout.wide)
-    return finish_hidden(layout, step, layout.kinds, hidden, CHUNK)
+def fixed_inputs(layout: Any, graph: Prepared, first: int) -> Any:
+    return view(graph.fixed, first * layout.fixed_count, layout.fixed_count)
 
 
 @inline
-def decoder_hidden(layout: Any, step: np.ndarray, scratch: Scratch, latent: Any) -> Any:
+def update_hidden(
+    layout: Any,
+    step: np.ndarray,
+    graph: Prepared,
+    scratch: Scratch,
+    latent: Any,
+    first: int,
+    rows: int,
+) -> Any:
+    """The update block's last hidden layer (equation 8) for the chunk `latent` at row `first`."""
+    own = view(scratch.own, 0, layout.own_stride)
+    weights = view(step, layout.own_at, layout.own_stride)
+    multiply(
+        own, repeated(weights, layout.width), latent, weights, rows, layout.width, layout.own_stride
+    )
+
+    # Left to right: each store's idle lanes are overwritten by the next part of the row.
+    sums = view(scratch.sums, 0, layout.sum_stride)
+    for kind in range(layout.kinds):
+        for row in range(rows):
+            projected = load(at(own, 0, (1 + kind) * layout.width), row, layout.wide)
+            total = _sum_unrolled(layout, step, graph, scratch, kind, first + row, projected)
+            store(at(sums, 0, kind * layout.width), row, total)
+
+    hidden, mix = view(scratch.hidden, 0, layout.wide), view(step, layout.mix_at, layout.wide)
+    fixed = fixed_inputs(layout, graph, first)
+    multiply(
+        hidden, own, fixed, at(mix, layout.sum_count, 0), rows, layout.fixed_count, layout.wide
+    )
+    multiply(hidden, hidden, sums, mix, rows, layout.sum_count, layout.wide)
+    return finish_hidden(layout, step, layout.kinds, hidden, rows)
+
+
+@inline
+def decoder_hidden(layout: Any, step: np.ndarray, scratch: Scratch, latent: Any, rows: int) -> Any:
     """The decoder's last hidden layer (equation 9) for the chunk `latent`."""
-    hidden, weights = view(scratch.hidden, 0, layout.wide), view(step, layout.decoder_at, layout.wide)
-    bias = repeated(weights, layout.width)
-    multiply(hidden, bias, latent, weights, CHUNK, layout.width, layout.wide)
-    return finish_hidden(layout, step, layout.kinds + 1, hidden, CHUNK)
+    hidden, weights = (
+        view(scratch.hidden, 0, layout.wide),
+        view(step, layout.decoder_at, layout.wide),
+    )
+    multiply(
+        hidden, repeated(weights, layout.width), latent, weights, rows, layout.width, layout.wide
+    )
+    return finish_hidden(layout, step, layout.kinds + 1, hidden, rows)

@@ -1,32 +1,18 @@
 """Inference with the fused kernels, on NumPy arrays."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
+from dss_tf.errors import InputError
 from dss_tf.graph import InteractionGraph
 from dss_tf.kernels.forward import forward
 from dss_tf.kernels.groups import Grouped, group
 from dss_tf.kernels.lanes import decode_across_lanes
-from dss_tf.kernels.layout import Architecture, layout_of
+from dss_tf.kernels.layout import Network, layout_of
 from dss_tf.kernels.packing import Blocks, pack
 from dss_tf.kernels.threads import run_tasks, thread_count
 from dss_tf.simd import Constants
 
 NO_HISTORY = np.empty(0, np.float32)
-
-
-@dataclass(frozen=True)
-class Network:
-    """All that the engine needs to know besides the weights.
-
-    `scaling` is `[2, d_A + d_B]`: the means and the inverse deviations of equations 70 and 71.
-    """
-
-    architecture: Architecture
-    alpha: float
-    scaling: np.ndarray
-    output_scale: np.ndarray
 
 
 class FusedEngine:
@@ -53,7 +39,7 @@ class FusedEngine:
         network = self.network
         layout = layout_of(network.architecture, loops)
         if loops not in self._packed:
-            self._packed[loops] = pack(layout, self.blocks, network.alpha, network.output_scale)
+            self._packed[loops] = pack(layout, self.blocks, network)
         return layout, self._packed[loops]
 
 
@@ -67,10 +53,21 @@ def run_forward(
     threads: int | None,
 ) -> np.ndarray:
     count = thread_count(threads)
+    if grouped.bounds[-1, 2] * layout.far_stride > 2**32:
+        _refuse_unaddressable(layout, grouped)
     states = np.zeros((len(grouped.arrays[-1]), decoded_steps, layout.state_features), np.float32)
     run_tasks(
-        lambda task: forward(layout, packed, network.scaling, *grouped.arrays, task, history, states),
+        lambda task: forward(
+            layout, packed, network.scaling, *grouped.arrays, task, history, states
+        ),
         grouped.tasks(count),
         count,
     )
     return states
+
+
+def _refuse_unaddressable(layout: Constants, grouped: Grouped) -> None:
+    """An edge finds its far end by a 32-bit offset."""
+    most = 2**32 // layout.far_stride
+    if np.diff(grouped.bounds[:, 2]).max() > most:
+        raise InputError(f"At this width the fused engine takes graphs of up to {most:,} nodes.")

@@ -6,12 +6,14 @@ import numpy as np
 from numba import njit
 
 from dss_tf.kernels.blocks import Scratch, decoder_hidden, new_scratch, project_far, update_hidden
-from dss_tf.kernels.layout import CHUNK
+from dss_tf.kernels.layout import FORWARD_CHUNK
 from dss_tf.kernels.prepare import Prepared, prepare
 from dss_tf.simd import aligned_zeros, at, inline, kernel, load, multiply, repeated, store, view
 
 # Not inlined: the caller must keep the buffers alive for as long as views of them are in use.
-holding_buffers = njit(_nrt=False, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
+holding_buffers = njit(
+    _nrt=False, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True
+)
 
 
 @kernel
@@ -36,7 +38,9 @@ def forward(
         low, first_edge, first_row = groups[group]
         high, last_edge, _ = groups[group + 1]
         own = slice(first_edge, last_edge)
-        graph = prepare(layout, senders[own], receivers[own], edges[own], nodes[low:high], low, scaling)
+        graph = prepare(
+            layout, senders[own], receivers[own], edges[own], nodes[low:high], low, scaling
+        )
         if len(history):
             latent, stride = history[first_row * (len(packed) + 1) * layout.wide :], graph.rows
         else:
@@ -56,24 +60,25 @@ def _run_steps(
     states: np.ndarray,
 ) -> None:
     """H moves `stride` rows on with each step; with no stride it is updated in place."""
-    for place in range(graph.rows * layout.wide):
+    for place in range(stride * layout.wide):
         latent[place] = 0
     first_decoded = len(packed) - states.shape[1]
     for number in range(len(packed)):
         step = packed[number]
         before = view(latent, number * stride * layout.wide, layout.wide)
-        project_far(layout, step, before, scratch.far, graph.rows)
+        if number > 0:  # H and its projections start as zeros.
+            project_far(layout, step, before, scratch.far, graph.rows)
         weights = view(step, layout.update_at, layout.wide)
-        for first in range(0, graph.rows, CHUNK):
+        for first in range(0, graph.rows, FORWARD_CHUNK):
             old, new = at(before, first, 0), at(before, stride + first, 0)
-            hidden = update_hidden(layout, step, graph, scratch, old, first)
+            hidden = update_hidden(layout, step, graph, scratch, old, first, FORWARD_CHUNK)
             bias = load(weights, layout.width, layout.wide)
-            for row in range(CHUNK):
+            for row in range(FORWARD_CHUNK):
                 store(new, row, load(old, row, layout.wide) + bias)
-            multiply(new, new, hidden, weights, CHUNK, layout.width, layout.wide)
+            multiply(new, new, hidden, weights, FORWARD_CHUNK, layout.width, layout.wide)
             if number >= first_decoded:
                 _decode(layout, step, scratch, new)
-                for row, node in enumerate(graph.order[first : first + CHUNK]):
+                for row, node in enumerate(graph.order[first : first + FORWARD_CHUNK]):
                     for feature in range(layout.state_features):
                         value = scratch.state[row * layout.state_stride + feature]
                         states[node, np.uint64(number - first_decoded), feature] = value
@@ -81,7 +86,7 @@ def _run_steps(
 
 @inline
 def _decode(layout: Any, step: np.ndarray, scratch: Scratch, latent: Any) -> None:
-    hidden = decoder_hidden(layout, step, scratch, latent)
+    hidden = decoder_hidden(layout, step, scratch, latent, FORWARD_CHUNK)
     weights = view(step, layout.state_at, layout.state_stride)
     out, bias = view(scratch.state, 0, layout.state_stride), repeated(weights, layout.width)
-    multiply(out, bias, hidden, weights, CHUNK, layout.width, layout.state_stride)
+    multiply(out, bias, hidden, weights, FORWARD_CHUNK, layout.width, layout.state_stride)

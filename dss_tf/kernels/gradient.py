@@ -7,9 +7,9 @@ import numpy as np
 import tensorflow as tf
 
 from dss_tf.kernels.backward import backward
-from dss_tf.kernels.engine import Network, run_forward
+from dss_tf.kernels.engine import run_forward
 from dss_tf.kernels.groups import Grouped, group
-from dss_tf.kernels.layout import layout_of
+from dss_tf.kernels.layout import Network, layout_of
 from dss_tf.kernels.packing import Blocks, pack, unpack_gradient
 from dss_tf.kernels.threads import run_tasks, thread_count
 from dss_tf.simd import aligned_empty
@@ -55,7 +55,7 @@ class _Passes:
     def forward(self, *arrays: np.ndarray) -> tuple[np.ndarray, ...]:
         network, (blocks, grouped) = self.network, self._arguments(arrays)
         layout = layout_of(network.architecture, grouped.has_loops)
-        packed = pack(layout, blocks, network.alpha, network.output_scale)
+        packed = pack(layout, blocks, network)
         history = aligned_empty(grouped.bounds[-1, 2] * (len(packed) + 1) * layout.wide)
         states = run_forward(network, layout, packed, grouped, len(packed), history, self.threads)
         return states, packed, history
@@ -72,7 +72,7 @@ class _Passes:
             self.threads,
         )
         total = sum(others, first)
-        return unpack_gradient(layout, total, blocks, network.alpha, network.output_scale)
+        return unpack_gradient(layout, total, blocks, network)
 
     def _arguments(self, arrays: Sequence[np.ndarray]) -> tuple[Blocks, Grouped]:
         depth = self.network.architecture.depth

@@ -23,7 +23,11 @@ class Grouped(NamedTuple):
 
 
 def group(
-    senders: np.ndarray, receivers: np.ndarray, edges: np.ndarray, nodes: np.ndarray, sizes: np.ndarray
+    senders: np.ndarray,
+    receivers: np.ndarray,
+    edges: np.ndarray,
+    nodes: np.ndarray,
+    sizes: np.ndarray,
 ) -> Grouped:
     arrays = [
         _read_only(senders, np.int32),

@@ -69,14 +69,20 @@ def decode_across_lanes(
     slots_used = len(i) if layout.kinds > LOOP else len(i) - pattern.size
     if len(graph.edges) < LEAST_USE * slots_used * blocks * LANES:
         return None
-    values, repeats = _edge_values(graph.edges, pattern.slot_of_edge, pattern.graph_of_edge, scaling, len(i), blocks)
+    values, repeats = _edge_values(
+        graph.edges, pattern.slot_of_edge, pattern.graph_of_edge, scaling, len(i), blocks
+    )
     if repeats:
         return None
 
     links, loops = np.flatnonzero(~is_loop), np.flatnonzero(is_loop)
     slots = np.concatenate([links, links, loops])
     lists = np.concatenate(
-        [i[links] + OUTGOING * pattern.size, j[links] + INCOMING * pattern.size, i[loops] + LOOP * pattern.size]
+        [
+            i[links] + OUTGOING * pattern.size,
+            j[links] + INCOMING * pattern.size,
+            i[loops] + LOOP * pattern.size,
+        ]
     )
     order = np.argsort(lists, kind="stable")
     starts = np.searchsorted(lists[order], np.arange(3 * pattern.size + 1))
@@ -96,7 +102,12 @@ def decode_across_lanes(
 
 @kernel
 def _edge_values(
-    edges: np.ndarray, slots: np.ndarray, owners: np.ndarray, scaling: np.ndarray, size: int, blocks: int
+    edges: np.ndarray,
+    slots: np.ndarray,
+    owners: np.ndarray,
+    scaling: np.ndarray,
+    size: int,
+    blocks: int,
 ) -> tuple[np.ndarray, bool]:
     """`[blocks, slots, d_A + 1, LANES]`, the mask last, and whether any entry repeats."""
     features = edges.shape[1]
@@ -166,7 +177,9 @@ def _start_block(
         for kind in range(layout.kinds):
             degree = full(0.0, LANES)
             for message in range(starts[kind * size + node], starts[kind * size + node + 1]):
-                degree += load(_edge(layout, values, messages[message, 0]), layout.edge_features, LANES)
+                degree += load(
+                    _edge(layout, values, messages[message, 0]), layout.edge_features, LANES
+                )
             store(view(buffers.fixed, first, LANES), layout.node_features + kind, degree)
 
 

@@ -16,7 +16,9 @@ from dss_tf.simd import LANES, Constants, whole_vectors
 IDENTITY, LEAKY_RELU, RELU, TANH = range(4)
 ACTIVATION_CODES = {"leaky_relu": LEAKY_RELU, "relu": RELU, "tanh": TANH}
 OUTGOING, INCOMING, LOOP = range(3)  # The kinds of message, equations 5 to 7.
-CHUNK = 16  # Nodes whose intermediate values stay in the first-level cache together.
+# Nodes whose intermediate values stay in the first-level cache together. The backward pass
+# gains from the larger size, since it reads and writes each weight's gradient once a chunk.
+CHUNK, FORWARD_CHUNK = 16, 8
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,20 @@ class Architecture:
     edge_features: int
     node_features: int
     state_features: int
+
+
+@dataclass(frozen=True)
+class Network:
+    """All that the engine needs to know besides the weights.
+
+    `scaling` is `[2, d_A + d_B]`: the means and the inverse deviations of equations 70 and 71.
+    """
+
+    architecture: Architecture
+    alpha: float
+    scaling: np.ndarray
+    node_mixing: np.ndarray | None
+    output_scale: np.ndarray
 
 
 @cache
@@ -62,7 +78,9 @@ def layout_of(architecture: Architecture, loops: bool) -> Constants:
         lane_row=width * LANES,
         kinds=kinds,
         middle=middle,
-        activation=ACTIVATION_CODES[architecture.activation] if architecture.depth > 1 else IDENTITY,
+        activation=ACTIVATION_CODES[architecture.activation]
+        if architecture.depth > 1
+        else IDENTITY,
         edge_features=architecture.edge_features,
         edge_size=architecture.edge_features * wide,
         node_features=architecture.node_features,
@@ -72,11 +90,10 @@ def layout_of(architecture: Architecture, loops: bool) -> Constants:
         own_stride=own_stride,
         own_gradient_stride=own_stride + LANES,
         sum_count=kinds * width,
-        sum_stride=whole_vectors(kinds * width),
+        sum_columns=whole_vectors(kinds * width),
+        sum_stride=whole_vectors((kinds - 1) * width + wide),
         fixed_count=fixed,
-        fixed_stride=whole_vectors(fixed),
         mix_count=kinds * width + fixed,
-        mix_stride=whole_vectors(kinds * width) + whole_vectors(fixed),
         state_stride=state_stride,
         size=offsets[-1],
         **{f"{name}_at": offset for name, offset in zip(parts, offsets, strict=False)},

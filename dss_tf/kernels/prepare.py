@@ -22,7 +22,7 @@ class Prepared(NamedTuple):
     starts: np.ndarray  # [kinds * rows + 1]: the edges of (kind, row) begin at kind * rows + row.
     others: np.ndarray  # [messages]: the row at each edge's far end, times `far_stride`.
     values: np.ndarray  # [messages, d_A], normalised.
-    fixed: np.ndarray  # [rows * fixed_stride]: the normalised B, then the degrees.
+    fixed: np.ndarray  # [rows * fixed_count]: the normalised B, then the degrees.
     rows: int
 
 
@@ -54,15 +54,17 @@ def prepare(
     order = _node_order(senders, receivers, first_node, degrees)
 
     row_of = np.empty(count, np.uint32)
-    fixed = aligned_zeros(rows * layout.fixed_stride)
+    fixed = aligned_zeros(rows * layout.fixed_count)
     # Shifted by one, so that filling in the edges moves each entry to its final value.
     starts = np.zeros(layout.kinds * rows + 2, np.uint32)
     for row in range(count):
-        node, place = order[row], row * layout.fixed_stride
+        node, place = order[row], row * layout.fixed_count
         row_of[node] = row
         for feature in range(layout.node_features):
             column = layout.edge_features + feature
-            fixed[place + feature] = (nodes[node, feature] - scaling[0, column]) * scaling[1, column]
+            fixed[place + feature] = (nodes[node, feature] - scaling[0, column]) * scaling[
+                1, column
+            ]
         for kind in range(layout.kinds):
             fixed[place + layout.node_features + kind] = degrees[kind, node]
             starts[kind * rows + row + 2] = degrees[kind, node]

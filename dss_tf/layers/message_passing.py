@@ -71,7 +71,9 @@ class MessagePassing(keras.layers.Layer):
         messages = self._factored if factored else self._unfactored
 
         h, history = ops.zeros((count, self.width), b.dtype), []
-        for outgoing, incoming, loop, update in zip(*(x.by_step() for x in self.blocks), strict=True):
+        for outgoing, incoming, loop, update in zip(
+            *(x.by_step() for x in self.blocks), strict=True
+        ):
             sent, received, own = messages((outgoing, incoming, loop), h, senders, receivers, a)
             sums = [
                 ops.segment_sum(links * sent, senders, count),  # Equation 5.

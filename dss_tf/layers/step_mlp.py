@@ -10,6 +10,7 @@ import keras
 import numpy as np
 from keras import ops
 
+from dss_tf.layers.watched import WatchedVariable
 from dss_tf.problems.tensors import Tensor
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -50,14 +51,21 @@ class StepMlp(keras.layers.Layer):
     def __init__(self, steps: int, sizes: Sequence[int], activation: str, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.steps, self.sizes, self.activation = steps, list(sizes), activation
-        self.stacks = [
-            self.add_weight(shape=(steps, inputs + 1, outputs), initializer="zeros", name=f"layer{n}")
-            for n, (inputs, outputs) in enumerate(pairwise(sizes))
-        ]
+        with keras.name_scope(self.name):
+            self.stacks = [
+                WatchedVariable(
+                    np.zeros((steps, inputs + 1, outputs), np.float32), name=f"layer{n}"
+                )
+                for n, (inputs, outputs) in enumerate(pairwise(sizes))
+            ]
         self.built = True
 
     def initialise(
-        self, rng: np.random.Generator, last_gain: float = 1.0, shared: bool = False, biases: bool = False
+        self,
+        rng: np.random.Generator,
+        last_gain: float = 1.0,
+        shared: bool = False,
+        biases: bool = False,
     ) -> None:
         """Xavier-normal weights, and biases if asked. With `shared`, every step starts alike."""
         for stack in self.stacks:
@@ -65,7 +73,9 @@ class StepMlp(keras.layers.Layer):
             gain = last_gain if stack is self.stacks[-1] else 1.0
             spread = gain * np.sqrt(2 / (rows - 1 + outputs))
             values = rng.normal(0, spread, (1 if shared else steps, rows, outputs))
-            values[:, -1] = rng.normal(0, np.sqrt(2 / (1 + outputs)), values[:, -1].shape) if biases else 0
+            values[:, -1] = (
+                rng.normal(0, np.sqrt(2 / (1 + outputs)), values[:, -1].shape) if biases else 0
+            )
             stack.assign(np.broadcast_to(values, stack.shape).astype(np.float32))
 
     def call(self, x: Tensor) -> Tensor:

@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from typing import Any
 
 import keras
-import numpy as np
 
 ON_TENSORFLOW = keras.backend.backend() == "tensorflow"
 
@@ -39,12 +38,26 @@ def full_precision() -> Iterator[None]:
         config.experimental.enable_tensor_float_32_execution(allowed)
 
 
-def compile_with_xla(model: keras.Model, **options: Any) -> Callable[[Any], Any]:
-    """`model(inputs, **options)` under XLA, always with the model's current weights."""
+def signature_of(batch: dict[str, Any]) -> dict[str, Any]:
+    """TensorFlow's description of batches like this one, of any length."""
+    import tensorflow as tf
+
+    return {
+        name: tf.TensorSpec((None, *rows.shape[1:]), rows.dtype) for name, rows in batch.items()
+    }
+
+
+def compiled(model: keras.Model, example: Any, xla: bool, **options: Any) -> Callable[[Any], Any]:
+    """`model(inputs, **options)`, always with the model's current weights. JAX always uses XLA."""
     if ON_TENSORFLOW:
         import tensorflow as tf
 
-        call = tf.function(lambda inputs: model(inputs, **options), jit_compile=True, autograph=False)
+        call = tf.function(
+            lambda inputs: model(inputs, **options),
+            input_signature=[signature_of(example)],
+            jit_compile=xla,
+            autograph=False,
+        )
         return full_precision()(call.__call__)
     import jax
 
@@ -58,27 +71,3 @@ def compile_with_xla(model: keras.Model, **options: Any) -> Callable[[Any], Any]
         [variable.value for variable in model.non_trainable_variables],
         inputs,
     )
-
-
-class WeightWatch:
-    """Tells cheaply whether any of some variables changed, however it was assigned."""
-
-    def __init__(self, variables: list[keras.Variable]) -> None:
-        self._variables = variables
-        self._held: list[Any] = []
-        self._addresses: list[int] = []
-
-    def changed(self) -> bool:
-        """Since the last call. A value that is held here is never updated in place."""
-        values = [variable.value for variable in self._variables]
-        if ON_TENSORFLOW:
-            import tensorflow as tf
-
-            read = tf.raw_ops.ReadVariableOp
-            values = [np.frombuffer(read(resource=v.handle, dtype=v.dtype), np.uint8) for v in values]
-            addresses = [value.ctypes.data for value in values]
-        else:
-            addresses = [id(value) for value in values]
-        changed = addresses != self._addresses
-        self._held, self._addresses = values, addresses
-        return changed

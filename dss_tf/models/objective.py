@@ -25,11 +25,13 @@ class Objective:
             the last's. "graph" takes the logarithm of each graph's loss at each step, so that all
             count alike. "batch" takes it after the mean over graphs, which favours the hard ones.
         proxy: use the squared distance to the batch's `references`, not the problem's loss.
+        balanced: use the problem's `balanced_loss` in place of its `loss`.
     """
 
     discount: float = 0.9
     logarithm: str = "graph"
     proxy: bool = False
+    balanced: bool = True
 
     def __post_init__(self) -> None:
         if self.logarithm not in LOGARITHMS:
@@ -40,7 +42,9 @@ class Objective:
     def __call__(self, losses: Tensor, graph_weights: Tensor | None = None) -> Tensor:
         """Reduce each graph's loss at each step, `[G, S]`, to a number."""
         steps = losses.shape[1]
-        discounts = ops.convert_to_tensor([self.discount**age for age in range(steps)][::-1], losses.dtype)
+        discounts = ops.convert_to_tensor(
+            [self.discount**age for age in range(steps)][::-1], losses.dtype
+        )
 
         def over_graphs(values: Tensor) -> Tensor:
             if graph_weights is None:

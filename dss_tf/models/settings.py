@@ -8,8 +8,7 @@ import numpy as np
 
 from dss_tf.errors import InputError
 from dss_tf.graph import InteractionGraph
-from dss_tf.kernels.engine import Network
-from dss_tf.kernels.layout import Architecture
+from dss_tf.kernels.layout import Architecture, Network
 from dss_tf.layers.step_mlp import ACTIVATIONS
 from dss_tf.problems import Problem
 
@@ -28,6 +27,9 @@ class Settings:
         start: the name of one of the problem's starts, which then replaces `offset`.
         constrain: let the problem overwrite the entries that the graph dictates.
         edge_mean, edge_std, node_mean, node_std: μ and σ of equations 70 and 71.
+        node_mixing: a matrix that decorrelates the normalised B, for training. A voltage
+            setpoint, say, is nearly a copy of the flag beside it, and the little that differs is
+            what matters. `DeepStatisticalSolver.folded` moves it into the weights.
         offset, output_scale: the state is `offset + output_scale * decoded` (equation 69).
     """
 
@@ -42,6 +44,7 @@ class Settings:
     edge_std: tuple[float, ...] | None = None
     node_mean: tuple[float, ...] | None = None
     node_std: tuple[float, ...] | None = None
+    node_mixing: tuple[tuple[float, ...], ...] | None = None
     offset: tuple[float, ...] | None = None
     output_scale: tuple[float, ...] | None = None
 
@@ -49,10 +52,12 @@ class Settings:
         for name, most in LIMITS.items():
             value = getattr(self, name)
             if not isinstance(value, int) or not 1 <= value <= most:
-                raise InputError(f"`{name}` must be a whole number from 1 to {most}, not {value!r}.")
+                raise InputError(
+                    f"`{name}` must be a whole number from 1 to {most}, not {value!r}."
+                )
         if self.activation not in ACTIVATIONS:
             raise InputError(
-                f"Unknown activation {self.activation!r}. The known ones are {', '.join(ACTIVATIONS)}."
+                f"The activation must be one of {list(ACTIVATIONS)}, not {self.activation!r}."
             )
         if not math.isfinite(self.alpha):
             raise InputError(f"`alpha` must be finite, not {self.alpha}.")
@@ -61,7 +66,9 @@ class Settings:
         """Check against the problem, and fill in what was left as None."""
         if self.start is not None and self.start not in problem.starts:
             known = ", ".join(problem.starts) or "none"
-            raise InputError(f"The {problem.name} problem has no start {self.start!r}; it has: {known}.")
+            raise InputError(
+                f"The {problem.name} problem has no start {self.start!r}; it has: {known}."
+            )
         defaults = {
             "edge_mean": (0.0,) * problem.edge_features,
             "edge_std": (1.0,) * problem.edge_features,
@@ -78,9 +85,15 @@ class Settings:
                 raise InputError(f"`{name}` needs {len(default)} finite numbers, not {values}.")
             if name.endswith(("std", "scale")) and not all(values):
                 raise InputError(f"`{name}` must not hold a zero: {values}.")
+        if self.node_mixing is not None:
+            if np.shape(self.node_mixing) != (problem.node_features,) * 2:
+                raise InputError("`node_mixing` must be square, with a row for each node feature.")
+            filled["node_mixing"] = tuple(tuple(map(float, row)) for row in self.node_mixing)
         return replace(self, **filled)
 
-    def scaled_for(self, problem: Problem, sample: InteractionGraph) -> "Settings":
+    def scaled_for(
+        self, problem: Problem, sample: InteractionGraph, whiten: bool = True
+    ) -> "Settings":
         """Fill in the normalisation for graphs like `sample`. No label is needed."""
         problem.check(sample)
         statistics: dict[str, Any] = {"output_scale": problem.output_scale(sample, self.start)}
@@ -89,6 +102,8 @@ class Settings:
                 constant = np.ptp(features, axis=0) == 0
                 statistics[f"{name}_mean"] = tuple(features.mean(axis=0))
                 statistics[f"{name}_std"] = tuple(np.where(constant, 1, features.std(axis=0)))
+        if whiten:
+            statistics["node_mixing"] = _whitening(sample.nodes / statistics["node_std"])
         missing = {name: value for name, value in statistics.items() if getattr(self, name) is None}
         return replace(self, **missing).completed(problem)
 
@@ -101,5 +116,12 @@ class Settings:
             Architecture(self.width, self.depth, self.activation, *counts),
             self.alpha,
             np.stack([means, 1 / spreads]),
+            None if self.node_mixing is None else np.asarray(self.node_mixing, np.float32),
             np.asarray(self.output_scale, np.float32),
         )
+
+
+def _whitening(features: np.ndarray) -> np.ndarray:
+    """The inverse square root of the covariance, leaving alone directions that do not vary."""
+    variances, directions = np.linalg.eigh(np.atleast_2d(np.cov(features.T, bias=True)))
+    return directions / np.sqrt(np.where(variances > 1e-6, variances, 1)) @ directions.T

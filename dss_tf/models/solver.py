@@ -1,7 +1,7 @@
 """The paper's model."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import keras
@@ -14,6 +14,7 @@ from dss_tf.kernels.engine import FusedEngine
 from dss_tf.layers.buckets import pad_to_bucket
 from dss_tf.layers.message_passing import MessagePassing
 from dss_tf.layers.step_mlp import StepMlp
+from dss_tf.layers.watched import Snapshot
 from dss_tf.models import backend
 from dss_tf.models.objective import Objective
 from dss_tf.models.settings import Settings
@@ -54,7 +55,7 @@ class DeepStatisticalSolver(keras.Model):
         self.message_passing.initialise(rng)
         self.decoder.initialise(rng, DECODER_GAIN, shared=True)
         self.built = True
-        self.objective = Objective(logarithm=self.problem.logarithm)
+        self.objective = Objective(self.problem.discount, self.problem.logarithm)
         self._runtime = _Runtime(self)
 
     @property
@@ -83,7 +84,9 @@ class DeepStatisticalSolver(keras.Model):
         state = decoded + (ops.expand_dims(inputs["start"], 1) if s.start else _constant(s.offset))
         if not s.constrain:
             return state
-        return self.problem.constrain(state, GraphTensors({**inputs, "nodes": ops.cast(inputs["nodes"], state.dtype)}))
+        return self.problem.constrain(
+            state, GraphTensors({**inputs, "nodes": ops.cast(inputs["nodes"], state.dtype)})
+        )
 
     def _decode_fused(self, inputs: Mapping[str, Tensor]) -> Tensor:
         from dss_tf.kernels.gradient import decode_all_steps
@@ -95,6 +98,7 @@ class DeepStatisticalSolver(keras.Model):
         s = self.settings
         a = (inputs["edges"] - _constant(s.edge_mean)) / _constant(s.edge_std)  # Equation 70.
         b = (inputs["nodes"] - _constant(s.node_mean)) / _constant(s.node_std)  # Equation 71.
+        b = b if s.node_mixing is None else ops.matmul(b, _constant(s.node_mixing))
         latents = self.message_passing(
             inputs["senders"],
             inputs["receivers"],
@@ -104,6 +108,18 @@ class DeepStatisticalSolver(keras.Model):
             factored=factored,
         )
         return ops.transpose(self.decoder(latents), (1, 0, 2)) * _constant(s.output_scale)
+
+    def folded(self) -> "DeepStatisticalSolver":
+        """An uncompiled copy with any `node_mixing` moved into its weights: the paper's model."""
+        s = self.settings
+        copy = DeepStatisticalSolver(self.problem, replace(s, node_mixing=None), name=self.name)
+        copy.set_weights(self.get_weights())
+        if s.node_mixing is not None:
+            first = copy.message_passing.update.stacks[0]
+            values = first.numpy()
+            values[:, 4 * s.width : -1] = s.node_mixing @ values[:, 4 * s.width : -1]
+            first.assign(values)
+        return copy
 
     def inputs_for(self, graph: InteractionGraph) -> dict[str, np.ndarray]:
         """The graph's arrays, and its starting state if this model has a start."""
@@ -126,10 +142,11 @@ class DeepStatisticalSolver(keras.Model):
         _check_engine(engine)
         inputs, s = self.inputs_for(graph), self.settings
         if engine == "fused":
-            decoded = self._runtime.fused().decode(graph, all_steps, threads).astype(np.float64)
-            states = decoded + (inputs["start"][:, None] if s.start else s.offset)
+            decoded = self._runtime.fused().decode(graph, all_steps, threads)
+            start = inputs["start"][:, None] if s.start else np.asarray(s.offset)
+            states = np.add(decoded, start, dtype=np.float64)
         else:
-            padded = self._runtime.compiled(engine, all_steps)(pad_to_bucket(inputs))
+            padded = self._runtime.run_layers(inputs, engine, all_steps)
             states = np.asarray(padded, np.float64)[: len(graph.nodes)]
             states = states if all_steps else states[:, None]
         if s.constrain:  # In float64, so that the dictated entries are exact.
@@ -154,7 +171,7 @@ class DeepStatisticalSolver(keras.Model):
         _check_engine(engine)
         if engine == "fused" and not can_fuse:
             raise InputError("Fused training needs the TensorFlow backend: use the keras engine.")
-        kwargs.setdefault("jit_compile", engine != "fused")
+        kwargs.setdefault("jit_compile", engine == "keras" or not can_fuse)
         super().compile(optimizer=optimizer, **kwargs)
         if hasattr(self.optimizer, "on_host"):
             self.optimizer.on_host = engine == "fused"
@@ -178,6 +195,8 @@ class DeepStatisticalSolver(keras.Model):
         if self.objective.proxy:
             errors = states - ops.expand_dims(ops.cast(x["references"], states.dtype), 1)
             shares = ops.mean(ops.square(errors / _constant(self.settings.output_scale)), axis=-1)
+        elif self.objective.balanced:
+            shares = self.problem.balanced_loss(states, graph)
         else:
             shares = self.problem.loss(states, graph)
         return self.objective(graph.mean_by_graph(shares), x.get("graph_weights"))
@@ -197,7 +216,9 @@ class DeepStatisticalSolver(keras.Model):
         with tf.GradientTape() as tape:
             decoded = self._decode_fused(inputs)
         # XLA cannot compile the kernels' call, but it can compile the loss of a padded batch.
-        compiled = tf.function(loss_and_slope, jit_compile="graph_weights" in inputs, autograph=False)
+        compiled = tf.function(
+            loss_and_slope, jit_compile="graph_weights" in inputs, autograph=False
+        )
         loss, slope = compiled(decoded, inputs)
         weights = self.trainable_weights
         self.optimizer.apply(tape.gradient(decoded, weights, slope), weights)
@@ -222,29 +243,40 @@ class DeepStatisticalSolver(keras.Model):
         parts = {"optimizer": self.optimizer, "objective": self.objective}
         return {name: keras.saving.serialize_keras_object(part) for name, part in parts.items()}
 
+    def compile_from_config(self, config: Mapping[str, Any]) -> None:
+        self.compile(**keras.saving.deserialize_keras_object(config))
+        self.optimizer.build(self.trainable_weights)
+
 
 class _Runtime:
     """A model's compiled functions and cached engine, out of the sight of Keras's tracking."""
 
     def __init__(
-        self, model: DeepStatisticalSolver, training_engine: str = "keras", threads: int | None = None
+        self,
+        model: DeepStatisticalSolver,
+        training_engine: str = "keras",
+        threads: int | None = None,
     ) -> None:
         self.model, self.training_engine, self.threads = model, training_engine, threads
         self.network = model.settings.network(model.problem)
-        self._watch = backend.WeightWatch(model.weights)
         self._functions: dict[Any, Callable[..., Any]] = {}
+        self._stacks = [list(block.stacks) for block in model.blocks]
+        self._snapshot = Snapshot([stack for block in self._stacks for stack in block])
 
     def fused(self) -> FusedEngine:
-        if self._watch.changed():
-            blocks = [[stack.numpy() for stack in block.stacks] for block in self.model.blocks]
+        if self._snapshot.refresh():
+            values = iter(self._snapshot.values)
+            blocks = [[next(values) for _ in block] for block in self._stacks]
             self._engine = FusedEngine(self.network, blocks)
         return self._engine
 
-    def compiled(self, engine: str, all_steps: bool) -> Callable[[Any], Any]:
+    def run_layers(self, inputs: dict[str, np.ndarray], engine: str, all_steps: bool) -> Tensor:
+        xla = engine == "keras" or not backend.ON_TENSORFLOW  # The original has no XLA.
+        inputs = pad_to_bucket(inputs) if xla else inputs
         if (engine, all_steps) not in self._functions:
-            function = backend.compile_with_xla(self.model, engine=engine, all_steps=all_steps)
+            function = backend.compiled(self.model, inputs, xla, engine=engine, all_steps=all_steps)
             self._functions[engine, all_steps] = function
-        return self._functions[engine, all_steps]
+        return self._functions[engine, all_steps](inputs)
 
 
 def _constant(values: Any) -> np.ndarray:

@@ -1,7 +1,7 @@
 """What a model needs to know about a problem."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -30,8 +30,9 @@ class Problem(ABC):
 
     #: Cheap classical guesses, by name, that a model may correct (appendix E).
     starts: ClassVar[Mapping[str, Callable[[InteractionGraph], np.ndarray]]] = {}
-    #: The training recipe's peak rate, and where it takes the logarithm: see `Objective`.
+    #: The training recipe's peak rate, and the settings of its `Objective`.
     learning_rate: ClassVar[float] = 6e-3
+    discount: ClassVar[float] = 0.9
     logarithm: ClassVar[str] = "graph"
 
     def __init_subclass__(cls) -> None:
@@ -45,6 +46,10 @@ class Problem(ABC):
         A graph's loss is the mean over its nodes. The graph's features may be float64 while
         the state is float32: cast them when their precision has been used.
         """
+
+    def balanced_loss(self, state: Tensor, graph: GraphTensors) -> Tensor:
+        """A loss with the same minimum that is easier to learn from, which training uses."""
+        return self.loss(state, graph)
 
     def offset(self) -> tuple[float, ...]:
         """U_offset of equation 69, for a model without a start."""
@@ -65,14 +70,16 @@ class Problem(ABC):
         """The authors' settings for graphs of about this size, if the paper has the problem."""
         return {}
 
-    def resampler(self, folder: Path, manifest: Mapping[str, Any]) -> Resampler | None:
+    def resampler(self, folder: Path, extras: Collection[str]) -> Resampler | None:
         """A way to draw fresh instances from a dataset's stored ones, if it allows one."""
         return None
 
     def quantities(self, state: np.ndarray, graph: InteractionGraph) -> Quantities:
         """What a state is compared with its reference on: by name, values and each one's graph."""
         names = self.state_names or [f"U{number + 1}" for number in range(self.state_features)]
-        return {name: (values, graph.graph_of_node) for name, values in zip(names, state.T, strict=True)}
+        return {
+            name: (values, graph.graph_of_node) for name, values in zip(names, state.T, strict=True)
+        }
 
     def losses(self, state: np.ndarray, graph: InteractionGraph) -> np.ndarray:
         """Each graph's loss, `[G]`, for a state `[N, d_U]`, in float64 where the backend has it."""
@@ -85,7 +92,9 @@ class Problem(ABC):
         found = (graph.edges.shape[1], graph.nodes.shape[1])
         if found != (self.edge_features, self.node_features):
             like = [
-                name for name, kind in _KNOWN.items() if found == (kind.edge_features, kind.node_features)
+                name
+                for name, kind in _KNOWN.items()
+                if found == (kind.edge_features, kind.node_features)
             ]
             raise InputError(
                 f"The {self.name} problem takes {self.edge_features} edge and {self.node_features} "

@@ -1,6 +1,6 @@
 """Linear systems from the Poisson equation (section 5.1 and appendix C.2)."""
 
-from collections.abc import Mapping
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -36,5 +36,5 @@ class Poisson(Problem):
     def published_settings(self, nodes: float) -> dict[str, Any]:
         return dict(steps=30, alpha=1e-3, learning_rate=1e-3, batch_size=100, updates=280_000)
 
-    def resampler(self, folder: Path, manifest: Mapping[str, Any]) -> Resampler | None:
-        return fresh_fields if {"coord", "triangles"} <= set(manifest.get("extras", [])) else None
+    def resampler(self, folder: Path, extras: Collection[str]) -> Resampler | None:
+        return fresh_fields if {"coord", "triangles"} <= set(extras) else None

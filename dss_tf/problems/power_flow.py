@@ -1,6 +1,6 @@
 """AC power flow (section 5.2 and appendix D)."""
 
-from collections.abc import Mapping
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from dss_tf.problems.tensors import GraphTensors, Tensor
 from dss_tf.sampling.scenarios import draw_connected
 
 MAGNITUDE, ANGLE = np.eye(2, dtype=np.float32)
+TYPICAL_DIAGONAL = 20.0  # |Y_ii|, per unit.
 
 
 class PowerFlow(Problem):
@@ -25,12 +26,24 @@ class PowerFlow(Problem):
     edge_features, node_features, state_features = 2, 5, 2
     state_names = ("|V|", "angle")
     starts = {"dc": dc_state}  # noqa: RUF012
-    learning_rate = 1e-2
+    learning_rate = 9e-3  # Twice this is better for a minute, and can diverge in ten.
+    discount = 0.75
     logarithm = "batch"  # A logarithm for each graph would neglect the hard outages.
 
     def loss(self, state: Tensor, graph: GraphTensors) -> Tensor:
-        """Equation 11 in per unit, with λ = 1. As in the authors' code, the flows at a generator
-        use its setpoint.
+        """Equation 11 in per unit, with λ = 1."""
+        return sum(self._squared_residuals(state, graph))
+
+    def balanced_loss(self, state: Tensor, graph: GraphTensors) -> Tensor:
+        """A voltage error at a weakly connected bus hardly shows in equation 11, so weigh it up."""
+        is_loop = ops.cast(ops.equal(graph.senders, graph.receivers), graph.edges.dtype)[:, None]
+        diagonal = graph.sum_at_senders(graph.edges[..., 0] * is_loop) / BASE_MVA
+        weakness = ops.cast(TYPICAL_DIAGONAL / ops.maximum(diagonal, 1), state.dtype)
+        active, reactive, setpoint = self._squared_residuals(state, graph)
+        return weakness * (active + ops.sqrt(weakness) * reactive) + setpoint
+
+    def _squared_residuals(self, state: Tensor, graph: GraphTensors) -> tuple[Tensor, ...]:
+        """As in the authors' code, the flows at a generator use its setpoint.
 
         The equation's terms are hundreds of times larger than their sum. So the current is
         computed as Σ_j Y_ij (V_j − V_i) + V_i Σ_j Y_ij, with the row sums in the graph's own
@@ -38,25 +51,32 @@ class PowerFlow(Problem):
         """
         size, phase = ops.unstack(graph.edges, axis=-1)
         precise = ops.stack([size * ops.cos(phase), size * ops.sin(phase)], axis=-1) / BASE_MVA
-        admittance, row_sum = (ops.cast(x, state.dtype) for x in (precise, graph.sum_at_senders(precise)))
-        active, reactive, is_pq, setpoint, is_slack = ops.unstack(ops.cast(graph.nodes, state.dtype), axis=-1)
+        admittance, row_sum = (
+            ops.cast(x, state.dtype) for x in (precise, graph.sum_at_senders(precise))
+        )
+        active, reactive, is_pq, setpoint, is_slack = ops.unstack(
+            ops.cast(graph.nodes, state.dtype), axis=-1
+        )
 
         magnitude, angle = is_pq * state[..., 0] + (1 - is_pq) * setpoint, state[..., 1]
         real, imaginary = magnitude * ops.cos(angle), magnitude * ops.sin(angle)
         own = [ops.stop_gradient(x) for x in (real, imaginary)]  # Subtracted, then added back.
-        drops = [graph.at_receivers(x) - graph.at_senders(y) for x, y in zip((real, imaginary), own, strict=True)]
+        drops = [
+            graph.at_receivers(x) - graph.at_senders(y)
+            for x, y in zip((real, imaginary), own, strict=True)
+        ]
         series, shunt = _times(admittance, *drops), _times(row_sum, *own)
         current = [graph.sum_at_senders(series[part]) + shunt[part] for part in (0, 1)]
         p = real * current[0] + imaginary * current[1]
         q = imaginary * current[0] - real * current[1]
         return (
-            (1 - is_slack) * ops.square(p - active / BASE_MVA)
-            + is_pq * ops.square(q - reactive / BASE_MVA)
-            + (1 - is_pq) * ops.square(state[..., 0] - setpoint)
+            (1 - is_slack) * ops.square(p - active / BASE_MVA),
+            is_pq * ops.square(q - reactive / BASE_MVA),
+            (1 - is_pq) * ops.square(state[..., 0] - setpoint),
         )
 
     def constrain(self, state: Any, graph: GraphTensors | InteractionGraph) -> Any:
-        """Substitute the setpoints, and measure angles from the slack, which the loss cannot pin."""
+        """Substitute the setpoints, and measure angles from the slack: the loss cannot pin it."""
         fixed = (1 - graph.nodes[..., IS_PQ, None]) * MAGNITUDE
         state = state * (1 - fixed) + graph.nodes[..., SETPOINT, None] * fixed
         return state - graph.total(state * (graph.nodes[..., IS_SLACK, None] * ANGLE))
@@ -72,8 +92,8 @@ class PowerFlow(Problem):
             return dict(steps=10, alpha=1e-2, learning_rate=3e-3, batch_size=1000, updates=883_000)
         return dict(steps=30, alpha=3e-4, learning_rate=3e-3, batch_size=500, updates=253_000)
 
-    def resampler(self, folder: Path, manifest: Mapping[str, Any]) -> Resampler | None:
-        if "outages" not in manifest.get("extras", []):
+    def resampler(self, folder: Path, extras: Collection[str]) -> Resampler | None:
+        if "outages" not in extras:
             return None
         grid = read_grid(folder)
         return lambda stored, rng: grid.encode(draw_connected(grid, len(stored.graph.sizes), rng))

@@ -64,5 +64,7 @@ class GraphTensors:
     @cached_property
     def _graph_of_node(self) -> Tensor:
         # `repeat` would give a shape that depends on values, which XLA cannot compile.
-        ends = ops.segment_sum(ops.ones_like(self.sizes), ops.cumsum(self.sizes), self.node_count + 1)
+        ends = ops.segment_sum(
+            ops.ones_like(self.sizes), ops.cumsum(self.sizes), self.node_count + 1
+        )
         return ops.cumsum(ends)[:-1]

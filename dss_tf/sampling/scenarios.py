@@ -1,15 +1,20 @@
 """Random injections, setpoints and outages on a grid."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from dss_tf.classical.grid import NO_OUTAGE, Grid, Scenarios
 from dss_tf.errors import InputError
 
 OUTAGE_ODDS = (0.5, 0.25, 0.25)  # Of no, one and two lines out, as in the paper.
+LINES_AN_OUTAGE = 30
 ATTEMPTS = 20
 
 
-def draw_scenarios(grid: Grid, count: int, rng: np.random.Generator) -> Scenarios:
+def draw_scenarios(
+    grid: Grid, count: int, rng: np.random.Generator, odds: Sequence[float] = OUTAGE_ODDS
+) -> Scenarios:
     """The paper's time series are not available, so loads and dispatch vary about the base case."""
     base, level = grid.load_power, rng.uniform(0.7, 1.1, (count, 1))
     active, reactive = rng.uniform(0.8, 1.2, (2, count, len(base)))
@@ -21,16 +26,24 @@ def draw_scenarios(grid: Grid, count: int, rng: np.random.Generator) -> Scenario
     shifts = rng.uniform(-0.005, 0.005, (count, len(grid.setpoints)))
 
     first = rng.integers(grid.lines, size=count)
-    second = (first + rng.integers(1, max(grid.lines, 2), size=count)) % grid.lines
-    taken = rng.choice(3, size=(count, 1), p=OUTAGE_ODDS) > np.arange(2)
-    outages = np.where(taken, np.stack([first, second], axis=1), NO_OUTAGE)
-    return Scenarios(load_power, generation, grid.setpoints + shifts * (grid.setpoints > 0), outages)
+    gaps = rng.integers(1, max(grid.lines, 2), size=(len(odds) - 2, count))
+    taken = rng.choice(len(odds), size=(count, 1), p=odds) > np.arange(len(odds) - 1)
+    outages = np.where(taken, np.vstack([first, (first + gaps) % grid.lines]).T, NO_OUTAGE)
+    return Scenarios(
+        load_power, generation, grid.setpoints + shifts * (grid.setpoints > 0), outages
+    )
 
 
 def draw_connected(grid: Grid, count: int, rng: np.random.Generator) -> Scenarios:
-    """Scenarios for training. Islands are the only fault that shows without a solve."""
+    """Scenarios for training. Islands are the only fault that shows without a solve.
+
+    Nearly all of a model's error is beside an outage, so training sees more of them than a
+    dataset holds: up to two on a small grid, and up to one line in thirty on a large one.
+    """
+    weights = np.arange(1, max(2, grid.lines // LINES_AN_OUTAGE) + 2) ** 2.0
+    odds = list(weights / weights.sum())
     for attempt in range(ATTEMPTS):
-        drawn = draw_scenarios(grid, (count + 8) * (5 + 4 * attempt) // 4, rng)
+        drawn = draw_scenarios(grid, (count + 8) * (3 + 2 * attempt) // 2, rng, odds)
         kept = np.flatnonzero(grid.is_connected(drawn.outages))
         if len(kept) >= count:
             return drawn.of(kept[:count])

@@ -74,7 +74,7 @@ def _aligned(buffer: np.ndarray, count: int) -> np.ndarray:
 
 @intrinsic(prefer_literal=True)
 def view(typing: Any, array: Any, offset: Any, row_stride: Any) -> Any:
-    """The rows of a contiguous array from its flat `offset` on. It does not keep the array alive."""
+    """A contiguous array's rows from its flat `offset` on. It does not keep the array alive."""
     if not are_literal(row_stride) or array.dtype != types.float32 or array.layout != "C":
         return None
 

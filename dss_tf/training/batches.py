@@ -37,7 +37,7 @@ class BatchStream:
         if batch_size < 1:
             raise InputError(f"A batch holds at least one graph, not {batch_size}.")
         use_fresh = fresh and not self.proxy
-        self.resample = model.problem.resampler(data.folder, data.manifest) if use_fresh else None
+        self.resample = model.problem.resampler(data.folder, data.extras) if use_fresh else None
         nodes = len(data.take([0], references=False).graph.nodes)
         self.block_batches = max(1, BLOCK_NODES // (nodes * batch_size))
 
@@ -56,18 +56,20 @@ class BatchStream:
         first = 0
         for part in graph.split(self.batch_size):
             own = slice(first, first := first + len(part.nodes))
-            extras = {name: rows[own].astype(np.float32) for name, rows in by_node.items() if rows is not None}
+            extras = {
+                name: rows[own].astype(np.float32)
+                for name, rows in by_node.items()
+                if rows is not None
+            }
             yield pad_to_bucket(as_inputs(part) | extras)
 
 
-def signature_of(batch: Batch) -> dict[str, Any]:
-    import tensorflow as tf
-
-    return {name: tf.TensorSpec((None, *rows.shape[1:]), rows.dtype) for name, rows in batch.items()}
-
-
 def batches(
-    model: DeepStatisticalSolver, data: Dataset, batch_size: int = 2, seed: int = 0, fresh: bool = True
+    model: DeepStatisticalSolver,
+    data: Dataset,
+    batch_size: int = 2,
+    seed: int = 0,
+    fresh: bool = True,
 ) -> Any:
     """Endless input for a compiled model's `fit`, which then needs `steps_per_epoch`."""
     stream = BatchStream(model, data, batch_size, seed, fresh)
@@ -75,5 +77,5 @@ def batches(
         return ((batch,) for batch in stream.starting_at(0))
     import tensorflow as tf
 
-    signature = signature_of(next(stream.starting_at(0)))
+    signature = backend.signature_of(next(stream.starting_at(0)))
     return tf.data.Dataset.from_generator(lambda: stream.starting_at(0), output_signature=signature)

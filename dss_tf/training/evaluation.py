@@ -32,7 +32,9 @@ class Scores:
             for rank in PERCENTILES[1:]:
                 errors = agreement.relative_errors()
                 figures[f"relative error p{rank} {name}"] = float(np.percentile(errors, rank))
-        return figures | {f"loss p{rank}": float(np.percentile(self.losses, rank)) for rank in PERCENTILES}
+        return figures | {
+            f"loss p{rank}": float(np.percentile(self.losses, rank)) for rank in PERCENTILES
+        }
 
 
 def score(problem: Problem, predictions: Iterable[tuple[Instances, np.ndarray]]) -> Scores:
@@ -47,7 +49,9 @@ def score(problem: Problem, predictions: Iterable[tuple[Instances, np.ndarray]])
     return Scores(np.concatenate(losses), {name: Agreement.join(x) for name, x in parts.items()})
 
 
-def evaluate(model: DeepStatisticalSolver, data: Dataset, engine: str = "fused") -> dict[str, float]:
+def evaluate(
+    model: DeepStatisticalSolver, data: Dataset, engine: str = "fused"
+) -> dict[str, float]:
     """Loss percentiles and, if the split has references, the paper's accuracy figures."""
     data.require(model.problem.name)
     predictions = ((chunk, model.infer(chunk.graph, engine)) for chunk in data.chunks())

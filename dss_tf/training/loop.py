@@ -21,7 +21,7 @@ from dss_tf.models.settings import Settings
 from dss_tf.models.solver import DeepStatisticalSolver
 from dss_tf.problems import problem_named
 from dss_tf.training import checkpoints
-from dss_tf.training.batches import Batch, BatchStream, signature_of
+from dss_tf.training.batches import Batch, BatchStream
 from dss_tf.training.checkpoints import Progress
 from dss_tf.training.recipe import Recipe, plan
 
@@ -110,7 +110,9 @@ def _stored_run(folder: Path, choices: dict[str, Any]) -> tuple[DeepStatisticalS
 def _refuse_changes(choices: dict[str, Any], stored: dict[str, Any], owner: str) -> None:
     for name in choices.keys() & stored.keys():
         if choices[name] != stored[name]:
-            raise InputError(f"{owner} has {name} = {stored[name]}, which cannot become {choices[name]}.")
+            raise InputError(
+                f"{owner} has {name} = {stored[name]}, which cannot become {choices[name]}."
+            )
 
 
 def stepper(model: DeepStatisticalSolver, example: Batch) -> Callable[[Iterable[Batch]], float]:
@@ -121,7 +123,7 @@ def stepper(model: DeepStatisticalSolver, example: Batch) -> Callable[[Iterable[
 
     step = tf.function(
         model.train_step,
-        input_signature=[signature_of(example)],
+        input_signature=[backend.signature_of(example)],
         jit_compile=bool(model.jit_compile),
         autograph=False,
     )
@@ -153,7 +155,10 @@ class _Run:
     ) -> None:
         self.model, self.recipe, self.folder = model, recipe, folder
         self.progress, self.validation, self.threads = progress, validation, threads
-        self._origin = (time.monotonic() - progress.seconds, time.process_time() - progress.cpu_seconds)
+        self._origin = (
+            time.monotonic() - progress.seconds,
+            time.process_time() - progress.cpu_seconds,
+        )
 
     def finish(self, stream: BatchStream) -> None:
         progress, recipe = self.progress, self.recipe
@@ -166,7 +171,9 @@ class _Run:
             task = bar.add_task("Training", total=1)
             while (done := self._done()) < 1:
                 count = self._round_length()
-                self.model.optimizer.learning_rate = recipe.rate(progress.updates + count // 2, done)
+                self.model.optimizer.learning_rate = recipe.rate(
+                    progress.updates + count // 2, done
+                )
                 recent.append(self._finite(update(islice(batches, count))))
                 progress.updates += count
                 progress.seconds = time.monotonic() - self._origin[0]
@@ -214,14 +221,18 @@ class _Run:
         )
         checkpoints.save_checkpoint(self.folder, self.model, progress)
         if not notes.is_terminal:  # The bar is not drawn in a log.
-            notes.print(f"{self._done():4.0%}  update {progress.updates}  validation loss {loss:.3e}")
+            notes.print(
+                f"{self._done():4.0%}  update {progress.updates}  validation loss {loss:.3e}"
+            )
 
     def _validation_loss(self) -> float:
         """The last step's mean loss; for a proxy, its mean squared error in the output's scale."""
         model, graph = self.model, self.validation.graph
         state = model.infer(graph, threads=self.threads)
         if self.recipe.proxy:
-            return float(np.mean(((state - self.validation.states) / model.settings.output_scale) ** 2))
+            return float(
+                np.mean(((state - self.validation.states) / model.settings.output_scale) ** 2)
+            )
         return float(model.problem.losses(state, graph).mean())
 
     def _finite(self, loss: float) -> float:

@@ -43,6 +43,7 @@ class Recipe:
     discount: float = 0.9
     logarithm: str = "graph"
     proxy: bool = False
+    balanced: bool = True
     fresh: bool = True
     xavier: bool = False
     minutes: float | None = None
@@ -63,7 +64,7 @@ class Recipe:
         self.objective()
 
     def objective(self) -> Objective:
-        return Objective(self.discount, self.logarithm, self.proxy)
+        return Objective(self.discount, self.logarithm, self.proxy, self.balanced)
 
     def new_optimizer(self) -> keras.optimizers.Optimizer:
         if self.optimizer == "soap":
@@ -84,12 +85,13 @@ def plan(
         "steps": 10 if nodes <= SMALL_GRAPH else 30,
         "batch_size": 2 ** max(0, round(math.log2(BATCH_NODES / nodes))),
         "learning_rate": problem.learning_rate,
+        "discount": problem.discount,
         "logarithm": problem.logarithm,
         "minutes": DEFAULT_MINUTES,
     }
     if preset == "paper":
         values |= dict(optimizer="adam", warmup=0, decay=False, clip=1e-2, discount=0.9)
-        values |= dict(logarithm="none", fresh=False, xavier=True, constrain=False)
+        values |= dict(logarithm="none", balanced=False, fresh=False, xavier=True, constrain=False)
         values |= problem.published_settings(nodes)
         values |= {"minutes": None} if "updates" in values else {}
         values |= {"output_scale": (1.0,) * problem.state_features}
@@ -98,8 +100,12 @@ def plan(
     if choices.keys() & BUDGETS:
         values |= dict.fromkeys(BUDGETS)
     values |= choices
-    of_model = {field.name: values.pop(field.name) for field in fields(Settings) if field.name in values}
+    of_model = {
+        field.name: values.pop(field.name) for field in fields(Settings) if field.name in values
+    }
     unknown = values.keys() - {field.name for field in fields(Recipe)}
     if unknown:
         raise InputError(f"Unknown training settings: {', '.join(sorted(unknown))}.")
-    return Settings(**of_model).scaled_for(problem, sample), Recipe(**values)
+    return Settings(**of_model).scaled_for(problem, sample, whiten=preset != "paper"), Recipe(
+        **values
+    )

@@ -21,8 +21,8 @@ class Soap(keras.optimizers.Optimizer):
     eigenvectors of E[G Gᵀ] and E[Gᵀ G].
     """
 
-    #: Run the same rule in NumPy, whose products of many small matrices are several times
-    #: faster than TensorFlow's on a CPU. A model that trains on the fused engine sets it.
+    #: Run the same rule outside TensorFlow, which multiplies many small matrices slowly on a CPU.
+    #: A model that trains on the fused engine sets it.
     on_host = False
 
     def __init__(
@@ -50,7 +50,9 @@ class Soap(keras.optimizers.Optimizer):
             self._states.append(self.add_variable(start.shape, dtype=variable.dtype, name=name))
             self._states[-1].assign(start)
 
-    def update_step(self, gradient: Tensor, variable: keras.Variable, learning_rate: Tensor) -> None:
+    def update_step(
+        self, gradient: Tensor, variable: keras.Variable, learning_rate: Tensor
+    ) -> None:
         state = self._states[self._get_variable_index(variable)]
         arguments = (ops.convert_to_tensor(gradient), ops.copy(state), ops.copy(self.iterations))
         direction, new_state = self._rule(ops).advance(*arguments)
@@ -65,18 +67,26 @@ class Soap(keras.optimizers.Optimizer):
             return
         import tensorflow as tf
 
-        def advance(iteration: np.ndarray, rate: np.ndarray, *arrays: np.ndarray) -> list[np.ndarray]:
+        def advance(
+            iteration: np.ndarray, rate: np.ndarray, *arrays: np.ndarray
+        ) -> list[np.ndarray]:
             results = []
             for gradient, state in zip(arrays[::2], arrays[1::2], strict=True):
-                direction, new_state = self._rule(np).advance(gradient, state, iteration)
+                direction, new_state = self._rule(np).advance_on_host(
+                    gradient, state, int(iteration)
+                )
                 results += [direction * rate, new_state]
             return results
 
         states = [self._states[self._get_variable_index(variable)] for variable in variables]
-        pairs = [tf.convert_to_tensor(x) for pair in zip(gradients, states, strict=True) for x in pair]
+        pairs = [
+            tf.convert_to_tensor(x) for pair in zip(gradients, states, strict=True) for x in pair
+        ]
         scalars = [tf.convert_to_tensor(x) for x in (self.iterations, learning_rate)]
         results = tf.numpy_function(advance, scalars + pairs, [x.dtype for x in pairs])
-        for variable, state, step, new in zip(variables, states, results[::2], results[1::2], strict=True):
+        for variable, state, step, new in zip(
+            variables, states, results[::2], results[1::2], strict=True
+        ):
             self.assign_sub(variable, step)
             self.assign(state, new)
 

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from dss_tf.kernels import soap
 from dss_tf.problems.tensors import Tensor
 
 
-def _part_shapes(shape: Sequence[int]) -> list[tuple[int, ...]]:
+def _part_shapes(shape: Sequence[int]) -> list[tuple[int, int, int]]:
     """The two moments, the left and right factors, and the left and right bases."""
     *batch, rows, columns = (1, 1, *shape)
     count = math.prod(batch)
@@ -37,17 +38,14 @@ class Rule:
         """The direction to subtract, before the learning rate, and the next state."""
         xp, shape = self.xp, tuple(gradient.shape)
         shapes, parts, first = _part_shapes(shape), [], 0
-        if xp is np and not gradient.any() and not state[: 2 * gradient.size].any():
-            return gradient, state.copy()  # An idle block, such as Poisson's self-loops.
         for part in shapes:
             parts.append(xp.reshape(state[first : first + math.prod(part)], part))
             first += math.prod(part)
         mean, square, left_factor, right_factor, left, right = parts
 
         g = xp.reshape(gradient, shapes[0])
-        g_transposed = xp.copy(self._t(g)) if xp is not np else np.ascontiguousarray(self._t(g))
-        left_factor = _average(left_factor, g @ g_transposed, self.beta_2)
-        right_factor = _average(right_factor, g_transposed @ g, self.beta_2)
+        left_factor = _average(left_factor, g @ self._t(g), self.beta_2)
+        right_factor = _average(right_factor, self._t(g) @ g, self.beta_2)
         mean, square, left, right = (_choose if xp is np else xp.cond)(
             iteration % self.refresh == 0,
             lambda: self._refreshed(mean, square, left_factor, right_factor, left, right),
@@ -59,9 +57,28 @@ class Rule:
         direction = left @ (mean / (xp.sqrt(square) + self.epsilon)) @ self._t(right)
 
         count = int(iteration) + 1 if xp is np else xp.cast(iteration + 1, gradient.dtype)
-        unbias = (1 - self.beta_2**count) ** 0.5 / (1 - self.beta_1**count)
         parts = [mean, square, left_factor, right_factor, left, right]
-        return xp.reshape(direction, shape) * unbias, xp.concatenate([xp.ravel(x) for x in parts])
+        return xp.reshape(direction, shape) * self._unbias(count), xp.concatenate(
+            [xp.ravel(x) for x in parts]
+        )
+
+    def advance_on_host(
+        self, gradient: np.ndarray, state: np.ndarray, iteration: int
+    ) -> tuple[Tensor, Tensor]:
+        """`advance` for NumPy, by the fused kernel where it applies."""
+        sides = _part_shapes(gradient.shape)[0][1:]
+        if (
+            iteration % self.refresh == 0
+            or max(sides) > soap.MAX_SIDE
+            or gradient.dtype != np.float32
+        ):
+            return self.advance(gradient, state, iteration)
+        rates = (self.beta_1, self.beta_2, self.epsilon)
+        direction, state = soap.advance(soap.matrix_shape(*sides), gradient.ravel(), state, *rates)
+        return direction.reshape(gradient.shape) * self._unbias(iteration + 1), state
+
+    def _unbias(self, count: Tensor) -> Tensor:
+        return (1 - self.beta_2**count) ** 0.5 / (1 - self.beta_1**count)
 
     def _refreshed(
         self,
@@ -72,7 +89,10 @@ class Rule:
         left: Tensor,
         right: Tensor,
     ) -> tuple[Tensor, ...]:
-        new_left, new_right = self._power_step(left_factor, left), self._power_step(right_factor, right)
+        new_left, new_right = (
+            self._power_step(left_factor, left),
+            self._power_step(right_factor, right),
+        )
         turn_left, turn_right = self._t(new_left) @ left, self._t(right) @ new_right
         # The second moment turns as the variances of independent coordinates do.
         new_square = (turn_left * turn_left) @ square @ (turn_right * turn_right)

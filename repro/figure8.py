@@ -1,0 +1,62 @@
+"""python -m repro.figure8: accuracy on systems with noise in A and B (appendix C.3)."""
+
+from typing import Annotated
+
+import numpy as np
+import typer
+
+from dss_tf.classical.linear import solve_by_lu
+from dss_tf.console import run_script
+from dss_tf.graph import InteractionGraph
+from dss_tf.instances import Instances
+from dss_tf.startup import start_keras
+from repro import plotting
+from repro.correlation import METRIC, correlations
+from repro.poisson_sets import as_batch, unseen_meshes
+from repro.results import DEFAULT_OUT, Out
+
+NOISE_LEVELS = (0.001, 0.01, 0.1, 1, 10)
+
+
+def with_noise(graph: InteractionGraph, spread: float, seed: int) -> Instances:
+    """A_ij exp(N(0, σ²)) and B_i N(1, σ²), sparing the Dirichlet flag, solved again by LU."""
+    import tensorflow as tf
+    import tensorflow_probability as tfp
+
+    zero, draw = tf.constant(0, tf.float64), tfp.distributions
+    on_edges = draw.LogNormal(zero, spread).sample(graph.edges.shape, seed=tf.constant([seed, 0]))
+    on_nodes = draw.Normal(zero + 1, spread).sample(graph.nodes.shape, seed=tf.constant([seed, 1]))
+    nodes = graph.nodes * np.where([True, False, True], on_nodes, 1)
+    noisy = InteractionGraph(
+        graph.senders, graph.receivers, graph.edges * on_edges.numpy(), nodes, graph.sizes
+    )
+    return Instances(noisy, solve_by_lu(noisy))
+
+
+def main(
+    out: Out = DEFAULT_OUT,
+    count: Annotated[int, typer.Option(min=1, help="Meshes.")] = 100,
+    variance: Annotated[
+        bool,
+        typer.Option("--variance/--deviation", help="Whether τ is σ², as the paper says, or σ."),
+    ] = True,
+) -> None:
+    """Draw Figure 8."""
+    graph = as_batch(unseen_meshes(500, count)).graph
+    start_keras()
+    datasets = {
+        f"tau={tau:g}": with_noise(graph, tau**0.5 if variance else tau, seed)
+        for seed, tau in enumerate(NOISE_LEVELS)
+    }
+    results = correlations("figure8", datasets)
+    results.write(out)
+    figure = plotting.new_figure()
+    axes = figure.subplots()
+    plotting.draw_against_published(axes, results, METRIC)
+    label = f"Noise {'variance' if variance else 'standard deviation'} τ"
+    plotting.log_axes(axes, label, "1 − correlation with LU", "Figure 8: noise in A and B")
+    plotting.save(figure, out / "figure8.png")
+
+
+if __name__ == "__main__":
+    run_script(main)

@@ -1,0 +1,31 @@
+"""A network's column of a table."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from dss_tf.training.evaluation import Scores
+from repro.models import Candidate
+from repro.results import Results
+from repro.uncertainty import with_intervals
+
+
+def add_network(
+    results: Results,
+    dataset: str,
+    method: str,
+    candidates: list[Candidate],
+    score: Callable[[Any], Scores],
+) -> Any:
+    """Report and return the worst candidate, by the product of its NRMSE figures."""
+    scores = [score(candidate.model) for candidate in candidates]
+    summaries = [own.summary() for own in scores]
+    products = [
+        math.prod(x for name, x in s.items() if name.startswith("nrmse")) for s in summaries
+    ]
+    worst = products.index(max(products))
+    budget = {"training cpu minutes": candidates[worst].cpu_minutes}
+    results.add(dataset, method, with_intervals(scores[worst]) | budget)
+    for seed, summary in enumerate(summaries if len(summaries) > 1 else []):
+        results.add(dataset, f"{method} seed {seed}", summary)
+    return candidates[worst].model

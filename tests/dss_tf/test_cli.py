@@ -1,0 +1,72 @@
+import re
+import runpy
+import shutil
+
+import pytest
+
+import dss_tf
+from dss_tf.cli.main import app
+from tests.helpers import ROOT, run_command, run_python
+
+
+def test_public_names():
+    names = """Dataset DeepStatisticalSolver InputError Instances InteractionGraph Objective Poisson
+        PowerFlow Problem Settings Soap batches evaluate export load read_dataset train
+        write_dataset"""
+    assert sorted(dss_tf.__all__) == names.split()
+    assert all(callable(getattr(dss_tf, name)) for name in dss_tf.__all__)
+
+
+def test_help_and_the_generators_do_not_load_keras():
+    script = "import sys, dss_tf.cli.main, data_gen.poisson, data_gen.acpf"
+    assert run_python("-c", script + "; print('keras' in sys.modules)").stdout == "False\n"
+
+
+def test_evaluate_prints_figures_and_no_start_up_noise(poisson_folder):
+    result = run_python(
+        "-c",
+        "from dss_tf.cli.main import main; main()",
+        "evaluate",
+        "poisson",
+        poisson_folder,
+        TF_CPP_MIN_LOG_LEVEL="3",
+    )
+    assert (result.returncode, result.stderr) == (0, "")
+    assert float(re.search(r"correlation u\s+(\S+)", result.stdout)[1]) > 0.999
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("evaluate case14 {data}", "model is for the power_flow problem, but .* holds poisson"),
+        ("evaluate poisson nowhere", "no dataset folder nowhere"),
+        ("export nothing out", "nothing does not exist"),
+        ("train", "Name the dataset"),
+        ("train {data} --minutes 0", "`minutes` must be positive"),
+        ("train {data} --preset slow", "Unknown preset"),
+        ("train {data} --resume", "run.json is missing"),
+    ],
+)
+def test_errors_are_one_line(command, message, poisson_folder, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    assert run_command(app, *command.format(data=poisson_folder).split()) == 1
+    assert re.fullmatch(f"Error: .*{message}.*\n", capsys.readouterr().err)
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_readmes_example_runs(tmp_path):
+    example = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
+    result = run_python("-c", example, cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+    assert float(result.stdout.split()[-1]) < 0.01
+    assert (tmp_path / "solve.png").stat().st_size > 10_000
+
+
+def test_the_manuals_examples_run(poisson_folder, tmp_path, monkeypatch):
+    shutil.copytree(poisson_folder, tmp_path / "data" / "poisson500")
+    monkeypatch.chdir(tmp_path)
+    examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs/usage.md").read_text(), re.DOTALL)
+    (tmp_path / "examples.py").write_text("\n".join(examples))
+    names = runpy.run_path("examples.py")
+    assert names["state"].shape == names["data"].states.shape
+    assert dss_tf.load("mine.keras").settings.steps == 10

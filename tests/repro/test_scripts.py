@@ -1,0 +1,117 @@
+import csv
+
+import numpy as np
+import pytest
+
+import dss_tf
+from dss_tf.io.models import shipped_names
+from dss_tf.metrics import Agreement
+from dss_tf.training.evaluation import Scores
+from repro import figure4, figure7, figure8, grid_peers, linear_peers, report, table1, table2
+from repro.claims import Claim, _as_published
+from repro.models import Candidate, card
+from repro.network_column import add_network
+from repro.results import COLUMNS, Results, published
+from repro.uncertainty import with_intervals
+from tests.helpers import assert_close
+
+
+def rows(path):
+    with path.open() as file:
+        header, *body = csv.reader(file)
+    assert tuple(header) == COLUMNS
+    return {tuple(row[:3]): float(row[3]) for row in body}
+
+
+def test_table1_has_every_published_cell_and_meets_the_papers_accuracy(tmp_path):
+    table1.main(tmp_path, count=20)
+    values = rows(tmp_path / "table1.csv")
+    assert published("table1").keys() <= values.keys()
+    assert values["poisson", "DSS", "correlation u"] > 0.9999
+    assert values["poisson", "DSS", "nrmse u"] < 1.6e-3
+    assert values["poisson", "DSS", "loss p50"] < 1.2e-3
+    assert values["poisson", "L-BFGS", "reached"] == 1
+    assert "DSS, published" in (tmp_path / "table1.md").read_text()
+
+
+def test_table2_has_every_published_cell(tmp_path):
+    table2.main(tmp_path, count=64)
+    values = rows(tmp_path / "table2.csv")
+    for dataset, method, metric in published("table2"):
+        for reading in (" flows", " terms") if metric[-1] in "PQ" else ("",):
+            assert np.isfinite(values[dataset, method, metric + reading])
+    for case in ("case14", "case118"):
+        assert values[case, "DSS", "correlation Q flows"] > 0.9999
+        assert values[case, "DSS", "nrmse |V|"] < values[case, "Linear regression", "nrmse |V|"]
+
+
+def test_figures(tmp_path):
+    figure4.main(tmp_path)
+    figure7.main(tmp_path)
+    figure8.main(tmp_path, count=4)
+    losses, noise = rows(tmp_path / "figure4.csv"), rows(tmp_path / "figure8.csv")
+    assert losses["step=30", "DSS", "loss"] < losses["step=1", "DSS", "loss"] / 1000
+    assert noise["tau=0.001", "DSS", "1 - correlation"] < noise["tau=1", "DSS", "1 - correlation"]
+    page = report.page(
+        [Claim("a", "<b>", "c", "d", False)], [], {"Seven": tmp_path / "figure7.png"}
+    )
+    assert all(
+        text in page for text in ("&lt;b&gt;", "Not reproduced", "data:image/png;base64,iVBOR")
+    )
+
+
+def test_noise_spares_the_dirichlet_flag(poisson_folder):
+    graph = dss_tf.read_dataset(poisson_folder, "train").graph
+    noisy = figure8.with_noise(graph, 0.5, seed=0).graph
+    np.testing.assert_array_equal(noisy.nodes[:, 1], graph.nodes[:, 1])
+    assert np.log(noisy.edges / graph.edges).std() == pytest.approx(0.5, rel=0.1)
+
+
+@pytest.mark.parametrize("name", shipped_names())
+def test_shipped_models_are_the_papers_architecture_and_match_their_cards(name):
+    model, counts = dss_tf.load(name), {"poisson": 49_830, "case14": 17_220, "case118": 51_660}
+    assert model.count_params() == card(name)["weights"] == counts[name.partition("-")[0]]
+    assert model.settings.node_mixing is None
+    assert card(name)["saw_labels"] == name.endswith("-proxy")
+
+
+def test_the_peers_solve_the_same_problems(poisson_folder):
+    instance = dss_tf.read_dataset(poisson_folder).take([0])
+    system = linear_peers.System.of(instance.graph)
+    for solve, error in (
+        ("lu", 1e-12),
+        ("banded_cholesky", 1e-12),
+        ("bicgstab", 0.02),
+        ("multigrid", 0.02),
+    ):
+        assert_close(getattr(linear_peers, solve)(system), instance.states[:, 0], error)
+    study = grid_peers.Study.draw("case118", 20, seed=0)
+    assert_close(
+        grid_peers.as_states(grid_peers.lightsim_solver(study)(), study.grid), study.states, 1e-7
+    )
+
+
+def test_a_bootstrap_interval_has_the_textbook_width():
+    figures = with_intervals(Scores(np.random.default_rng(0).normal(size=2000), {}))
+    assert figures["loss p50 low"] < figures["loss p50"] < figures["loss p50 high"]
+    width = 2 * 1.96 * np.sqrt(np.pi / 2 / 2000)
+    assert figures["loss p50 high"] - figures["loss p50 low"] == pytest.approx(width, rel=0.35)
+
+
+def test_the_worst_seed_is_reported_and_judged():
+    reference, results = np.arange(10.0), Results("table1")
+
+    def score(error):
+        return Scores(
+            np.ones(5), {"u": Agreement.between(reference + error, reference, np.arange(10) // 2)}
+        )
+
+    assert (
+        add_network(results, "poisson", "DSS", [Candidate(x, 1) for x in (0.001, 0.9, 0.01)], score)
+        == 0.9
+    )
+    assert _as_published(results, [("poisson", "DSS", "nrmse u")]) == (
+        "nrmse u 1.0e-1 against 1.6e-3",
+        False,
+    )
+    assert _as_published(results, [("poisson", "DSS", "correlation u")])[1]
