@@ -6,6 +6,7 @@ import re
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -39,13 +40,13 @@ def peak_gflops(repeats: int = 500_000) -> float:
     return best
 
 
-def first_call(call: Callable[[], object]) -> dict[str, float]:
-    """Its time, and how far it raises the process's resident memory (NaN except on Linux)."""
+def first_call(call: Callable[[], Any]) -> tuple[Any, dict[str, float]]:
+    """Its result, its time, and how far it raises resident memory (NaN except on Linux)."""
     before = _reset_peak()
     start = time.perf_counter()
-    call()
+    result = call()
     seconds = time.perf_counter() - start
-    return {"first call ms": 1e3 * seconds, "memory mb": _peak_megabytes() - before}
+    return result, {"first call ms": 1e3 * seconds, "memory mb": _peak_megabytes() - before}
 
 
 def _reset_peak() -> float:

@@ -18,7 +18,7 @@ from repro.results import DEFAULT_OUT, Out, Results
 
 SIZES = {100: 90, 555: 500, 10_000: 9_000, 100_000: 90_000}  # Nodes, and the --n that gives them.
 PARTS = ("sizes", "batch", "training", "grids")
-BATCH = 64
+BATCH = 32
 
 
 def _measure(threads: int, part: str, *arguments: Any) -> Results:
@@ -58,12 +58,16 @@ def main(
         else:
             runs.append((1, part, batch) if part == "training" else (1, part))
 
-    results = Results("speed")
+    # Timing only some parts keeps the earlier figures of the others.
+    results = (
+        Results.read(out, "speed") if only and (out / "speed.csv").exists() else Results("speed")
+    )
     for run in runs:
         notes.print(f"Timing {run[1]} on {run[0]} of {usable_cores()} cores")
         # TensorFlow fixes its thread count when it starts, so each run gets a new process.
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
             results.values |= process.submit(_measure, *run).result().values
+        results.write(out)
     results.write(out, speed_report.markdown(results))
     speed_report.plot(results, out / "speed.png")
 

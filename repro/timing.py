@@ -7,19 +7,23 @@ from pathlib import Path
 
 import numpy as np
 
+PATIENCE = 5.0
 Contender = Callable[[int], object]  # Called with the number of the repetition.
 
 
 def interleaved(
     contenders: Mapping[str, Contender], rounds: int, burst: int = 1, warm_up: bool = True
 ) -> dict[str, np.ndarray]:
-    """Milliseconds for each call: `rounds` turns of `burst` calls, after one call to warm up."""
+    """Milliseconds for each call: `rounds` turns of `burst` calls, after one call to warm up.
+
+    A contender that has used `PATIENCE` seconds sits out the remaining turns.
+    """
     times: dict[str, list[float]] = {name: [] for name in contenders}
     for contender in contenders.values() if warm_up else ():
         contender(0)
     for first in range(0, rounds * burst, burst):
         for name, contender in contenders.items():
-            for repetition in range(first, first + burst):
+            for repetition in range(first, first + burst) if sum(times[name]) < PATIENCE else ():
                 start = time.perf_counter()
                 contender(repetition)
                 times[name].append(time.perf_counter() - start)

@@ -121,6 +121,8 @@ from tests.helpers import random_model
 data = dss_tf.read_dataset(sys.argv[1], "train")
 model = random_model("power_flow", data.graph, steps=2, start="dc")
 states = [model.infer(data.graph, engine) for engine in ("keras", "fused")]
+for block in model.blocks[:-1]:  # SOAP takes XLA some seconds to compile for each variable.
+    block.trainable = False
 model.compile(dss_tf.Soap(1e-3), engine="keras")
 batch = next(BatchStream(model, data, 8).starting_at(0))
 update = stepper(model, batch)
