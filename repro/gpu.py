@@ -51,7 +51,7 @@ def main(
         raise MissingDependency("This benchmark needs a GPU and CuPy: see cupy.dev.") from missing
     start_keras()
     from dss_tf.layers.buckets import pad_to_bucket
-    from dss_tf.training.loop import stepper
+    from dss_tf.training.run import stepper
 
     results, dataset, model = Results("gpu"), dss_tf.read_dataset(data), dss_tf.load("poisson")
     rows = [["Task", "Contender", "Median (ms an instance)", "Quartiles", "Error"]]

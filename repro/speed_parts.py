@@ -14,7 +14,7 @@ from dss_tf.classical.pandapower_grids import CASES
 from dss_tf.graph import InteractionGraph
 from dss_tf.instances import Instances
 from dss_tf.layers.buckets import bucket, pad_to_bucket
-from dss_tf.training.loop import stepper
+from dss_tf.training.run import stepper
 from repro import grid_peers, grid_table, linear_peers, machine
 from repro.poisson_sets import TEST_SEED, as_batch
 from repro.results import Results

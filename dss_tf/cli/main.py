@@ -28,10 +28,16 @@ def evaluate(
     """Print a model's loss and, if the data has references, its accuracy."""
     start_keras()
     import dss_tf
+    from dss_tf.io.datasets import problem_of
 
-    dataset = dss_tf.read_dataset(data, split)
-    figures = dss_tf.evaluate(dss_tf.load(model), dataset, engine)
-    print(f"{len(dataset)} {split} instances of {dataset.problem}")
+    if problem_of(data) == "alignment":
+        from dss_tf.training.alignment import evaluate_aligner
+
+        figures = evaluate_aligner(dss_tf.load(model), data, split)
+    else:
+        dataset = dss_tf.read_dataset(data, split)
+        figures = dss_tf.evaluate(dss_tf.load(model), dataset, engine)
+        print(f"{len(dataset)} {split} instances of {dataset.problem}")
     for name, value in figures.items():
         print(
             f"{name:<28}{value:.8f}" if name.startswith("correlation") else f"{name:<28}{value:.3e}"

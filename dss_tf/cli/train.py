@@ -41,6 +41,7 @@ def train(
         bool, Option("--proxy", help="Learn from the references, not the loss.")
     ] = False,
     start: Annotated[Text, Option(help="Correct a classical guess: dc, for power flow.")] = None,
+    network: Annotated[Text, Option(help="The kind of network: see the manual.")] = None,
     steps: Annotated[
         Count, Option("--steps", "--correction_updates", help="Message passing steps.")
     ] = None,
@@ -92,6 +93,7 @@ def train(
         updates=updates,
         proxy=proxy or None,
         start=start,
+        network=network,
         steps=steps,
         width=width,
         depth=depth,

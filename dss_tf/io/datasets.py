@@ -136,6 +136,11 @@ def read_dataset(
     return Dataset(Path(folder), split, keep_padding)
 
 
+def problem_of(folder: str | PathLike[str]) -> str | None:
+    """The problem that a folder's manifest names, if it has one."""
+    return _read_manifest(Path(folder) / MANIFEST).get("problem")
+
+
 def write_dataset(
     folder: str | PathLike[str],
     problem: str,

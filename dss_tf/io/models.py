@@ -9,7 +9,8 @@ from dss_tf.errors import InputError
 from dss_tf.io.atomic import atomic_file
 from dss_tf.io.documents import check_version
 from dss_tf.io.original_checkpoint import CONFIG, load_original
-from dss_tf.models.solver import FORMAT_VERSION, DeepStatisticalSolver
+from dss_tf.models import solver  # noqa: F401  # A class is known once it is imported.
+from dss_tf.models.stored import StoredModel, model_class
 
 PRETRAINED = Path(__file__).parents[1] / "pretrained"
 BEST_MODEL = "model.keras"
@@ -19,7 +20,7 @@ def shipped_names() -> list[str]:
     return sorted(path.stem for path in PRETRAINED.glob("*.keras"))
 
 
-def load(model: str | PathLike[str]) -> DeepStatisticalSolver:
+def load(model: str | PathLike[str]) -> StoredModel:
     """A shipped model by name, a `.keras` file, a run's best model, or a checkpoint folder of
     the original implementation. For a path that is also a shipped name, write `./name`.
     """
@@ -37,21 +38,21 @@ def load(model: str | PathLike[str]) -> DeepStatisticalSolver:
     raise InputError(f"{path} {found}. The shipped models are {', '.join(shipped_names())}.")
 
 
-def save(model: DeepStatisticalSolver, path: Path) -> None:
+def save(model: StoredModel, path: Path) -> None:
     """Write a `.keras` file atomically, without the optimizer's state."""
     with atomic_file(path) as draft:
-        model.folded().save(draft)
+        model.for_saving().save(draft)
 
 
-def _load_keras(path: Path) -> DeepStatisticalSolver:
-    """Build our own class from the stored settings, so that a file never chooses what code runs."""
+def _load_keras(path: Path) -> StoredModel:
     try:
         with zipfile.ZipFile(path) as archive:
             stored = json.loads(archive.read("config.json"))
-        if stored["class_name"] != DeepStatisticalSolver.__name__ or path.suffix != ".keras":
-            raise InputError(f"{path} is not a .keras file of a DeepStatisticalSolver.")
-        check_version(path, stored["config"], FORMAT_VERSION)
-        model = DeepStatisticalSolver.from_config(stored["config"])
+        if path.suffix != ".keras":
+            raise InputError("A saved model's name must end in .keras.")
+        kind = model_class(stored["class_name"])
+        check_version(path, stored["config"], kind.format_version)
+        model = kind.from_config(stored["config"])
         model.load_weights(path)
     except InputError as error:
         raise error if str(path) in str(error) else InputError(f"{path}: {error}") from None

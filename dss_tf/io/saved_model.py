@@ -7,33 +7,21 @@ from typing import Any
 from dss_tf.errors import InputError
 from dss_tf.io.atomic import atomic_folder
 from dss_tf.models import backend
-from dss_tf.models.solver import DeepStatisticalSolver
+from dss_tf.models.stored import StoredModel
 
 
-def export(
-    model: DeepStatisticalSolver, folder: str | PathLike[str], overwrite: bool = False
-) -> None:
-    """One `serving_default` signature, from the graph's five arrays to `state`.
-
-    All counts are dynamic. A model with a start takes it as one more input, `start`.
-    """
+def export(model: StoredModel, folder: str | PathLike[str], overwrite: bool = False) -> None:
+    """One `serving_default` signature, with dynamic counts. docs/formats.md lists its arrays."""
     if not backend.ON_TENSORFLOW:
         raise InputError("Export needs the TensorFlow backend: unset KERAS_BACKEND.")
     import tensorflow as tf
 
-    problem = model.problem
-    widths = {"edges": problem.edge_features, "nodes": problem.node_features}
-    widths |= {"start": problem.state_features} if model.settings.start else {}
-    specs = {
-        name: tf.TensorSpec([None], tf.int32, name) for name in ("senders", "receivers", "sizes")
-    }
-    specs |= {
-        name: tf.TensorSpec([None, width], tf.float32, name) for name, width in widths.items()
-    }
+    inputs = model.serving_inputs()
+    specs = {name: tf.TensorSpec(*kind, name=name) for name, kind in inputs.items()}
 
     @tf.function(autograph=False)
     def serve(**inputs: Any) -> dict[str, Any]:
-        return {"state": model(inputs)}
+        return model.serve(inputs)
 
     with atomic_folder(Path(folder), overwrite, "saved_model.pb") as draft:
         module = tf.Module()

@@ -29,7 +29,7 @@ class Settings:
         edge_mean, edge_std, node_mean, node_std: μ and σ of equations 70 and 71.
         node_mixing: a matrix that decorrelates the normalised B, for training. A voltage
             setpoint, say, is nearly a copy of the flag beside it, and the little that differs is
-            what matters. `DeepStatisticalSolver.folded` moves it into the weights.
+            what matters. `dss_tf.io.models.save` folds it into the weights.
         offset, output_scale: the state is `offset + output_scale * decoded` (equation 69).
     """
 

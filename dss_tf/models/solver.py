@@ -18,16 +18,16 @@ from dss_tf.layers.watched import Snapshot
 from dss_tf.models import backend
 from dss_tf.models.objective import Objective
 from dss_tf.models.settings import Settings
+from dss_tf.models.stored import Signature, StoredModel, graph_signature
 from dss_tf.problems import Problem, problem_named
 from dss_tf.problems.tensors import GraphTensors, Tensor, as_inputs
 
-FORMAT_VERSION = 1
 ENGINES = ("fused", "keras", "unfactored")
 DECODER_GAIN = 0.1  # The first states stay near the offset.
 
 
 @keras.saving.register_keras_serializable("dss_tf")
-class DeepStatisticalSolver(keras.Model):
+class DeepStatisticalSolver(StoredModel):
     """Equations 4 to 9 and 68 to 71: normalise, pass messages, decode.
 
     Use `infer` on an `InteractionGraph`. Called as a Keras model it takes the dictionary that
@@ -109,7 +109,7 @@ class DeepStatisticalSolver(keras.Model):
         )
         return ops.transpose(self.decoder(latents), (1, 0, 2)) * _constant(s.output_scale)
 
-    def folded(self) -> "DeepStatisticalSolver":
+    def for_saving(self) -> "DeepStatisticalSolver":
         """An uncompiled copy with any `node_mixing` moved into its weights: the paper's model."""
         s = self.settings
         copy = DeepStatisticalSolver(self.problem, replace(s, node_mixing=None), name=self.name)
@@ -120,6 +120,12 @@ class DeepStatisticalSolver(keras.Model):
             values[:, 4 * s.width : -1] = s.node_mixing @ values[:, 4 * s.width : -1]
             first.assign(values)
         return copy
+
+    def serving_inputs(self) -> Signature:
+        return graph_signature(self.problem, start=bool(self.settings.start))
+
+    def serve(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        return {"state": self(inputs)}
 
     def inputs_for(self, graph: InteractionGraph) -> dict[str, np.ndarray]:
         """The graph's arrays, and its starting state if this model has a start."""
@@ -227,7 +233,7 @@ class DeepStatisticalSolver(keras.Model):
 
     def get_config(self) -> dict[str, Any]:
         return {
-            "format_version": FORMAT_VERSION,
+            "format_version": self.format_version,
             "name": self.name,
             "problem": self.problem.name,
             "settings": asdict(self.settings),

@@ -11,7 +11,7 @@ import numpy as np
 from dss_tf.errors import InputError
 from dss_tf.io.atomic import atomic_file, atomic_folder, write_text
 from dss_tf.io.documents import check_version, read_json, write_json
-from dss_tf.models.solver import DeepStatisticalSolver
+from dss_tf.models.stored import StoredModel
 
 FORMAT_VERSION = 1
 PLAN, CHECKPOINT, HISTORY = "run.json", "checkpoint.npz", "history.csv"
@@ -29,7 +29,7 @@ class Progress:
         return min((row["validation_loss"] for row in self.history), default=np.inf)
 
 
-def start_run(folder: Path, plan: dict[str, Any], overwrite: bool) -> None:
+def write_plan(folder: Path, plan: dict[str, Any], overwrite: bool) -> None:
     with atomic_folder(folder, overwrite, PLAN) as draft:
         write_json(draft / PLAN, {"format_version": FORMAT_VERSION} | plan)
 
@@ -40,7 +40,7 @@ def read_plan(folder: Path) -> dict[str, Any]:
     return plan
 
 
-def save_checkpoint(folder: Path, model: DeepStatisticalSolver, progress: Progress) -> None:
+def save_checkpoint(folder: Path, model: StoredModel, progress: Progress) -> None:
     """Weights, optimizer state and progress are one file, so that they cannot disagree."""
     arrays = [variable.numpy() for variable in _variables(model)]
     with atomic_file(folder / CHECKPOINT) as draft:
@@ -50,7 +50,7 @@ def save_checkpoint(folder: Path, model: DeepStatisticalSolver, progress: Progre
     write_text(folder / HISTORY, "".join(",".join(row) + "\n" for row in rows))
 
 
-def restore_checkpoint(folder: Path, model: DeepStatisticalSolver) -> Progress:
+def restore_checkpoint(folder: Path, model: StoredModel) -> Progress:
     """A run that was stopped before its first checkpoint starts again."""
     path = folder / CHECKPOINT
     if not path.exists():
@@ -64,5 +64,5 @@ def restore_checkpoint(folder: Path, model: DeepStatisticalSolver) -> Progress:
         raise InputError(f"{path} is damaged, or does not belong to {PLAN}: {error}") from error
 
 
-def _variables(model: DeepStatisticalSolver) -> list[Any]:
+def _variables(model: StoredModel) -> list[Any]:
     return [*model.weights, *model.optimizer.variables]

@@ -59,7 +59,7 @@ def test_keras_files_reload_with_their_optimizer(tmp_path):
     model.save(tmp_path / "model.keras")
     restored = keras.saving.load_model(tmp_path / "model.keras")
     assert (restored.optimizer.refresh, restored.objective.discount) == (7, 0.5)
-    for copy in (restored, dss_tf.load(tmp_path / "model.keras"), model.folded()):
+    for copy in (restored, dss_tf.load(tmp_path / "model.keras"), model.for_saving()):
         assert_close(copy.infer(graph), model.infer(graph), 1e-5)
 
 
@@ -80,7 +80,7 @@ def test_the_fused_engine_sees_every_kind_of_assignment():
         change()
         after = model.infer(graph)
         assert np.abs(after - before).max() > 1e-3
-        assert_close(after, model.folded()(model.inputs_for(graph)))
+        assert_close(after, model.for_saving()(model.inputs_for(graph)))
 
 
 @pytest.mark.parametrize(
@@ -116,7 +116,7 @@ def test_bad_settings_and_arguments():
 BACKEND_SCRIPT = """
 import sys, numpy as np, dss_tf
 from dss_tf.training.batches import BatchStream
-from dss_tf.training.loop import stepper
+from dss_tf.training.run import stepper
 from tests.helpers import random_model
 data = dss_tf.read_dataset(sys.argv[1], "train")
 model = random_model("power_flow", data.graph, steps=2, start="dc")

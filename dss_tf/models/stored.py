@@ -1,0 +1,53 @@
+"""What loading, saving and exporting ask of a model."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import keras
+
+from dss_tf.errors import InputError
+from dss_tf.problems import Problem
+from dss_tf.problems.tensors import Tensor
+
+#: By name, an input's shape, with None for a dynamic size, and its type.
+Signature = dict[str, tuple[tuple[int | None, ...], str]]
+
+_CLASSES: dict[str, type["StoredModel"]] = {}
+
+
+class StoredModel(keras.Model):
+    """A subclass creates its weights in `__init__`, and its config holds `format_version`."""
+
+    format_version: ClassVar[int] = 1
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        _CLASSES[cls.__name__] = cls
+
+    def for_saving(self) -> "StoredModel":
+        """An uncompiled copy, which has no optimizer state."""
+        copy = self.from_config(self.get_config())
+        copy.set_weights(self.get_weights())
+        return copy
+
+    def serving_inputs(self) -> Signature:
+        raise NotImplementedError
+
+    def serve(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """The outputs of an exported SavedModel."""
+        raise NotImplementedError
+
+
+def graph_signature(problem: Problem, start: bool) -> Signature:
+    """A graph's five arrays, and a starting state if the model takes one."""
+    widths = {"edges": problem.edge_features, "nodes": problem.node_features}
+    widths |= {"start": problem.state_features} if start else {}
+    signature: Signature = dict.fromkeys(("senders", "receivers", "sizes"), ((None,), "int32"))
+    return signature | {name: ((None, width), "float32") for name, width in widths.items()}
+
+
+def model_class(name: str) -> type[StoredModel]:
+    """Only our own classes, so that a file never chooses what code runs."""
+    if name not in _CLASSES:
+        raise InputError(f"It holds a {name}, and the known models are {', '.join(_CLASSES)}.")
+    return _CLASSES[name]

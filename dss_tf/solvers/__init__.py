@@ -1,0 +1,1 @@
+"""A user's object in, a checked answer out."""

@@ -1,0 +1,11 @@
+"""How a solve ended."""
+
+from enum import StrEnum
+
+
+class Status(StrEnum):
+    """Only the true residual, recomputed in float64, can make a status "converged"."""
+
+    CONVERGED = "converged"
+    NOT_CONVERGED = "not_converged"
+    SINGULAR = "singular"

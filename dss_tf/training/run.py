@@ -1,0 +1,178 @@
+"""A run: updates within a budget, with validation and checkpoints, for any of our models."""
+
+import math
+import time
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import asdict
+from itertools import islice
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+
+from dss_tf.console import notes, progress_bar
+from dss_tf.errors import InputError, TrainingDiverged
+from dss_tf.io.models import BEST_MODEL, save
+from dss_tf.models import backend
+from dss_tf.models.stored import StoredModel, model_class
+from dss_tf.training import checkpoints
+from dss_tf.training.batches import Batch
+from dss_tf.training.recipe import Recipe
+
+ROUND = 10  # Updates between changes of the rate and looks at the loss.
+VALIDATIONS = 40
+CHECKPOINT_SECONDS = 120  # The most that a kill can lose.
+
+
+class Stream(Protocol):
+    def starting_at(self, number: int) -> Iterator[Batch]:
+        """Endless batches. Only their first axes may differ."""
+
+
+def start_run(model: StoredModel, recipe: Recipe, folder: Path, overwrite: bool) -> None:
+    plan = {"model": type(model).__name__, "config": model.get_config(), "recipe": asdict(recipe)}
+    checkpoints.write_plan(folder, plan, overwrite)
+
+
+def stored_run(folder: Path, choices: dict[str, Any]) -> tuple[StoredModel, Recipe]:
+    """The model and recipe that `start_run` wrote. `choices` may only repeat them."""
+    plan = checkpoints.read_plan(folder)
+    try:
+        model = model_class(plan["model"]).from_config(plan["config"])
+        recipe = Recipe(**plan["recipe"])
+    except (KeyError, TypeError) as error:
+        raise InputError(f"{folder / checkpoints.PLAN} is damaged: {error!r}") from error
+    refuse_changes(choices, settings_of(model) | asdict(recipe), f"The run in {folder}")
+    return model, recipe
+
+
+def settings_of(model: StoredModel) -> dict[str, Any]:
+    config = model.get_config()
+    return config.get("settings", config)
+
+
+def refuse_changes(choices: dict[str, Any], stored: dict[str, Any], owner: str) -> None:
+    for name in choices.keys() & stored.keys():
+        if choices[name] != stored[name]:
+            raise InputError(
+                f"{owner} has {name} = {stored[name]}, which cannot become {choices[name]}."
+            )
+
+
+def stepper(model: StoredModel, example: Batch) -> Callable[[Iterable[Batch]], float]:
+    """A function that updates a compiled model once for each batch, and returns the mean loss."""
+    if not backend.ON_TENSORFLOW:
+        return lambda batches: _fit(model, list(batches))
+    import tensorflow as tf
+
+    step = tf.function(
+        model.train_step,
+        input_signature=[backend.signature_of(example)],
+        jit_compile=bool(model.jit_compile),
+        autograph=False,
+    )
+
+    @backend.full_precision()
+    def run(batches: Iterable[Batch]) -> float:
+        model.reset_metrics()
+        return float([step(batch) for batch in batches][-1]["loss"])
+
+    return run
+
+
+def _fit(model: StoredModel, batches: list[Batch]) -> float:
+    with backend.full_precision():
+        inputs = ((batch,) for batch in batches)
+        history = model.fit(inputs, steps_per_epoch=len(batches), shuffle=False, verbose=0)
+    return float(history.history["loss"][0])
+
+
+class Run:
+    """Trains a compiled model in `folder`, from its last checkpoint if it has one."""
+
+    def __init__(
+        self, model: StoredModel, recipe: Recipe, folder: Path, validation_loss: Callable[[], float]
+    ) -> None:
+        self.model, self.recipe, self.folder = model, recipe, folder
+        self._validation_loss = validation_loss
+        model.optimizer.build(model.trainable_weights)
+        self.progress = progress = checkpoints.restore_checkpoint(folder, model)
+        self._origin = (
+            time.monotonic() - progress.seconds,
+            time.process_time() - progress.cpu_seconds,
+        )
+
+    def finish(self, stream: Stream) -> None:
+        progress, recipe = self.progress, self.recipe
+        if not progress.history:
+            self._record([math.nan])
+        update = stepper(self.model, next(stream.starting_at(0)))
+        batches = stream.starting_at(progress.updates)
+        recent: list[float] = []
+        with progress_bar() as bar:
+            task = bar.add_task("Training", total=1)
+            while (done := self._done()) < 1:
+                count = self._round_length()
+                self.model.optimizer.learning_rate = recipe.rate(
+                    progress.updates + count // 2, done
+                )
+                recent.append(self._finite(update(islice(batches, count))))
+                progress.updates += count
+                progress.seconds = time.monotonic() - self._origin[0]
+                progress.cpu_seconds = time.process_time() - self._origin[1]
+                if self._is_due():
+                    self._record(recent)
+                    recent = []
+                label = f"Update {progress.updates}, best validation loss {progress.best_loss:.2e}"
+                bar.update(task, completed=self._done(), description=label)
+
+    def _done(self) -> float:
+        """The share of the budget that is spent."""
+        progress, recipe = self.progress, self.recipe
+        spent = (progress.updates, progress.seconds / 60, progress.cpu_seconds / 60)
+        budgets = (recipe.updates, recipe.minutes, recipe.cpu_minutes)
+        return max(used / budget for used, budget in zip(spent, budgets, strict=True) if budget)
+
+    def _round_length(self) -> int:
+        updates, recipe = self.progress.updates, self.recipe
+        periods = (ROUND, recipe.updates, recipe.validate_every)
+        return min(period - updates % period for period in periods if period)
+
+    def _is_due(self) -> bool:
+        last, every = self.progress.history[-1], self.recipe.validate_every
+        if self._done() >= 1 or self.progress.seconds - last["seconds"] >= CHECKPOINT_SECONDS:
+            return True
+        if every:
+            return self.progress.updates % every == 0
+        return self._done() - last["budget_spent"] >= 1 / VALIDATIONS
+
+    def _record(self, objectives: list[float]) -> None:
+        progress, loss = self.progress, self._finite(self._validation_loss())
+        if loss < progress.best_loss:
+            save(self.model, self.folder / BEST_MODEL)
+        progress.history.append(
+            {
+                "updates": progress.updates,
+                "samples": progress.updates * self.recipe.batch_size,
+                "seconds": progress.seconds,
+                "cpu_seconds": progress.cpu_seconds,
+                "budget_spent": self._done(),
+                "objective": float(np.mean(objectives)),
+                "validation_loss": loss,
+            }
+        )
+        checkpoints.save_checkpoint(self.folder, self.model, progress)
+        if not notes.is_terminal:  # The bar is not drawn in a log.
+            notes.print(
+                f"{self._done():4.0%}  update {progress.updates}  validation loss {loss:.3e}"
+            )
+
+    def _finite(self, loss: float) -> float:
+        if not math.isfinite(loss):
+            kept = self.progress.history[-1]["updates"] if self.progress.history else None
+            raise TrainingDiverged(
+                f"The loss became {loss} after update {self.progress.updates}. "
+                + ("" if kept is None else f"{self.folder} keeps the checkpoint of update {kept}. ")
+                + "Try a lower --learning-rate."
+            )
+        return loss
