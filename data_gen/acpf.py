@@ -9,33 +9,35 @@ from typing import Annotated
 
 import numpy as np
 import typer
+from rich.markup import escape
 
 from data_gen import generation
 from dss_tf.classical.grid import Grid, Scenarios
 from dss_tf.classical.grid_file import write_grid
 from dss_tf.classical.newton import solve_newton
-from dss_tf.classical.pandapower_grids import builtin_network, check_case, grid_from_pandapower
 from dss_tf.console import run_script
 from dss_tf.errors import InputError
 from dss_tf.instances import Instances
 from dss_tf.io.datasets import SPLITS, write_dataset
+from dss_tf.io.grids import open_grid
 from dss_tf.sampling.scenarios import draw_scenarios
 
 PAPER_COUNTS = {"case14": 20_080, "case118": 23_040}
 LOWEST_VOLTAGE = {"case14": 0.95, "case118": 0.90}
+OTHER_COUNT, VOLTAGE_MARGIN = 2000, 0.1  # On any other grid. The margin is below its base case.
 BLOCK = 1024  # Scenarios from one seed.
 DRAWS = 256  # At a time.
 LEAST_KEPT = 0.05
 
 
 def solved_scenarios(
-    grid: Grid, count: int, rng: np.random.Generator, lowest_voltage: float
+    grid: Grid, count: int, rng: np.random.Generator, lowest_voltage: float, dc_start: bool = False
 ) -> tuple[Scenarios, np.ndarray, Counter[str]]:
     """`count` usable scenarios, their states `[count * buses, 2]`, and the others' faults."""
     parts, states, kept, dropped = [], [], 0, Counter[str]()
     while kept < count:
         drawn = draw_scenarios(grid, DRAWS, rng)
-        result = solve_newton(grid.encode(drawn))
+        result = solve_newton(grid.encode(drawn), dc_start=dc_start)
         state = result.state.reshape(DRAWS, -1, 2)
         faults = np.select(
             [
@@ -65,15 +67,22 @@ def describe(dropped: Mapping[str, int]) -> str:
 
 
 def _block(
-    task: tuple[tuple[int, ...], int], grid: Grid, lowest_voltage: float
+    task: tuple[tuple[int, ...], int], grid: Grid, lowest_voltage: float, dc_start: bool
 ) -> tuple[Instances, Counter[str]]:
     seed, count = task
     scenarios, states, dropped = solved_scenarios(
-        grid, count, np.random.default_rng(seed), lowest_voltage
+        grid, count, np.random.default_rng(seed), lowest_voltage, dc_start
     )
     return Instances(
         grid.encode(scenarios), states, {"outages": scenarios.outages[..., None]}
     ), dropped
+
+
+def _lowest_voltage(grid: Grid) -> float:
+    base = solve_newton(grid.encode(grid.base_case()), dc_start=True)
+    if not base.converged.all():
+        raise InputError("The grid's base case does not converge, so its scenarios would not.")
+    return round(float(base.state[:, 0].min()) - VOLTAGE_MARGIN, 2)
 
 
 def write(
@@ -86,7 +95,7 @@ def write(
     tfrecords: bool = False,
 ) -> Counter[str]:
     """Write a dataset, and return how many scenarios were dropped for each cause."""
-    grid, dropped = grid_from_pandapower(builtin_network(case)), Counter[str]()
+    grid, dropped = open_grid(case), Counter[str]()
     tasks = {
         split: [
             ((seed, SPLITS.index(split), first), min(BLOCK, count - first))
@@ -100,11 +109,13 @@ def write(
             dropped.update(faults)
             yield instances
 
-    make = partial(_block, grid=grid, lowest_voltage=LOWEST_VOLTAGE[case])
-    settings = {"case": case, "lowest_voltage": LOWEST_VOLTAGE[case]}
+    name, lowest = Path(case).name, LOWEST_VOLTAGE.get(case) or _lowest_voltage(grid)
+    # Large grids diverge from the flat start that the paper's two were solved from.
+    make = partial(_block, grid=grid, lowest_voltage=lowest, dc_start=case not in PAPER_COUNTS)
+    settings = {"case": name, "lowest_voltage": lowest}
     details = {"seed": seed, "settings": settings, "dropped": dropped}
     every_task = [task for own in tasks.values() for task in own]
-    with generation.parallel_map(make, every_task, jobs, f"Solving {case}") as blocks:
+    with generation.parallel_map(make, every_task, jobs, f"Solving {escape(name)}") as blocks:
         splits = {split: tally(islice(blocks, len(own))) for split, own in tasks.items()}
         beside = partial(write_grid, grid=grid)
         write_dataset(out, "power_flow", splits, details, overwrite, tfrecords, beside)
@@ -112,9 +123,11 @@ def write(
 
 
 def main(
-    case: Annotated[str, typer.Option(help="case14 or case118.")] = "case14",
+    case: Annotated[
+        str, typer.Option(help="A built-in case, or a MATPOWER or pandapower file.")
+    ] = "case14",
     count: Annotated[
-        int | None, typer.Option(help="Scenarios, split 80/10/10. [default: the paper's]")
+        int | None, typer.Option(help="Scenarios, split 80/10/10. [default: the paper's, or 2000]")
     ] = None,
     seed: generation.Seed = 0,
     jobs: generation.Jobs = None,
@@ -123,9 +136,9 @@ def main(
     tfrecords: generation.TfRecords = False,
 ) -> None:
     """Generate power-flow scenarios with outages, and their Newton–Raphson solutions."""
-    check_case(case)
-    counts = generation.split_counts(PAPER_COUNTS[case] if count is None else count, held_out=0.1)
-    out = out or Path("data") / case
+    count = PAPER_COUNTS.get(case, OTHER_COUNT) if count is None else count
+    counts = generation.split_counts(count, held_out=0.1)
+    out = out or Path("data") / Path(case).stem
     dropped = write(out, case, counts, seed, jobs, overwrite, tfrecords)
     print(f"Wrote {out}: " + ", ".join(f"{size} {split}" for split, size in counts.items()))
     print(f"Dropped {dropped.total()} scenarios: {describe(dropped)}")

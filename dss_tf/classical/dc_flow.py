@@ -15,7 +15,7 @@ ABSURD_ANGLE = 1e3  # Radians. A singular system gives this or more, if not NaN.
 def dc_state(graph: InteractionGraph) -> np.ndarray:
     """`[N, 2]`: |V| is the setpoint or 1. The surplus of generation stands for the losses, and
     is drawn evenly from all buses."""
-    angles = _angles(graph)
+    angles = dc_angles(graph)
     for node in np.flatnonzero(~(np.abs(angles) < ABSURD_ANGLE))[:1]:
         raise InputError(
             f"Graph {graph.graph_of_node[node]} has no DC solution: it has no slack bus, "
@@ -24,10 +24,11 @@ def dc_state(graph: InteractionGraph) -> np.ndarray:
     return np.stack([graph.nodes[:, IS_PQ] + graph.nodes[:, SETPOINT], angles], axis=1)
 
 
-def _angles(graph: InteractionGraph) -> np.ndarray:
+def dc_angles(graph: InteractionGraph) -> np.ndarray:
+    """`[N]`, unchecked: NaN or absurd in a graph that has an island."""
     pattern = shared_pattern(graph)
     if pattern is None:
-        return np.concatenate([_angles(part) for part in graph.split()])
+        return np.concatenate([dc_angles(part) for part in graph.split()])
     nodes = graph.nodes.reshape(len(graph.sizes), pattern.size, -1)
     power, free = nodes[..., ACTIVE], 1 - nodes[..., IS_SLACK]
     right = (power - power.mean(axis=1, keepdims=True)) * free

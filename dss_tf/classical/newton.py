@@ -6,6 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from dss_tf.classical.batched_lu import solve_batch
+from dss_tf.classical.dc_flow import dc_angles
 from dss_tf.classical.grid import ACTIVE, BASE_MVA, IS_PQ, IS_SLACK, REACTIVE, SETPOINT
 from dss_tf.classical.pattern import shared_pattern
 from dss_tf.graph import InteractionGraph
@@ -20,17 +21,22 @@ class NewtonResult:
     converged: np.ndarray  # [G]
 
 
-def solve_newton(graph: InteractionGraph, tol: float = 1e-10, iterations: int = 15) -> NewtonResult:
-    """From a flat start, until each scenario's largest mismatch is under `tol` per unit."""
+def solve_newton(
+    graph: InteractionGraph, tol: float = 1e-10, iterations: int = 15, dc_start: bool = False
+) -> NewtonResult:
+    """From a flat or a DC start, until each scenario's largest mismatch is under `tol` per unit."""
     alike = (graph.sizes == graph.sizes[0]).all()
     parts = graph.split(max(1, CHUNK_NODES // graph.sizes[0]) if alike else 1)
     with np.errstate(all="ignore"):  # A scenario that diverges says so in its mismatch.
-        states, mismatches = zip(*(_solve(part, tol, iterations) for part in parts), strict=True)
+        solved = [_solve(part, tol, iterations, dc_start) for part in parts]
+    states, mismatches = zip(*solved, strict=True)
     mismatch = np.concatenate(mismatches)
     return NewtonResult(np.concatenate(states), mismatch, mismatch < tol)
 
 
-def _solve(graph: InteractionGraph, tol: float, iterations: int) -> tuple[np.ndarray, np.ndarray]:
+def _solve(
+    graph: InteractionGraph, tol: float, iterations: int, dc_start: bool
+) -> tuple[np.ndarray, np.ndarray]:
     """Arrays have one column a scenario. The unknowns are all angles, then all magnitudes."""
     pattern = shared_pattern(graph)
     assert pattern is not None
@@ -46,6 +52,8 @@ def _solve(graph: InteractionGraph, tol: float, iterations: int) -> tuple[np.nda
     diagonal, pivots = pattern.diagonal, np.flatnonzero(rows == columns)
 
     unknowns = np.concatenate([np.zeros((n, count)), np.where(nodes[IS_PQ], 1, nodes[SETPOINT])])
+    if dc_start:
+        unknowns[:n] = dc_angles(graph).reshape(count, n).T
     mismatch, active = np.empty(count), np.arange(count)
     for iteration in range(iterations + 1):
         magnitudes = unknowns[n:, active]

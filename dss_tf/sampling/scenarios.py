@@ -21,14 +21,19 @@ def draw_scenarios(
     load_power = level * (active * base.real + 1j * reactive * base.imag)
 
     generation = grid.generation * rng.uniform(0.7, 1.3, (count, len(grid.generation)))
-    total = grid.generation.sum() * load_power.real.sum(axis=1) / base.real.sum()
-    generation *= (total / generation.sum(axis=1))[:, None]
+    if abs(base.real.sum()) > np.abs(base.real).sum() / 2:
+        total = grid.generation.sum() * load_power.real.sum(axis=1) / base.real.sum()
+        generation *= (total / generation.sum(axis=1))[:, None]
+    else:  # Small generators cancel much of the load, and ratios of totals mean nothing.
+        generation *= level
     shifts = rng.uniform(-0.005, 0.005, (count, len(grid.setpoints)))
 
-    first = rng.integers(grid.lines, size=count)
-    gaps = rng.integers(1, max(grid.lines, 2), size=(len(odds) - 2, count))
+    lines = max(grid.lines, 1)
+    first = rng.integers(lines, size=count)
+    gaps = rng.integers(1, max(lines, 2), size=(len(odds) - 2, count))
     taken = rng.choice(len(odds), size=(count, 1), p=odds) > np.arange(len(odds) - 1)
-    outages = np.where(taken, np.vstack([first, (first + gaps) % grid.lines]).T, NO_OUTAGE)
+    taken &= grid.lines > 0  # A radial grid has no line to spare.
+    outages = np.where(taken, np.vstack([first, (first + gaps) % lines]).T, NO_OUTAGE)
     return Scenarios(
         load_power, generation, grid.setpoints + shifts * (grid.setpoints > 0), outages
     )

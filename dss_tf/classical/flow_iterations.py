@@ -1,0 +1,131 @@
+"""The two iterations: chord steps with one shared factorisation, and full Newton–Raphson."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dss_tf.classical.block_lu import substitute
+from dss_tf.classical.cases import Cases
+from dss_tf.classical.doubles import WIDTH, zero_rows
+from dss_tf.classical.flow_equations import (
+    MISMATCH,
+    MOVING,
+    Equations,
+    Lanes,
+    factorise_jacobian,
+    find_mismatch,
+    load_lanes,
+    new_lanes,
+    store_lane,
+    take_step,
+)
+from dss_tf.classical.outage_update import apply_update, new_update, prepare_update
+from dss_tf.simd import kernel
+
+CHORD_STEPS, NEWTON_STEPS = 16, 25
+DIVERGED = 1e12  # Per unit.
+
+
+class Outcome(NamedTuple):
+    voltages: np.ndarray  # [S, nodes], complex.
+    mismatch: np.ndarray  # [S]: the largest at those very voltages, per unit.
+    steps: np.ndarray  # [S]
+
+
+class SharedFactors(NamedTuple):
+    factors: np.ndarray  # [4 × blocks]
+    anchor: Lanes  # The state that they were computed at.
+
+
+@kernel
+def _new_factors(equations: Equations) -> np.ndarray:
+    return zero_rows(4 * (len(equations.order) + 2 * len(equations.plan.later)))
+
+
+def share_factors(equations: Equations, case: Cases, voltages: np.ndarray) -> SharedFactors:
+    lanes, factors = new_lanes(len(equations.order), case.outages.shape[1]), _new_factors(equations)
+    load_lanes(equations, case, voltages, np.zeros(1, np.int64), lanes)
+    factorise_jacobian(equations, lanes, factors)
+    return SharedFactors(factors[:, 0].copy(), lanes)
+
+
+@kernel
+def chord(
+    equations: Equations,
+    shared: SharedFactors,
+    cases: Cases,
+    starts: np.ndarray,
+    chosen: np.ndarray,
+    tol: float,
+    outcome: Outcome,
+) -> None:
+    """A lane stops when it converges, or when at its rate it would not within `CHORD_STEPS`."""
+    size = len(equations.order)
+    lanes, update = new_lanes(size, cases.outages.shape[1]), new_update(size)
+    mismatch, moving = lanes.figures[MISMATCH], lanes.figures[MOVING]
+    history = np.empty((CHORD_STEPS + 1, WIDTH))
+    for first in range(0, len(chosen), WIDTH):
+        group = chosen[first : first + WIDTH]
+        load_lanes(equations, cases, starts, group, lanes)
+        rank = prepare_update(equations, shared.factors, shared.anchor, lanes, update)
+        moving[:] = 1.0
+        for step in range(CHORD_STEPS + 1):
+            find_mismatch(equations, lanes)
+            going = False
+            for lane in range(WIDTH):
+                history[step, lane] = mismatch[lane]
+                hopeful = step < 3 or (
+                    mismatch[lane]
+                    * (mismatch[lane] / history[step - 2, lane]) ** ((CHORD_STEPS - step + 1) // 2)
+                    < tol
+                )
+                moving[lane] *= mismatch[lane] >= tol and hopeful
+                going |= moving[lane] > 0
+                if lane < len(group):
+                    outcome.steps[group[lane]] += moving[lane] > 0
+            if not going:
+                break
+            substitute(equations.plan, shared.factors, lanes.step)
+            apply_update(update, rank, lanes.step)
+            take_step(lanes)
+        _store(equations, lanes, group, outcome)
+
+
+@kernel
+def newton(
+    equations: Equations,
+    cases: Cases,
+    starts: np.ndarray,
+    chosen: np.ndarray,
+    tol: float,
+    outcome: Outcome,
+) -> None:
+    lanes, factors = (
+        new_lanes(len(equations.order), cases.outages.shape[1]),
+        _new_factors(equations),
+    )
+    mismatch, moving = lanes.figures[MISMATCH], lanes.figures[MOVING]
+    for first in range(0, len(chosen), WIDTH):
+        group = chosen[first : first + WIDTH]
+        load_lanes(equations, cases, starts, group, lanes)
+        for step in range(NEWTON_STEPS + 1):
+            find_mismatch(equations, lanes)
+            going = False
+            for lane in range(WIDTH):
+                moving[lane] = tol <= mismatch[lane] < DIVERGED and step < NEWTON_STEPS
+                going |= moving[lane] > 0
+                if lane < len(group):
+                    outcome.steps[group[lane]] += moving[lane] > 0
+            if not going:
+                break
+            factorise_jacobian(equations, lanes, factors)
+            substitute(equations.plan, factors, lanes.step)
+            take_step(lanes)
+        _store(equations, lanes, group, outcome)
+
+
+@kernel
+def _store(equations: Equations, lanes: Lanes, group: np.ndarray, outcome: Outcome) -> None:
+    for lane in range(len(group)):
+        store_lane(equations, lanes, lane, outcome.voltages[group[lane]])
+        outcome.mismatch[group[lane]] = lanes.figures[MISMATCH, lane]
