@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba.extending import overload
 
-from dss_tf.classical.doubles import get, if_above, put
+from dss_tf.classical.doubles import get, if_above, put, routine
 from dss_tf.errors import InputError
 from dss_tf.simd import inline, kernel
 
@@ -118,7 +118,7 @@ def put_block(factors: np.ndarray, number: int, entries: Any) -> None:
     put(factors, 4 * number + 3, entries[3])
 
 
-@kernel
+@routine
 def factorise(plan: Elimination, factors: np.ndarray, scales: np.ndarray) -> None:
     """In place: inverted pivots, the upper blocks as they are, the lower ones over their pivot.
 
@@ -148,7 +148,7 @@ def factorise(plan: Elimination, factors: np.ndarray, scales: np.ndarray) -> Non
                 product += 1
 
 
-@kernel
+@routine
 def substitute(plan: Elimination, factors: np.ndarray, vector: np.ndarray) -> None:
     """Overwrite each lane of `vector` with its solution, from shared factors or its own."""
     first, later, _ = plan

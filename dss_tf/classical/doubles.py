@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_jitable, register_model
 
@@ -29,6 +29,12 @@ DOUBLES = DoublesType()
 class _DoublesModel(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: DoublesType) -> None:
         super().__init__(manager, kind, VECTOR)
+
+
+def routine(function: Callable[..., Any]) -> Any:
+    """Like `simd.inline`, it cannot allocate and counts no references, but it is compiled once."""
+    wrappers = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return njit(_nrt=False, error_model="numpy", **wrappers)(function)
 
 
 @register_jitable

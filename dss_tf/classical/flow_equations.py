@@ -19,7 +19,7 @@ from dss_tf.classical.block_lu import (
     put_block,
 )
 from dss_tf.classical.cases import Cases
-from dss_tf.classical.doubles import WIDTH, get, if_above, put, root, spread, zero_rows
+from dss_tf.classical.doubles import WIDTH, get, if_above, put, root, routine, spread, zero_rows
 from dss_tf.classical.grid import NO_OUTAGE
 from dss_tf.classical.network import Network
 from dss_tf.simd import inline, kernel
@@ -91,7 +91,7 @@ def new_lanes(size: int, outages: int) -> Lanes:
     )
 
 
-@kernel
+@routine
 def load_lanes(
     equations: Equations, cases: Cases, starts: np.ndarray, group: np.ndarray, lanes: Lanes
 ) -> None:
@@ -117,7 +117,7 @@ def load_lanes(
         put(voltages, row + 1, imaginary * ratio)
 
 
-@kernel
+@routine
 def store_lane(equations: Equations, lanes: Lanes, lane: int, voltages: np.ndarray) -> None:
     for place in range(len(equations.order)):
         voltages[equations.order[place]] = voltage_of(lanes, place, lane)
@@ -128,7 +128,7 @@ def voltage_of(lanes: Lanes, node: int, lane: int) -> complex:
     return complex(lanes.voltages[2 * node, lane], lanes.voltages[2 * node + 1, lane])
 
 
-@kernel
+@routine
 def find_mismatch(equations: Equations, lanes: Lanes) -> None:
     """Set `step` to the wanted power less the true one, and MISMATCH to its largest, or NaN."""
     voltages, step, first = lanes.voltages, lanes.step, equations.first
@@ -185,7 +185,7 @@ def branch_derivatives(own: complex, across: complex) -> tuple[tuple[float, ...]
     return near, (across.imag, across.real, -across.real, across.imag)
 
 
-@kernel
+@routine
 def factorise_jacobian(equations: Equations, lanes: Lanes, factors: np.ndarray) -> None:
     """A fixed unknown's row is the identity's, so that all kinds of node share one pattern."""
     voltages, first, free = lanes.voltages, equations.first, lanes.free
@@ -222,7 +222,7 @@ def factorise_jacobian(equations: Equations, lanes: Lanes, factors: np.ndarray) 
     factorise(equations.plan, factors, equations.scales)
 
 
-@kernel
+@routine
 def take_step(lanes: Lanes) -> None:
     """Turn and stretch the voltages of the MOVING lanes.
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from dss_tf.classical.block_lu import substitute
 from dss_tf.classical.cases import Cases
-from dss_tf.classical.doubles import WIDTH, zero_rows
+from dss_tf.classical.doubles import WIDTH, put, routine, zero_rows
 from dss_tf.classical.flow_equations import (
     MISMATCH,
     MOVING,
@@ -22,7 +22,7 @@ from dss_tf.classical.flow_equations import (
 from dss_tf.classical.outage_update import apply_update, new_update, prepare_update
 from dss_tf.simd import kernel
 
-CHORD_STEPS, NEWTON_STEPS = 16, 25
+SETTLING_STEPS, CHORD_STEPS, NEWTON_STEPS = 3, 16, 25
 DIVERGED = 1e12  # Per unit.
 
 
@@ -42,6 +42,7 @@ def _new_factors(equations: Equations) -> np.ndarray:
     return zero_rows(4 * (len(equations.order) + 2 * len(equations.plan.later)))
 
 
+@kernel
 def share_factors(equations: Equations, case: Cases, voltages: np.ndarray) -> SharedFactors:
     lanes, factors = new_lanes(len(equations.order), case.outages.shape[1]), _new_factors(equations)
     load_lanes(equations, case, voltages, np.zeros(1, np.int64), lanes)
@@ -59,7 +60,10 @@ def chord(
     tol: float,
     outcome: Outcome,
 ) -> None:
-    """A lane stops when it converges, or when at its rate it would not within `CHORD_STEPS`."""
+    """For cases with at most one outage.
+
+    A lane stops when it converges, or when at its rate it would not within `CHORD_STEPS`.
+    """
     size = len(equations.order)
     lanes, update = new_lanes(size, cases.outages.shape[1]), new_update(size)
     mismatch, moving = lanes.figures[MISMATCH], lanes.figures[MOVING]
@@ -67,28 +71,34 @@ def chord(
     for first in range(0, len(chosen), WIDTH):
         group = chosen[first : first + WIDTH]
         load_lanes(equations, cases, starts, group, lanes)
-        rank = prepare_update(equations, shared.factors, shared.anchor, lanes, update)
-        moving[:] = 1.0
+        updated = prepare_update(equations, shared.factors, shared.anchor, lanes, update)
+        put(lanes.figures, MOVING, 1.0)
         for step in range(CHORD_STEPS + 1):
             find_mismatch(equations, lanes)
             going = False
             for lane in range(WIDTH):
                 history[step, lane] = mismatch[lane]
-                hopeful = step < 3 or (
-                    mismatch[lane]
-                    * (mismatch[lane] / history[step - 2, lane]) ** ((CHORD_STEPS - step + 1) // 2)
-                    < tol
-                )
-                moving[lane] *= mismatch[lane] >= tol and hopeful
+                if not (mismatch[lane] >= tol and _is_on_course(history, step, lane, tol)):
+                    moving[lane] = 0.0
                 going |= moving[lane] > 0
                 if lane < len(group):
                     outcome.steps[group[lane]] += moving[lane] > 0
             if not going:
                 break
             substitute(equations.plan, shared.factors, lanes.step)
-            apply_update(update, rank, lanes.step)
+            if updated:
+                apply_update(update, lanes.step)
             take_step(lanes)
         _store(equations, lanes, group, outcome)
+
+
+@routine
+def _is_on_course(history: np.ndarray, step: int, lane: int, tol: float) -> bool:
+    """The rate is taken over two steps, since the mismatch often falls in zigzags."""
+    if step < SETTLING_STEPS:
+        return True
+    rate = history[step, lane] / history[step - 2, lane]
+    return history[step, lane] * rate ** ((CHORD_STEPS - step + 1) // 2) < tol
 
 
 @kernel
@@ -124,7 +134,7 @@ def newton(
         _store(equations, lanes, group, outcome)
 
 
-@kernel
+@routine
 def _store(equations: Equations, lanes: Lanes, group: np.ndarray, outcome: Outcome) -> None:
     for lane in range(len(group)):
         store_lane(equations, lanes, lane, outcome.voltages[group[lane]])

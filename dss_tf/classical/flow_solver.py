@@ -10,10 +10,10 @@ from dss_tf.classical.flow_iterations import Outcome, SharedFactors, chord, newt
 from dss_tf.classical.flow_starts import cold_starts
 from dss_tf.classical.grid import NO_OUTAGE
 from dss_tf.classical.network import Network, require
-from dss_tf.classical.outage_update import MAX_OUTAGES
 
 METHODS = ("start", "shared_factors", "newton", "restarted_newton", "failed")
 START, SHARED_FACTORS, NEWTON, RESTARTED, FAILED = range(len(METHODS))
+NEAR = 1e-2  # A mismatch, per unit.
 ANCHOR_SAMPLE = 32
 ANCHOR_TOLERANCE = 1e-12  # Aimed at, and not required: rounding may forbid it.
 
@@ -104,16 +104,14 @@ class FlowSolver:
         else:
             starts = np.where(np.isfinite(starts).all(axis=1, keepdims=True), starts, anchor)
         counts = (cases.outages != NO_OUTAGE).sum(axis=1)
-        order = np.argsort(counts, kind="stable")  # Lanes pay for the most outages among them.
-        few = order[counts[order] <= MAX_OUTAGES]
+        few = np.concatenate([np.flatnonzero(counts == 0), np.flatnonzero(counts == 1)])
         chord(self.equations, self.shared, cases, starts, few, self.tol, outcome)
         done = outcome.mismatch < self.tol
         methods[done] = np.where(outcome.steps[done] > 0, SHARED_FACTORS, START)
-        if len(left := np.flatnonzero(~done)):
-            # A slow chord iteration has still come near; one that diverged has not.
-            lost = left[~(outcome.mismatch[left] < 1e-2)]
-            outcome.voltages[lost] = anchor
-            self._newton(cases, outcome.voltages, left, outcome, methods, NEWTON)
+        # A slow chord iteration has still come near; one that diverged has not.
+        far = np.flatnonzero(~(outcome.mismatch < max(NEAR, self.tol)))
+        outcome.voltages[far] = starts[far] if len(starts) > 1 else starts
+        self._newton(cases, outcome.voltages, np.flatnonzero(~done), outcome, methods, NEWTON)
 
     def _newton(
         self,
@@ -139,7 +137,7 @@ class FlowSolver:
     def _enforce_limits(
         self, cases: Cases, outcome: Outcome, methods: np.ndarray
     ) -> tuple[Cases, np.ndarray]:
-        """As MATPOWER and pandapower do: all the nodes past a limit turn PQ, and none turns back."""
+        """As MATPOWER and pandapower do: all nodes past a limit turn PQ, and none turns back."""
         regulators = self.network.regulators
         limits = regulators.groupby("node")[["min_q_mvar", "max_q_mvar"]].sum()
         limits = limits[~self.network.is_slack[limits.index]] / self.network.base_mva

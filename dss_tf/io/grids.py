@@ -9,9 +9,9 @@ from typing import Any
 
 from dss_tf.classical.grid import Grid
 from dss_tf.classical.network import Network
+from dss_tf.classical.network_grid import as_grid
 from dss_tf.classical.pandapower_grids import CASES, builtin_network, grid_from_pandapower
 from dss_tf.classical.pandapower_network import network_from_pandapower, quietly
-from dss_tf.classical.reduction import reduce_network
 from dss_tf.errors import InputError
 from dss_tf.io.matpower import read_m_file, read_mat_file
 from dss_tf.io.pandapower_json import read_json_net
@@ -54,7 +54,7 @@ def open_grid(source: Any) -> Grid:
     """The same grids in the form that models train on. The paper's two are as in its datasets."""
     if isinstance(source, str) and source in CASES:
         return grid_from_pandapower(builtin_network(source))
-    return reduce_network(open_network(source)).grid
+    return as_grid(open_network(source)).grid
 
 
 def builtin_net(name: str) -> Any:
