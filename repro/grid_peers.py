@@ -2,7 +2,7 @@
 
 import copy
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from data_gen import acpf
-from dss_tf.classical.grid import BASE_MVA, Grid, Scenarios
+from dss_tf.classical.grid import Grid, Scenarios
 from dss_tf.classical.pandapower_grids import builtin_network, grid_from_pandapower
 from dss_tf.graph import InteractionGraph
 
@@ -60,31 +60,42 @@ def pandapower_solver(
 
 
 def lightsim_solver(study: Study) -> Callable[[], np.ndarray]:
-    """All the scenarios in one call of lightsim2grid's batch solver, at its fastest settings."""
+    grid, scenarios = study.grid, study.scenarios
+    inputs = {
+        "modify_load_p": scenarios.load_power.real,
+        "modify_load_q": scenarios.load_power.imag,
+        "modify_gen_p": scenarios.generation,
+        "modify_gen_v": scenarios.setpoints[:, grid.generator_buses],
+        "set_contingency_lines": ~grid.in_service(scenarios.outages)[:, : grid.lines],
+    }
+    return lightsim_sweep(study.network, inputs)
+
+
+def lightsim_sweep(
+    net: Any, inputs: Mapping[str, np.ndarray], algorithm: str = "NRSing_KLU"
+) -> Callable[[], np.ndarray]:
+    """All the scenarios in one call of lightsim2grid's batch solver, at its fastest settings.
+
+    `inputs` has the rows for each of its setters. A scenario that it fails is left at 0.
+    """
     from lightsim2grid.algorithm import AlgorithmType
     from lightsim2grid.lightsim2grid_cpp import ScenarioSweepCPP
     from lightsim2grid.network import init_from_pandapower
 
-    grid, scenarios = study.grid, study.scenarios
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        model = init_from_pandapower(copy.deepcopy(study.network), pp_orig_file="pandapower_v3")
+        model = init_from_pandapower(copy.deepcopy(net), pp_orig_file="pandapower_v3")
+    model.change_algorithm(getattr(AlgorithmType, algorithm))
     sweep = ScenarioSweepCPP(model)
-    sweep.change_algorithm(AlgorithmType.NRSing_KLU)
+    sweep.change_algorithm(getattr(AlgorithmType, algorithm))
     sweep.init_from_n_powerflow = True
-    settings = [
-        (sweep.modify_load_p, scenarios.load_power.real),
-        (sweep.modify_load_q, scenarios.load_power.imag),
-        (sweep.modify_gen_p, scenarios.generation),
-        (sweep.modify_gen_v, scenarios.setpoints[:, grid.generator_buses]),
-        (sweep.set_contingency_lines, ~grid.in_service(scenarios.outages)[:, : grid.lines]),
-    ]
-    settings = [(apply, np.ascontiguousarray(rows)) for apply, rows in settings]
+    inputs = {setter: np.ascontiguousarray(rows) for setter, rows in inputs.items()}
+    steps = 100 if algorithm.startswith("FDPF") else 20
 
     def solve() -> np.ndarray:
-        for apply, rows in settings:
-            apply(rows)
-        sweep.compute(np.ones(len(grid.shunts), complex), 20, TOLERANCE * BASE_MVA)
+        for setter, rows in inputs.items():
+            getattr(sweep, setter)(rows)
+        sweep.compute(np.ones(len(net.bus), complex), steps, TOLERANCE * net.sn_mva)
         return sweep.get_voltages()
 
     return solve

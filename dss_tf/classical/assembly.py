@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from dss_tf.classical.finite_elements import boundary_facets
+
 Field = Callable[[np.ndarray, np.ndarray], np.ndarray]
 Assembled = tuple[sp.csr_array, np.ndarray]
 
@@ -27,11 +29,7 @@ def assemble(points: np.ndarray, triangles: np.ndarray, source: Field, assembler
 
 
 def boundary_nodes(triangles: np.ndarray) -> np.ndarray:
-    """The ends of the sides that belong to one triangle only."""
-    sides = np.sort(triangles[:, [0, 1, 1, 2, 2, 0]].reshape(-1, 2), axis=1).astype(np.int64)
-    base = sides.max() + 1
-    keys, counts = np.unique(sides[:, 0] * base + sides[:, 1], return_counts=True)
-    return np.unique(np.divmod(keys[counts == 1], base))
+    return np.unique(boundary_facets(triangles))
 
 
 def _scikit_fem(points: np.ndarray, triangles: np.ndarray, source: Field) -> Assembled:

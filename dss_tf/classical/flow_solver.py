@@ -11,8 +11,8 @@ from dss_tf.classical.flow_starts import cold_starts
 from dss_tf.classical.grid import NO_OUTAGE
 from dss_tf.classical.network import Network, require
 
-METHODS = ("start", "shared_factors", "newton", "restarted_newton", "failed")
-START, SHARED_FACTORS, NEWTON, RESTARTED, FAILED = range(len(METHODS))
+METHODS = ("network", "shared_factors", "newton", "restarted_newton", "failed")
+NETWORK, SHARED_FACTORS, NEWTON, RESTARTED, FAILED = range(len(METHODS))
 NEAR = 1e-2  # A mismatch, per unit.
 ANCHOR_SAMPLE = 32
 ANCHOR_TOLERANCE = 1e-12  # Aimed at, and not required: rounding may forbid it.
@@ -99,15 +99,16 @@ class FlowSolver:
         outcome: Outcome,
         methods: np.ndarray,
     ) -> None:
-        if starts is None:
-            starts = anchor
-        else:
-            starts = np.where(np.isfinite(starts).all(axis=1, keepdims=True), starts, anchor)
+        given = np.zeros(len(methods), bool) if starts is None else np.isfinite(starts).all(axis=1)
+        starts = anchor if starts is None else np.where(given[:, None], starts, anchor)
         counts = (cases.outages != NO_OUTAGE).sum(axis=1)
         few = np.concatenate([np.flatnonzero(counts == 0), np.flatnonzero(counts == 1)])
         chord(self.equations, self.shared, cases, starts, few, self.tol, outcome)
         done = outcome.mismatch < self.tol
-        methods[done] = np.where(outcome.steps[done] > 0, SHARED_FACTORS, START)
+        # With no step, the start was the answer: a model's, or the anchor that Newton solved.
+        methods[done] = np.select([outcome.steps > 0, given], [SHARED_FACTORS, NETWORK], NEWTON)[
+            done
+        ]
         # A slow chord iteration has still come near; one that diverged has not.
         far = np.flatnonzero(~(outcome.mismatch < max(NEAR, self.tol)))
         outcome.voltages[far] = starts[far] if len(starts) > 1 else starts

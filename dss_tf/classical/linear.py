@@ -30,14 +30,36 @@ def poisson_graph(
 
 def poisson_system(graph: InteractionGraph) -> tuple[sp.csc_array, np.ndarray]:
     """The matrix and right-hand side whose residual equation 64 squares."""
-    count = len(graph.nodes)
-    load, fixed, values = graph.nodes.T
-    entries = graph.edges[:, 0]
-    diagonal = fixed - np.bincount(graph.senders, entries, count)
-    matrix = sp.csc_array((entries, (graph.senders, graph.receivers)), shape=(count, count))
-    return (matrix + sp.diags_array(diagonal)).tocsc(), (1 - fixed) * load + fixed * values
+    matrix, right = linear_system(poisson_as_linear(graph))
+    return matrix.tocsc(), right
 
 
 def solve_by_lu(graph: InteractionGraph) -> np.ndarray:
     """The reference states, `[N, 1]`."""
     return np.concatenate([spsolve(*poisson_system(part)) for part in graph.split()])[:, None]
+
+
+def linear_graph(matrix: sp.sparray, right: np.ndarray) -> InteractionGraph:
+    """Any square system, in the encoding of the `linear_system` problem."""
+    entries = sp.coo_array(matrix)
+    return InteractionGraph(entries.row, entries.col, entries.data[:, None], right[:, None])
+
+
+def linear_system(graph: InteractionGraph) -> tuple[sp.csr_array, np.ndarray]:
+    """The inverse of `linear_graph`. A batch gives a block-diagonal matrix."""
+    shape = (len(graph.nodes),) * 2
+    matrix = sp.csr_array((graph.edges[:, 0], (graph.senders, graph.receivers)), shape)
+    return matrix, graph.nodes[:, 0]
+
+
+def poisson_as_linear(graph: InteractionGraph) -> InteractionGraph:
+    """The systems of a batch of Poisson graphs, with their diagonals written out."""
+    (load, fixed, values), own = graph.nodes.T, np.arange(len(graph.nodes), dtype=np.int32)
+    diagonal = fixed - np.bincount(graph.senders, graph.edges[:, 0], len(own))
+    return InteractionGraph(
+        np.concatenate([graph.senders, own]),
+        np.concatenate([graph.receivers, own]),
+        np.concatenate([graph.edges, diagonal[:, None]]),
+        ((1 - fixed) * load + fixed * values)[:, None],
+        graph.sizes,
+    )

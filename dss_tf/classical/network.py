@@ -16,6 +16,7 @@ from dss_tf.errors import InputError
 
 NOWHERE = -1  # The node of whatever is out of service, or cut off from every slack.
 MAX_BUSES = 100_000
+LOWEST_SETPOINT, HIGHEST_SETPOINT = 0.5, 1.5  # Anything else is in other units, or a slip.
 ENDS, RATINGS = ["from_node", "to_node"], ["from_rating", "to_rating"]
 DEVICE_DEFAULTS = {
     "name": "",
@@ -121,7 +122,8 @@ def supplied_part(network: Network) -> Network:
     on = devices[devices.in_service]
     finite = np.isfinite(on[["p_mw", "q_mvar", "scaling"]].to_numpy(float)).all(axis=1)
     require(finite, on.index, "the power is missing or not finite")
-    require(on.vm_pu.isna() | on.vm_pu.between(0.1, 10), on.index, "the setpoint is not per unit")
+    plausible = on.vm_pu.isna() | on.vm_pu.between(LOWEST_SETPOINT, HIGHEST_SETPOINT)
+    require(plausible, on.index, "the setpoint is not per unit")
     if network.slacks.empty:
         raise InputError("The grid has no slack in service.")
 

@@ -5,12 +5,16 @@ from typing import Annotated
 
 import typer
 
+from dss_tf.cli.align import align
+from dss_tf.cli.powerflow import powerflow
+from dss_tf.cli.solve import solve
 from dss_tf.cli.train import train
 from dss_tf.console import new_app, run_app
 from dss_tf.startup import start_keras
 
-app = new_app("Deep Statistical Solvers: train, evaluate and export.")
-app.command()(train)
+app = new_app("Deep Statistical Solvers: checked answers on your own files, and their training.")
+for command in (solve, powerflow, align, train):
+    app.command()(command)
 
 Model = Annotated[
     str,
@@ -40,7 +44,9 @@ def evaluate(
         print(f"{len(dataset)} {split} instances of {dataset.problem}")
     for name, value in figures.items():
         print(
-            f"{name:<28}{value:.8f}" if name.startswith("correlation") else f"{name:<28}{value:.3e}"
+            f"{name:<28}{value:.8f}"
+            if name.startswith(("correlation", "accuracy"))
+            else f"{name:<28}{value:.3e}"
         )
 
 

@@ -22,6 +22,10 @@ def train(
         Path | None,
         Option("--out", "--result_dir", help="The run's folder. [default: results/DATA]"),
     ] = None,
+    grid: Annotated[
+        list[str] | None,
+        Option(help="In place of DATA: a grid's file or name, to adapt the grid Refiner to."),
+    ] = None,
     preset: Annotated[
         Text, Option(help="fast, or paper for the authors' settings. [default: fast]")
     ] = None,
@@ -41,7 +45,9 @@ def train(
         bool, Option("--proxy", help="Learn from the references, not the loss.")
     ] = False,
     start: Annotated[Text, Option(help="Correct a classical guess: dc, for power flow.")] = None,
-    network: Annotated[Text, Option(help="The kind of network: see the manual.")] = None,
+    network: Annotated[
+        Text, Option(help="dss, refiner or smoother; for alignment, see the manual.")
+    ] = None,
     steps: Annotated[
         Count, Option("--steps", "--correction_updates", help="Message passing steps.")
     ] = None,
@@ -83,8 +89,8 @@ def train(
 ) -> None:
     """Train a solver on a dataset's own loss, with no labels."""
     folder = data or data_directory
-    if folder is None or (data and data_directory):
-        raise InputError("Name the dataset once: dss train DATA --out RUN.")
+    if sum(map(bool, (data, data_directory, grid))) != 1:
+        raise InputError("Name the dataset once, or a grid: dss train DATA, or --grid FILE.")
     if resume and overwrite:
         raise InputError("--resume keeps a run and --overwrite replaces it: choose one.")
     choices = dict(
@@ -111,11 +117,12 @@ def train(
     start_keras(threads)
     import dss_tf
 
-    out = out or Path("results") / folder.resolve().name
+    out = out or Path("results") / (folder.resolve().name if folder else "grid")
     dss_tf.train(
         folder,
         out,
         preset or ("paper" if data_directory else "fast"),
+        grids=grid or (),
         resume=resume,
         overwrite=overwrite,
         initial_model=initial_model,
@@ -123,4 +130,5 @@ def train(
         threads=threads,
         **{name: value for name, value in choices.items() if value is not None},
     )
-    print(f"Wrote {out}. Score it with: dss evaluate {out} {folder}")
+    use = f"dss powerflow {grid[0]} --model {out}" if grid else f"dss evaluate {out} {folder}"
+    print(f"Wrote {out}. Try it with: {use}")

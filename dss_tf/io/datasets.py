@@ -86,15 +86,10 @@ class Dataset:
         """The names of the arrays beside A, B and U."""
         return [name for name in self._source.columns if name not in ("A", "B", "U")]
 
-    def require(self, problem: str, references_for: str | None = None) -> None:
-        """Refuse another problem's data, and data without references if something needs them."""
-        if problem != self.problem:
+    def require_references(self, purpose: str) -> None:
+        if not self.has_references:
             raise InputError(
-                f"The model is for the {problem} problem, but {self.folder} holds {self.problem}."
-            )
-        if references_for and not self.has_references:
-            raise InputError(
-                f"{references_for} needs reference solutions, and the {self.split} split of "
+                f"{purpose} needs reference solutions, and the {self.split} split of "
                 f"{self.folder} has none. A DSS trains without them."
             )
 

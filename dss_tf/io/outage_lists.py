@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Sequence
 from functools import cached_property
+from itertools import zip_longest
 from numbers import Integral
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,6 +19,7 @@ from dss_tf.io.text_tables import open_table
 
 EVERY_BRANCH, INTACT = "n-1", "intact"
 HEADINGS = ("outage", "outages", "contingency", "contingencies")
+JOINERS = re.compile("[+,;&]")
 MAX_AT_ONCE = 100  # Branches in one outage.
 INTERNAL = ("xward", "switch")  # Branches of the model that are not equipment of their own.
 
@@ -33,21 +35,28 @@ NOTHING = Outage(INTACT, ())
 class OutageReader:
     def __init__(self, network: Network) -> None:
         self.network, self.known = network, dict[str, Outage]()
+        self.has_joined_names = any(map(JOINERS.search, network.branches["name"]))
 
     @cached_property
     def finder(self) -> ElementFinder:
         return ElementFinder(self.network.branches)
 
     def parse(self, text: str) -> Outage:
+        parts = JOINERS.split(text)
+        if len(parts) == 1 or (self.has_joined_names and self.finder.knows(text)):
+            return self._element(text)
+        found = dict(element for part in parts if (element := self._element(part)).branches)
+        branches = tuple(sorted(sum(found.values(), ())))
+        if len(branches) > MAX_AT_ONCE:
+            raise InputError(f"An outage may take up to {MAX_AT_ONCE} branches.")
+        return Outage(" + ".join(found), branches) if found else NOTHING
+
+    def _element(self, text: str) -> Outage:
         if text not in self.known:
             if plain(text) in ("", INTACT, "none"):
                 return NOTHING
-            parts = [text] if self.finder.knows(text) else re.split("[+,;&]", text)
-            found = dict(self.finder.find(part.strip()) for part in parts if part.strip())
-            branches = tuple(sorted(row for rows in found.values() for row in rows))
-            if len(branches) > MAX_AT_ONCE:
-                raise InputError(f"An outage may take up to {MAX_AT_ONCE} branches.")
-            self.known[text] = Outage(" + ".join(found) or INTACT, branches)
+            label, rows = self.finder.find(text.strip())
+            self.known[text] = Outage(label, tuple(rows))
         return self.known[text]
 
     def read(self, source: Any) -> list[Outage]:
@@ -61,7 +70,7 @@ class OutageReader:
             if not isinstance(items, Iterable):
                 raise InputError(f'outages must be "{EVERY_BRANCH}", a list or a path: {source!r}.')
             entries = [(f"Outage {at}", outage_text(item)) for at, item in enumerate(items, 1)]
-        outages = {(): NOTHING}
+        outages: dict[tuple[int, ...], Outage] = {(): NOTHING}
         for place, text in entries:
             try:
                 outage = self.parse(text)
@@ -69,7 +78,7 @@ class OutageReader:
                 raise InputError(f"{place}: {error} Only branches can be taken out.") from error
             if outage.branches and outage.branches in outages:
                 raise InputError(f"{place}: {outage.label} is listed twice.")
-            outages[outage.branches] = outage  # type: ignore[index]
+            outages[outage.branches] = outage
         return list(outages.values())
 
     def _every_branch(self) -> list[Outage]:
@@ -114,7 +123,8 @@ def _file_entries(path: Path) -> list[tuple[str, str]]:
     return entries
 
 
-def padded(outages: Sequence[Sequence[int]]) -> np.ndarray:
-    """`[outages, most branches]`, filled with NO_OUTAGE."""
-    width = max(1, *map(len, outages))
-    return np.array([[*own, *[NO_OUTAGE] * (width - len(own))] for own in outages], np.int64)
+def as_arrays(outages: Sequence[Outage]) -> tuple[np.ndarray, np.ndarray]:
+    """The labels, and `[outages, most branches]` filled with NO_OUTAGE."""
+    labels, branches = zip(*outages, strict=True)
+    columns = list(zip_longest(*branches, fillvalue=NO_OUTAGE)) or [(NO_OUTAGE,) * len(outages)]
+    return np.array(labels, object), np.array(columns, np.int64).T

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from dss_tf.classical.cases import QUANTITIES, SCALING, SETPOINT, P, Q
-from dss_tf.classical.network import NOWHERE, Network, some_of
+from dss_tf.classical.network import HIGHEST_SETPOINT, LOWEST_SETPOINT, NOWHERE, Network, some_of
 from dss_tf.errors import InputError
 from dss_tf.io.element_names import ElementFinder, plain
 from dss_tf.io.outage_lists import HEADINGS as OUTAGE_HEADINGS
@@ -47,15 +47,16 @@ class Columns:
     notes: list[str]
 
     def check_setpoints(self, values: np.ndarray, rows: Sequence[str]) -> None:
-        held = dict[int, int]()
-        for column in np.flatnonzero(self.used & (self.targets[:, 1] == SETPOINT)):
-            own, heading = values[:, column], self.headings[self.numbers[column]]
-            for row in np.flatnonzero((own < 0.1) | (own > 10))[:1]:
-                raise InputError(f"{rows[row]}, {heading}: {own[row]:g} is not a voltage per unit.")
-            first = held.setdefault(self.nodes[column], column)
-            for row in np.flatnonzero(own != values[:, first])[:1]:
-                other = self.headings[self.numbers[first]]
-                raise InputError(f"{rows[row]}: {other} and {heading} differ, but hold one bus.")
+        columns = np.flatnonzero(self.used & (self.targets[:, 1] == SETPOINT))
+        names, own = [self.headings[self.numbers[x]] for x in columns], values[:, columns]
+        if (wrong := (own < LOWEST_SETPOINT) | (own > HIGHEST_SETPOINT)).any():
+            row, at = np.argwhere(wrong)[0]
+            raise InputError(f"{rows[row]}, {names[at]}: {own[row, at]:g} is not per unit.")
+        _, first, which = np.unique(self.nodes[columns], return_index=True, return_inverse=True)
+        if len(first) < len(columns) and (wrong := own != own[:, first[which]]).any():
+            row, at = np.argwhere(wrong)[0]
+            pair = f"{names[first[which[at]]]} and {names[at]}"
+            raise InputError(f"{rows[row]}: {pair} differ, but hold the same bus.")
 
 
 def read_headings(network: Network, headings: Sequence[str]) -> Columns:

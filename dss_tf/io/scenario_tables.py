@@ -12,17 +12,18 @@ import pandas as pd
 
 from dss_tf.classical.network import Network, some_of
 from dss_tf.errors import InputError
-from dss_tf.io.outage_lists import NOTHING, Outage, OutageReader, outage_text
+from dss_tf.io.outage_lists import NOTHING, Outage, OutageReader, as_arrays, outage_text
 from dss_tf.io.scenario_columns import EXPECTED, Columns, is_heading, read_headings
 from dss_tf.io.text_tables import MAX_ROWS, NumberReader, Row, TextTable, open_table
 
-BLOCK_CELLS = 2**18
+BLOCK_CELLS, FRAME_CELLS = 2**18, 2**21  # At a time: of text, and of a DataFrame.
 
 
 class Block(NamedTuple):
     labels: pd.Index
     values: np.ndarray  # [scenarios, targets]
-    outages: list[Outage]
+    outage_labels: np.ndarray
+    outages: np.ndarray  # [scenarios, any]
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class ScenarioTable:
 
 def read_scenarios(source: Any, network: Network) -> ScenarioTable:
     if source is None:
-        base = Block(pd.Index(["base"]), np.zeros((1, 0)), [NOTHING])
+        base = Block(pd.Index(["base"]), np.zeros((1, 0)), *as_arrays([NOTHING]))
         return ScenarioTable(1, np.zeros((0, 2), np.int64), iter([base]))
     if isinstance(source, pd.DataFrame):
         parts = (x if isinstance(x, tuple) else (x,) for x in source.columns)
@@ -74,14 +75,16 @@ def _block(
     places: _Places,
 ) -> Block:
     columns.check_setpoints(values, places)
-    outages = [] if columns.outage is not None else [NOTHING] * len(labels)
-    for cell in outage_cells:
+    codes, distinct = pd.factorize(np.array(outage_cells or [""] * len(labels), object))
+    outages: list[Outage] = []
+    for cell in distinct:
         try:
             outages.append(reader.parse(cell))
         except InputError as error:
-            raise InputError(f"{places[len(outages)]}, outage: {error}") from error
+            raise InputError(f"{places[outage_cells.index(cell)]}, outage: {error}") from error
     values = values * columns.units if (columns.units != 1).any() else values
-    return Block(labels, values if columns.used.all() else values[:, columns.used], outages)
+    values = values if columns.used.all() else values[:, columns.used]
+    return Block(labels, values, *(rows[codes] for rows in as_arrays(outages)))
 
 
 def _read_cells(
@@ -104,7 +107,7 @@ def _frame_blocks(frame: pd.DataFrame, columns: Columns, reader: OutageReader) -
     if labels.has_duplicates:
         twice = some_of(labels[labels.duplicated()].unique().tolist())
         raise InputError(f"These scenarios appear twice: {twice}. Each needs its own name.")
-    size, numbers = max(1, BLOCK_CELLS // len(columns.headings)), NumberReader(",")
+    size, numbers = max(1, FRAME_CELLS // len(columns.headings)), NumberReader(",")
     is_numeric = all(kind.kind in "iuf" for kind in frame.dtypes.iloc[columns.numbers])
     for first in range(0, len(frame), size):
         part, own = frame.iloc[first : first + size], labels[first : first + size]

@@ -30,6 +30,7 @@ def pad_to_bucket(inputs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         "edges": _cycled(inputs["edges"], edge_bucket),
         "sizes": sizes,
         "edge_weights": (np.arange(edge_bucket) < edges).astype(np.float32)[:, None],
+        "node_weights": (np.arange(node_bucket) < nodes).astype(np.float32)[:, None],
         "graph_weights": (np.arange(len(sizes)) < graphs).astype(np.float32)[:, None],
     }
     by_node = {name: _cycled(inputs[name], node_bucket) for name in inputs.keys() - padded.keys()}

@@ -12,7 +12,14 @@ from dss_tf.kernels.layout import Architecture, Network
 from dss_tf.layers.step_mlp import ACTIVATIONS
 from dss_tf.problems import Problem
 
-LIMITS = {"steps": 1000, "width": 512, "depth": 16}
+LIMITS = {"steps": 1000, "width": 512, "depth": 16, "cycles": 1000}
+
+
+def check_counts(settings: Any, names: tuple[str, ...]) -> None:
+    for name in names:
+        value, most = getattr(settings, name), LIMITS[name]
+        if not isinstance(value, int) or not 1 <= value <= most:
+            raise InputError(f"`{name}` must be a whole number from 1 to {most}, not {value!r}.")
 
 
 @dataclass(frozen=True)
@@ -49,12 +56,7 @@ class Settings:
     output_scale: tuple[float, ...] | None = None
 
     def __post_init__(self) -> None:
-        for name, most in LIMITS.items():
-            value = getattr(self, name)
-            if not isinstance(value, int) or not 1 <= value <= most:
-                raise InputError(
-                    f"`{name}` must be a whole number from 1 to {most}, not {value!r}."
-                )
+        check_counts(self, ("steps", "width", "depth"))
         if self.activation not in ACTIVATIONS:
             raise InputError(
                 f"The activation must be one of {list(ACTIVATIONS)}, not {self.activation!r}."

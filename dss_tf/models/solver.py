@@ -20,7 +20,7 @@ from dss_tf.models.objective import Objective
 from dss_tf.models.settings import Settings
 from dss_tf.models.stored import Signature, StoredModel, graph_signature
 from dss_tf.problems import Problem, problem_named
-from dss_tf.problems.tensors import GraphTensors, Tensor, as_inputs
+from dss_tf.problems.tensors import GraphArrays, GraphTensors, Tensor, as_inputs
 
 ENGINES = ("fused", "keras", "unfactored")
 DECODER_GAIN = 0.1  # The first states stay near the offset.
@@ -156,8 +156,7 @@ class DeepStatisticalSolver(StoredModel):
             states = np.asarray(padded, np.float64)[: len(graph.nodes)]
             states = states if all_steps else states[:, None]
         if s.constrain:  # In float64, so that the dictated entries are exact.
-            for step in range(states.shape[1]):
-                states[:, step] = self.problem.constrain(states[:, step], graph)
+            states = self.problem.constrain(states, GraphArrays(graph))
         return states if all_steps else states[:, 0]
 
     def compile(

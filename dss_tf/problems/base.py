@@ -11,9 +11,10 @@ from keras import ops
 from dss_tf.errors import InputError
 from dss_tf.graph import InteractionGraph
 from dss_tf.instances import Instances
-from dss_tf.problems.tensors import GraphTensors, Tensor, as_inputs
+from dss_tf.problems.tensors import Graph, GraphTensors, Tensor, as_inputs
 
 Resampler = Callable[[Instances, np.random.Generator], InteractionGraph]
+Converter = Callable[[InteractionGraph], InteractionGraph]
 Quantities = dict[str, tuple[np.ndarray, np.ndarray]]
 
 _KNOWN: dict[str, type["Problem"]] = {}
@@ -30,6 +31,10 @@ class Problem(ABC):
 
     #: Cheap classical guesses, by name, that a model may correct (appendix E).
     starts: ClassVar[Mapping[str, Callable[[InteractionGraph], np.ndarray]]] = {}
+    #: For each other problem whose graphs this one can solve, their translation.
+    converters: ClassVar[Mapping[type["Problem"], Converter]] = {}
+    #: What `dss train` builds unless told otherwise.
+    network: ClassVar[str] = "dss"
     #: The training recipe's peak rate, and the settings of its `Objective`.
     learning_rate: ClassVar[float] = 6e-3
     discount: ClassVar[float] = 0.9
@@ -40,14 +45,14 @@ class Problem(ABC):
             _KNOWN[cls.name] = cls
 
     @abstractmethod
-    def loss(self, state: Tensor, graph: GraphTensors) -> Tensor:
+    def loss(self, state: Tensor, graph: Graph) -> Tensor:
         """Each node's share of the loss, `[N, S]`, for `state` of `[N, S, d_U]`, in `keras.ops`.
 
         A graph's loss is the mean over its nodes. The graph's features may be float64 while
         the state is float32: cast them when their precision has been used.
         """
 
-    def balanced_loss(self, state: Tensor, graph: GraphTensors) -> Tensor:
+    def balanced_loss(self, state: Tensor, graph: Graph) -> Tensor:
         """A loss with the same minimum that is easier to learn from, which training uses."""
         return self.loss(state, graph)
 
@@ -59,10 +64,10 @@ class Problem(ABC):
         """The typical size of what the decoder must add, judged without labels."""
         return (1.0,) * self.state_features
 
-    def constrain(self, state: Any, graph: GraphTensors | InteractionGraph) -> Any:
+    def constrain(self, state: Tensor, graph: Graph) -> Tensor:
         """Overwrite the entries that the graph dictates.
 
-        It runs on tensors and on arrays, so use arithmetic, `graph.nodes` and `graph.total` only.
+        It runs on tensors and on arrays, so take functions from `graph.xp`.
         """
         return state
 
@@ -87,6 +92,15 @@ class Problem(ABC):
         tensors = GraphTensors(as_inputs(graph))
         shares = self.loss(ops.expand_dims(np.asarray(state, np.float64), 1), tensors)
         return np.asarray(tensors.mean_by_graph(shares), np.float64)[:, 0]
+
+    def adopt(self, graph: InteractionGraph) -> InteractionGraph:
+        """The graph in this problem's own encoding."""
+        found = (graph.edges.shape[1], graph.nodes.shape[1])
+        for kind, convert in self.converters.items():
+            if found == (kind.edge_features, kind.node_features):
+                return convert(graph)
+        self.check(graph)
+        return graph
 
     def check(self, graph: InteractionGraph) -> None:
         found = (graph.edges.shape[1], graph.nodes.shape[1])

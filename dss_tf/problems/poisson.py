@@ -8,7 +8,7 @@ from keras import ops
 
 from dss_tf.graph import InteractionGraph
 from dss_tf.problems.base import Problem, Resampler
-from dss_tf.problems.tensors import GraphTensors, Tensor
+from dss_tf.problems.tensors import Graph, Tensor
 from dss_tf.sampling.fields import fresh_fields
 
 
@@ -21,7 +21,7 @@ class Poisson(Problem):
     edge_features, node_features, state_features = 1, 3, 1
     state_names = ("u",)
 
-    def loss(self, state: Tensor, graph: GraphTensors) -> Tensor:
+    def loss(self, state: Tensor, graph: Graph) -> Tensor:
         """Equation 64, as a mean over nodes, which is what the authors' code computes."""
         u = state[..., 0]
         load, fixed, value = ops.unstack(ops.cast(graph.nodes, u.dtype), axis=-1)

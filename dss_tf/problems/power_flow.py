@@ -11,15 +11,16 @@ from dss_tf.classical.dc_flow import dc_state
 from dss_tf.classical.grid import BASE_MVA, IS_PQ, IS_SLACK, SETPOINT
 from dss_tf.classical.grid_file import read_grid
 from dss_tf.graph import InteractionGraph
-from dss_tf.problems.base import Problem, Quantities, Resampler
-from dss_tf.problems.tensors import GraphTensors, Tensor
+from dss_tf.problems.base import Quantities, Resampler
+from dss_tf.problems.residual import ResidualProblem
+from dss_tf.problems.tensors import Graph, Tensor
 from dss_tf.sampling.scenarios import draw_connected
 
 MAGNITUDE, ANGLE = np.eye(2, dtype=np.float32)
 TYPICAL_DIAGONAL = 20.0  # |Y_ii|, per unit.
 
 
-class PowerFlow(Problem):
+class PowerFlow(ResidualProblem):
     """The encoding is the authors' code's, which `classical.grid` describes. U is (|V|, angle)."""
 
     name = "power_flow"
@@ -30,52 +31,45 @@ class PowerFlow(Problem):
     discount = 0.75
     logarithm = "batch"  # A logarithm for each graph would neglect the hard outages.
 
-    def loss(self, state: Tensor, graph: GraphTensors) -> Tensor:
+    def loss(self, state: Tensor, graph: Graph) -> Tensor:
         """Equation 11 in per unit, with λ = 1."""
         return sum(self._squared_residuals(state, graph))
 
-    def balanced_loss(self, state: Tensor, graph: GraphTensors) -> Tensor:
+    def balanced_loss(self, state: Tensor, graph: Graph) -> Tensor:
         """A voltage error at a weakly connected bus hardly shows in equation 11, so weigh it up."""
-        is_loop = ops.cast(ops.equal(graph.senders, graph.receivers), graph.edges.dtype)[:, None]
-        diagonal = graph.sum_at_senders(graph.edges[..., 0] * is_loop) / BASE_MVA
-        weakness = ops.cast(TYPICAL_DIAGONAL / ops.maximum(diagonal, 1), state.dtype)
+        weakness = ops.cast(TYPICAL_DIAGONAL / ops.maximum(self.diagonal(graph), 1), state.dtype)
         active, reactive, setpoint = self._squared_residuals(state, graph)
         return weakness * (active + ops.sqrt(weakness) * reactive) + setpoint
 
-    def _squared_residuals(self, state: Tensor, graph: GraphTensors) -> tuple[Tensor, ...]:
-        """As in the authors' code, the flows at a generator use its setpoint.
+    def _squared_residuals(self, state: Tensor, graph: Graph) -> tuple[Tensor, ...]:
+        active, reactive, _ = _mismatches(state, graph)
+        is_pq, setpoint = (graph.like(graph.nodes[..., x], state) for x in (IS_PQ, SETPOINT))
+        return active**2, reactive**2, (1 - is_pq) * (state[..., 0] - setpoint) ** 2
 
-        The equation's terms are hundreds of times larger than their sum. So the current is
-        computed as Σ_j Y_ij (V_j − V_i) + V_i Σ_j Y_ij, with the row sums in the graph's own
-        precision: what remains is the rounding of the voltages themselves.
+    def residual(self, state: Tensor, graph: Graph) -> Tensor:
+        """The mismatch, turned by the phase of Y_ii into a change of |V| and of the angle.
+
+        The slack moves too, against the sum of the others, and `constrain` shifts it back:
+        errors leave a grid slowly through one fixed bus.
         """
-        size, phase = ops.unstack(graph.edges, axis=-1)
-        precise = ops.stack([size * ops.cos(phase), size * ops.sin(phase)], axis=-1) / BASE_MVA
-        admittance, row_sum = (
-            ops.cast(x, state.dtype) for x in (precise, graph.sum_at_senders(precise))
-        )
-        active, reactive, is_pq, setpoint, is_slack = ops.unstack(
-            ops.cast(graph.nodes, state.dtype), axis=-1
-        )
+        active, reactive, magnitude = _mismatches(state, graph)
+        active = active - graph.nodes[..., IS_SLACK] * graph.total(active)
+        g, b = graph.once(_diagonal_phase)
+        turned = [g * active - b * reactive, (-b * active - g * reactive) / magnitude]
+        return graph.xp.stack(turned, axis=-1) / magnitude[..., None]
 
-        magnitude, angle = is_pq * state[..., 0] + (1 - is_pq) * setpoint, state[..., 1]
-        real, imaginary = magnitude * ops.cos(angle), magnitude * ops.sin(angle)
-        own = [ops.stop_gradient(x) for x in (real, imaginary)]  # Subtracted, then added back.
-        drops = [
-            graph.at_receivers(x) - graph.at_senders(y)
-            for x, y in zip((real, imaginary), own, strict=True)
-        ]
-        series, shunt = _times(admittance, *drops), _times(row_sum, *own)
-        current = [graph.sum_at_senders(series[part]) + shunt[part] for part in (0, 1)]
-        p = real * current[0] + imaginary * current[1]
-        q = imaginary * current[0] - real * current[1]
+    def diagonal(self, graph: Graph) -> Tensor:
         return (
-            (1 - is_slack) * ops.square(p - active / BASE_MVA),
-            is_pq * ops.square(q - reactive / BASE_MVA),
-            (1 - is_pq) * ops.square(state[..., 0] - setpoint),
+            graph.sum_at_senders(graph.xp.where(graph.is_loop, graph.edges[..., 0], 0)) / BASE_MVA
         )
 
-    def constrain(self, state: Any, graph: GraphTensors | InteractionGraph) -> Any:
+    def couplings(self, graph: Graph) -> Tensor:
+        return -graph.edges[..., 0] / BASE_MVA
+
+    def constrained(self, graph: Graph) -> Tensor:
+        return (1 - graph.nodes[..., IS_PQ, None]) * MAGNITUDE > 0
+
+    def constrain(self, state: Tensor, graph: Graph) -> Tensor:
         """Substitute the setpoints, and measure angles from the slack: the loss cannot pin it."""
         fixed = (1 - graph.nodes[..., IS_PQ, None]) * MAGNITUDE
         state = state * (1 - fixed) + graph.nodes[..., SETPOINT, None] * fixed
@@ -107,6 +101,34 @@ class PowerFlow(Problem):
         return super().quantities(state, graph) | terms
 
 
-def _times(admittance: Tensor, real: Tensor, imaginary: Tensor) -> tuple[Tensor, Tensor]:
-    g, b = admittance[..., 0], admittance[..., 1]
-    return g * real - b * imaginary, g * imaginary + b * real
+def _admittances(graph: Graph) -> tuple[Tensor, ...]:
+    """G and B for each entry, then their sums over each row."""
+    size, phase = graph.edges[..., 0] / BASE_MVA, graph.edges[..., 1]
+    parts = (size * graph.xp.cos(phase), size * graph.xp.sin(phase))
+    return *parts, *map(graph.sum_at_senders, parts)
+
+
+def _diagonal_phase(graph: Graph) -> tuple[Tensor, Tensor]:
+    phase = graph.sum_at_senders(graph.xp.where(graph.is_loop, graph.edges[..., 1], 0))
+    return graph.xp.cos(phase), graph.xp.sin(phase)
+
+
+def _mismatches(state: Tensor, graph: Graph) -> tuple[Tensor, Tensor, Tensor]:
+    """The P and Q that each bus still owes, and its |V|: the setpoint, as in the authors' code.
+
+    Equation 11's terms are hundreds of times larger than their sum. So the current is computed
+    as Σ_j Y_ij (V_j − V_i) + V_i Σ_j Y_ij, with the row sums in the graph's own precision: what
+    remains is the rounding of the voltages themselves.
+    """
+    xp, nodes = graph.xp, graph.like(graph.nodes, state)
+    g, b, row_g, row_b = (graph.like(x, state) for x in graph.once(_admittances))
+    active, reactive, is_pq, setpoint, is_slack = (nodes[..., column] for column in range(5))
+    magnitude, angle = is_pq * state[..., 0] + (1 - is_pq) * setpoint, state[..., 1]
+    real, imaginary = magnitude * xp.cos(angle), magnitude * xp.sin(angle)
+    # Subtracted and then added back, so it needs no gradient.
+    e, f = (x if xp is np else ops.stop_gradient(x) for x in (real, imaginary))
+    de, df = (graph.at_receivers(x) - graph.at_senders(y) for x, y in ((real, e), (imaginary, f)))
+    in_phase = graph.sum_at_senders(g * de - b * df) + (row_g * e - row_b * f)
+    quadrature = graph.sum_at_senders(g * df + b * de) + (row_g * f + row_b * e)
+    p, q = real * in_phase + imaginary * quadrature, imaginary * in_phase - real * quadrature
+    return (1 - is_slack) * (active / BASE_MVA - p), is_pq * (reactive / BASE_MVA - q), magnitude

@@ -1,6 +1,7 @@
-"""A batch of graphs as backend tensors, with the gathers and sums that a loss is written in."""
+"""A batch of graphs as tensors or arrays, with the gathers and sums that a problem uses."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -18,12 +19,80 @@ def as_inputs(graph: InteractionGraph) -> dict[str, np.ndarray]:
     return {name: getattr(graph, name) for name in names}
 
 
-class GraphTensors:
-    """`edges` is `[E, 1, d_A]` and `nodes` is `[N, 1, d_B]`.
+class Graph:
+    """A batch as a problem sees it: `edges` is `[E, 1, d_A]` and `nodes` is `[N, 1, d_B]`.
 
     The middle axis broadcasts against a state's, `[N, S, d_U]`, which holds S steps at once.
     Index features as `graph.nodes[..., 0]`, and the steps take care of themselves.
     """
+
+    xp: Any  # The functions for its arrays: `keras.ops` or NumPy.
+    senders: Tensor
+    receivers: Tensor
+    edges: Tensor
+    nodes: Tensor
+
+    def at_senders(self, values: Tensor) -> Tensor:
+        """For each entry A_ij, the value at node i."""
+        return self.xp.take(values, self.senders, axis=0)
+
+    def at_receivers(self, values: Tensor) -> Tensor:
+        """For each entry A_ij, the value at node j."""
+        return self.xp.take(values, self.receivers, axis=0)
+
+    def sum_at_senders(self, values: Tensor) -> Tensor:
+        """For each node i, the sum over its entries A_ij."""
+        return self._sum_at(self.senders, values)
+
+    def sum_at_receivers(self, values: Tensor) -> Tensor:
+        """For each node j, the sum over its entries A_ij."""
+        return self._sum_at(self.receivers, values)
+
+    def total(self, values: Tensor) -> Tensor:
+        """Give each node the sum of `values` over its own graph."""
+        raise NotImplementedError
+
+    def like(self, values: Tensor, other: Tensor) -> Tensor:
+        """`values` in the precision of `other`."""
+        raise NotImplementedError
+
+    def _sum_at(self, ends: Tensor, values: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    @property
+    def is_loop(self) -> Tensor:
+        """`[E, 1]`, true for the entries A_ii."""
+        return self.xp.equal(self.senders, self.receivers)[:, None]
+
+    def once(self, derive: Callable[["Graph"], Any]) -> Any:
+        """`derive(self)`, computed once for this batch."""
+        known = vars(self).setdefault("_known", {})
+        if derive not in known:
+            known[derive] = derive(self)
+        return known[derive]
+
+
+class GraphArrays(Graph):
+    xp = np
+
+    def __init__(self, graph: InteractionGraph) -> None:
+        self._graph, self.senders, self.receivers = graph, graph.senders, graph.receivers
+        self.edges, self.nodes = graph.edges[:, None], graph.nodes[:, None]
+
+    def total(self, values: Tensor) -> Tensor:
+        return self._graph.total(values)
+
+    def like(self, values: Tensor, other: Tensor) -> Tensor:
+        return np.asarray(values, other.dtype)
+
+    def _sum_at(self, ends: Tensor, values: Tensor) -> Tensor:
+        count, columns = len(self.nodes), values.reshape(len(ends), math.prod(values.shape[1:])).T
+        sums = np.stack([np.bincount(ends, column, count) for column in columns], -1, dtype=float)
+        return sums.reshape(count, *values.shape[1:])
+
+
+class GraphTensors(Graph):
+    xp = ops
 
     def __init__(self, inputs: Mapping[str, Tensor]) -> None:
         self.senders = ops.convert_to_tensor(inputs["senders"])
@@ -33,24 +102,13 @@ class GraphTensors:
         self.nodes = ops.expand_dims(inputs["nodes"], 1)
         self.node_count = ops.shape(self.nodes)[0]
 
-    def at_senders(self, values: Tensor) -> Tensor:
-        """For each entry A_ij, the value at node i."""
-        return ops.take(values, self.senders, axis=0)
+    def like(self, values: Tensor, other: Tensor) -> Tensor:
+        return ops.cast(values, other.dtype)
 
-    def at_receivers(self, values: Tensor) -> Tensor:
-        """For each entry A_ij, the value at node j."""
-        return ops.take(values, self.receivers, axis=0)
-
-    def sum_at_senders(self, values: Tensor) -> Tensor:
-        """For each node i, the sum over its entries A_ij."""
-        return ops.segment_sum(values, self.senders, self.node_count)
-
-    def sum_at_receivers(self, values: Tensor) -> Tensor:
-        """For each node j, the sum over its entries A_ij."""
-        return ops.segment_sum(values, self.receivers, self.node_count)
+    def _sum_at(self, ends: Tensor, values: Tensor) -> Tensor:
+        return ops.segment_sum(values, ends, self.node_count)
 
     def total(self, values: Tensor) -> Tensor:
-        """Give each node the sum of `values` over its own graph."""
         return ops.take(self._sum_by_graph(values), self._graph_of_node, axis=0)
 
     def mean_by_graph(self, values: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""A float32 vector of any whole number of 16-lane pieces, with arithmetic."""
+"""A float32 vector of whole 16-lane pieces, or of one shorter piece, with arithmetic."""
 
 import operator
 from collections.abc import Callable, Sequence
@@ -25,30 +25,31 @@ class VectorType(types.Type):
     """An array of pieces: LLVM breaks one long vector into scalars unless it is a power of two."""
 
     def __init__(self, length: int) -> None:
-        assert length % LANES == 0
-        self.count = length // LANES
+        assert length % LANES == 0 or LANES % length == 0
+        self.count = -(-length // LANES)
+        self.piece = ir.VectorType(ir.FloatType(), min(length, LANES))
         super().__init__(f"Vector{length}")
 
     def pieces(self, builder: Any, vector: Any) -> list[Any]:
         return [builder.extract_value(vector, place) for place in range(self.count)]
 
     def join(self, builder: Any, pieces: Sequence[Any]) -> Any:
-        return cgutils.pack_array(builder, pieces, PIECE)
+        return cgutils.pack_array(builder, pieces, self.piece)
 
 
 @register_model(VectorType)
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: VectorType) -> None:
-        super().__init__(manager, kind, ir.ArrayType(PIECE, kind.count))
+        super().__init__(manager, kind, ir.ArrayType(kind.piece, kind.count))
 
 
 def are_literal(*kinds: Any) -> bool:
     return all(isinstance(kind, types.IntegerLiteral) for kind in kinds)
 
 
-def broadcast(builder: Any, scalar: Any) -> Any:
-    first = builder.insert_element(PIECE(ir.Undefined), scalar, ir.IntType(32)(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), LANES)(None))
+def broadcast(builder: Any, scalar: Any, piece: Any = PIECE) -> Any:
+    first = builder.insert_element(piece(ir.Undefined), scalar, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), piece.count)(None))
 
 
 def _lanewise(emit: Callable[..., Any], *kinds: Any) -> Any:
@@ -60,7 +61,7 @@ def _lanewise(emit: Callable[..., Any], *kinds: Any) -> Any:
             if isinstance(kind, VectorType):
                 return kind.pieces(builder, value) * (result.count if kind.count == 1 else 1)
             scalar = context.cast(builder, value, kind, types.float32)
-            return [broadcast(builder, scalar)] * result.count
+            return [broadcast(builder, scalar, result.piece)] * result.count
 
         operands = zip(*map(pieces, arguments, kinds), strict=True)
         return result.join(builder, [emit(builder, *operand) for operand in operands])
@@ -110,7 +111,7 @@ def full(typing: Any, value: Any, length: Any) -> Any:
 
     def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         scalar = context.cast(builder, arguments[0], value, types.float32)
-        return result.join(builder, [broadcast(builder, scalar)] * result.count)
+        return result.join(builder, [broadcast(builder, scalar, result.piece)] * result.count)
 
     return result(value, length), codegen
 

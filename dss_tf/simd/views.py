@@ -26,16 +26,18 @@ class ViewType(types.Type):
     def load_spread(self, builder: Any, pointer: Any, row: Any, column: Any) -> Any:
         return broadcast(builder, builder.load(self.address(builder, pointer, row, column)))
 
-    def load_piece(self, builder: Any, pointer: Any, row: Any, piece: int) -> Any:
-        return builder.load(self._piece_address(builder, pointer, row, piece), align=4)
+    def load_piece(
+        self, builder: Any, pointer: Any, row: Any, piece: int, kind: Any = PIECE
+    ) -> Any:
+        return builder.load(self._piece_address(builder, pointer, row, piece, kind), align=4)
 
     def store_piece(self, builder: Any, pointer: Any, row: Any, piece: int, value: Any) -> None:
-        builder.store(value, self._piece_address(builder, pointer, row, piece), align=4)
+        builder.store(value, self._piece_address(builder, pointer, row, piece, value.type), align=4)
 
-    def _piece_address(self, builder: Any, pointer: Any, row: Any, piece: int) -> Any:
+    def _piece_address(self, builder: Any, pointer: Any, row: Any, piece: int, kind: Any) -> Any:
         assert self.column_stride == 1, "a vector's lanes lie side by side in memory"
         address = self.address(builder, pointer, row, piece * LANES)
-        return builder.bitcast(address, PIECE.as_pointer())
+        return builder.bitcast(address, kind.as_pointer())
 
 
 @register_model(ViewType)
@@ -115,7 +117,9 @@ def load(typing: Any, matrix: Any, row: Any, length: Any) -> Any:
     result = VectorType(length.literal_value)
 
     def emit(builder: Any, pointer: Any, index: Any, _: Any) -> Any:
-        pieces = [matrix.load_piece(builder, pointer, index, k) for k in range(result.count)]
+        pieces = [
+            matrix.load_piece(builder, pointer, index, k, result.piece) for k in range(result.count)
+        ]
         return result.join(builder, pieces)
 
     return _indexed(result, (matrix, row, length), 1, emit)

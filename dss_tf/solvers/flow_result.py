@@ -1,11 +1,13 @@
 """The result of a power-flow study, in the user's ids and units."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
+from dss_tf.classical import polar
 from dss_tf.classical.branch_flows import Flows, branch_flows
 from dss_tf.classical.flow_solver import FAILED, METHODS, Solved
 from dss_tf.classical.network import NOWHERE, Network
@@ -59,14 +61,15 @@ class PowerFlowResult:
 
     @cached_property
     def vm_pu(self) -> pd.DataFrame:
-        return self._by_bus(np.abs(self.solved.voltages))
+        return self._by_bus(polar.magnitudes)
 
     @cached_property
     def va_degree(self) -> pd.DataFrame:
-        return self._by_bus(np.angle(self.solved.voltages, deg=True))
+        return self._by_bus(polar.degrees)
 
-    def _by_bus(self, values: np.ndarray) -> pd.DataFrame:
-        nodes = self.network.buses.node.to_numpy()
+    def _by_bus(self, measure: Callable[[np.ndarray, np.ndarray], None]) -> pd.DataFrame:
+        nodes, values = self.network.buses.node.to_numpy(), np.empty(self.solved.voltages.shape)
+        measure(self.solved.voltages.ravel(), values.ravel())
         if not np.array_equal(nodes, np.arange(values.shape[1])):
             values = np.where(nodes == NOWHERE, np.nan, values[:, nodes])
         return pd.DataFrame(values, self.index, self.network.buses.index)

@@ -17,8 +17,8 @@ from dss_tf.classical.network import Network
 from dss_tf.classical.network_grid import NetworkGrid, as_grid
 from dss_tf.errors import InputError
 from dss_tf.io.grids import open_network
-from dss_tf.io.outage_lists import INTACT, NOTHING, Outage, OutageReader, padded
-from dss_tf.io.scenario_tables import Block, read_scenarios
+from dss_tf.io.outage_lists import INTACT, NOTHING, OutageReader, as_arrays
+from dss_tf.io.scenario_tables import read_scenarios
 from dss_tf.solvers.flow_result import FlowStats, PowerFlowResult
 
 BATCH_VOLTAGES = 2**18  # Cases × nodes in a batch, which sets the memory of a streamed study.
@@ -59,14 +59,12 @@ class Study:
         builder = CaseBuilder(network, self.q_limits)
         as_trained = None if self.model is None else as_grid(network)
         size = max(64, BATCH_VOLTAGES // network.nodes)
-        labels = np.array([outage.label for outage in listed], object)
-        branches = padded([outage.branches for outage in listed])
+        labels, branches = as_arrays(listed)
         for block in self.table.blocks:
             total = len(block.labels) * len(listed)
-            own_labels, own_branches = _own_outages(block)
             for first in range(0, total, size):
                 rows, which = np.divmod(np.arange(first, min(first + size, total)), len(listed))
-                outages = _merged(own_branches[rows], branches[which])
+                outages = _merged(block.outages[rows], branches[which])
                 cases = builder.build(self.table.targets, block.values[rows], outages)
                 starts = None if as_trained is None else self._predict(as_trained, cases)
                 began = time.perf_counter()
@@ -78,7 +76,7 @@ class Study:
                     index = pd.MultiIndex.from_arrays(
                         [index, labels[which]], names=["scenario", "outage"]
                     )
-                names = _joined(own_labels[rows], labels[which])
+                names = _joined(block.outage_labels[rows], labels[which])
                 yield PowerFlowResult(network, index, names, solved, self.stats, self.notes)
 
     def _predict(self, as_trained: NetworkGrid, cases: Cases) -> np.ndarray:
@@ -101,15 +99,10 @@ class Study:
             self.stats.finished_by[method] += int(count)
 
 
-def _own_outages(block: Block) -> tuple[np.ndarray, np.ndarray]:
-    distinct = dict[Outage, int]()
-    which = [distinct.setdefault(outage, len(distinct)) for outage in block.outages]
-    labels = np.array([outage.label for outage in distinct], object)
-    return labels[which], padded([outage.branches for outage in distinct])[which]
-
-
 def _merged(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Each row's distinct branches, and then NO_OUTAGE."""
+    if (second == NO_OUTAGE).all():
+        return first
     both = -np.sort(-np.hstack([first, second]))
     both[:, 1:][both[:, 1:] == both[:, :-1]] = NO_OUTAGE
     both = -np.sort(-both)

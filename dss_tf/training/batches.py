@@ -7,39 +7,30 @@ from typing import Any
 import numpy as np
 
 from dss_tf.errors import InputError
+from dss_tf.instances import Instances
 from dss_tf.io.datasets import Dataset
 from dss_tf.layers.buckets import pad_to_bucket
 from dss_tf.models import backend
-from dss_tf.models.solver import DeepStatisticalSolver
+from dss_tf.models.refiner import Refiner
+from dss_tf.models.stored import StoredModel
 from dss_tf.problems.tensors import as_inputs
+from dss_tf.training.evaluation import require_solves
+from dss_tf.training.sources import DatasetSource, Source
+from dss_tf.training.two_grid import coarse_correction
 
 Batch = dict[str, np.ndarray]
 BLOCK_NODES = 60_000  # Read and drawn at once, to spread the cost over many small batches.
 
 
 class BatchStream:
-    """Batch number n depends on the seed and on n alone, so a resumed run sees the same data.
+    """Batch number n depends on the seed and on n alone, so a resumed run sees the same data."""
 
-    Only a proxy reads the references, and it never draws fresh instances, which have none.
-    """
-
-    def __init__(
-        self,
-        model: DeepStatisticalSolver,
-        data: Dataset,
-        batch_size: int,
-        seed: int = 0,
-        fresh: bool = True,
-    ) -> None:
-        self.model, self.data, self.batch_size, self.seed = model, data, batch_size, seed
-        self.proxy = model.objective.proxy
-        data.require(model.problem.name, references_for="--proxy" if self.proxy else None)
+    def __init__(self, model: StoredModel, source: Source, batch_size: int, seed: int = 0) -> None:
+        require_solves(model, source.problem, "the training data")
         if batch_size < 1:
             raise InputError(f"A batch holds at least one graph, not {batch_size}.")
-        use_fresh = fresh and not self.proxy
-        self.resample = model.problem.resampler(data.folder, data.extras) if use_fresh else None
-        nodes = len(data.take([0], references=False).graph.nodes)
-        self.block_batches = max(1, BLOCK_NODES // (nodes * batch_size))
+        self.model, self.source, self.batch_size, self.seed = model, source, batch_size, seed
+        self.block_batches = max(1, BLOCK_NODES // (source.nodes * batch_size))
 
     def starting_at(self, number: int) -> Iterator[Batch]:
         block, skipped = divmod(number, self.block_batches)
@@ -48,31 +39,33 @@ class BatchStream:
 
     def _block(self, number: int) -> Iterator[Batch]:
         rng = np.random.default_rng([self.seed, number])
-        indices = rng.integers(len(self.data), size=self.block_batches * self.batch_size)
-        stored = self.data.take(indices, references=self.proxy)
-        graph = self.resample(stored, rng) if self.resample else stored.graph
-        start = self.model.inputs_for(graph).get("start")
-        by_node = {"start": start, "references": stored.states}
-        first = 0
-        for part in graph.split(self.batch_size):
-            own = slice(first, first := first + len(part.nodes))
-            extras = {
-                name: rows[own].astype(np.float32)
-                for name, rows in by_node.items()
-                if rows is not None
-            }
-            yield pad_to_bucket(as_inputs(part) | extras)
+        drawn = self.source.draw(self.block_batches * self.batch_size, rng)
+        return as_batches(self.model, drawn, self.batch_size)
+
+
+def as_batches(model: StoredModel, instances: Instances, batch_size: int) -> Iterator[Batch]:
+    graph = model.problem.adopt(instances.graph)
+    by_node = {"start": model.inputs_for(graph).get("start"), "references": instances.states}
+    first = 0
+    for part in graph.split(batch_size):
+        own = slice(first, first := first + len(part.nodes))
+        extras = {
+            name: rows[own].astype(np.float32) for name, rows in by_node.items() if rows is not None
+        }
+        if isinstance(model, Refiner) and model.settings.two_grid:
+            extras |= coarse_correction(part)
+        yield pad_to_bucket(as_inputs(part) | extras)
 
 
 def batches(
-    model: DeepStatisticalSolver,
+    model: StoredModel,
     data: Dataset,
     batch_size: int = 2,
     seed: int = 0,
     fresh: bool = True,
 ) -> Any:
     """Endless input for a compiled model's `fit`, which then needs `steps_per_epoch`."""
-    stream = BatchStream(model, data, batch_size, seed, fresh)
+    stream = BatchStream(model, DatasetSource(data, fresh, model.objective.proxy), batch_size, seed)
     if not backend.ON_TENSORFLOW:
         return ((batch,) for batch in stream.starting_at(0))
     import tensorflow as tf

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dss_tf.errors import InputError
 from dss_tf.instances import Instances
 from dss_tf.io.datasets import Dataset
 from dss_tf.metrics import Agreement
-from dss_tf.models.solver import DeepStatisticalSolver
-from dss_tf.problems import Problem
+from dss_tf.models.stored import StoredModel
+from dss_tf.problems import Problem, problem_named
 
 PERCENTILES = (10, 50, 90)
 
@@ -49,10 +50,16 @@ def score(problem: Problem, predictions: Iterable[tuple[Instances, np.ndarray]])
     return Scores(np.concatenate(losses), {name: Agreement.join(x) for name, x in parts.items()})
 
 
-def evaluate(
-    model: DeepStatisticalSolver, data: Dataset, engine: str = "fused"
-) -> dict[str, float]:
+def require_solves(model: StoredModel, problem: str, holder: object) -> None:
+    """Refuse another problem's data."""
+    own = getattr(model, "problem", None)  # An aligner has none.
+    if own is None or problem not in [own.name, *(kind.name for kind in own.converters)]:
+        name = own.name if own else "alignment"
+        raise InputError(f"The model is for the {name} problem, but {holder} holds {problem}.")
+
+
+def evaluate(model: StoredModel, data: Dataset, engine: str = "fused") -> dict[str, float]:
     """Loss percentiles and, if the split has references, the paper's accuracy figures."""
-    data.require(model.problem.name)
+    require_solves(model, data.problem, data.folder)
     predictions = ((chunk, model.infer(chunk.graph, engine)) for chunk in data.chunks())
-    return score(model.problem, predictions).summary()
+    return score(problem_named(data.problem), predictions).summary()

@@ -1,5 +1,6 @@
 """`dss train`: choose the model, its recipe and its data, and start or resume the run."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from os import PathLike
 from pathlib import Path
@@ -8,93 +9,126 @@ from typing import Any
 import numpy as np
 
 from dss_tf.console import notes
+from dss_tf.errors import InputError
 from dss_tf.instances import Instances
-from dss_tf.io.datasets import Dataset, problem_of, read_dataset
+from dss_tf.io.datasets import problem_of, read_dataset
 from dss_tf.io.models import load
-from dss_tf.models.solver import DeepStatisticalSolver
+from dss_tf.models import backend
+from dss_tf.models.refiner import Refiner
+from dss_tf.models.stored import StoredModel
 from dss_tf.problems import problem_named
-from dss_tf.training.batches import BatchStream
-from dss_tf.training.recipe import Recipe, plan
+from dss_tf.training.batches import BatchStream, as_batches
+from dss_tf.training.evaluation import require_solves
+from dss_tf.training.presets import network_of, plan
+from dss_tf.training.recipe import Recipe
 from dss_tf.training.run import Run, refuse_changes, start_run, stored_run
+from dss_tf.training.sources import DatasetSource, GridSource
 
 SAMPLE_NODES = 100_000  # Of the training split for the normalisation, and of the validation split.
+REFINER_VALIDATION_NODES = 20_000  # It validates on the layers, which are slower.
 
 
 def train(
-    data: str | PathLike[str],
+    data: str | PathLike[str] | None,
     out: str | PathLike[str],
     preset: str = "fast",
     *,
+    grids: Sequence[Any] = (),
     resume: bool = False,
     overwrite: bool = False,
     initial_model: str | PathLike[str] | None = None,
     engine: str | None = None,
     threads: int | None = None,
     **choices: Any,
-) -> DeepStatisticalSolver:
+) -> StoredModel:
     """Train on the folder `data`, write the run to `out`, and return its best model.
 
-    `choices` are fields of `Settings` and `Recipe`, which override the preset. With `resume`
-    the run in `out` continues with its stored settings.
+    With `grids` in place of `data`, it trains on new scenarios of those grids, and adapts the
+    shipped `grid` Refiner unless `network` or `initial_model` says otherwise. `choices` are
+    `network` and the fields of the model's settings and of `Recipe`, which override the preset.
+    With `resume` the run in `out` continues with its stored settings.
     """
-    if problem_of(data) == "alignment":  # Pairs of graphs, and not a `Problem`.
+    folder, sampled = Path(out), "scenarios"
+    if (data is None) == (not grids):
+        raise InputError("Name a dataset or some grids, and not both.")
+    if data is not None and problem_of(data) == "alignment":  # Pairs of graphs: not a `Problem`.
         from dss_tf.training.alignment import train_aligner
 
         options = dict(resume=resume, overwrite=overwrite, initial_model=initial_model)
-        return train_aligner(Path(data), Path(out), **(options | choices))
-    training, folder = read_dataset(data, "train"), Path(out)
+        return train_aligner(Path(data), folder, **(options | choices))
+
+    source: DatasetSource | GridSource
+    source = held_out = (
+        GridSource(grids) if data is None else DatasetSource(read_dataset(data, "train"))
+    )
+    if grids and "network" not in choices:
+        initial_model = initial_model or "grid"
     if resume:
         model, recipe = stored_run(folder, choices)
     else:
-        model, recipe = _new_run(training, preset, initial_model, choices)
+        model, recipe = _new_run(source, preset, initial_model, choices)
+    require_solves(model, source.problem, "the training data")
+    if isinstance(source, DatasetSource):
+        source = DatasetSource(source.data, recipe.fresh, recipe.proxy)
+        held_out = DatasetSource(read_dataset(source.data.folder, "val"), False, recipe.proxy)
+        sampled = "fresh instances" if source.resample else "stored instances"
+    elif recipe.proxy:
+        raise InputError("--proxy needs reference solutions, and --grid has none.")
     model.compile(recipe.new_optimizer(), recipe.objective(), engine, threads)
-    stream = BatchStream(model, training, recipe.batch_size, recipe.seed, recipe.fresh)
-    held_out = read_dataset(data, "val")
-    held_out.require(model.problem.name, references_for="--proxy" if recipe.proxy else None)
-    validation = _sample(held_out, references=recipe.proxy)
+    if isinstance(model, Refiner):
+        validate = _refiner_validation(model, held_out.first(REFINER_VALIDATION_NODES), recipe)
+    else:
+        validate = _solver_validation(model, held_out.first(SAMPLE_NODES), threads)
 
     if not resume:
         start_run(model, recipe, folder, overwrite)
-    run = Run(
-        model, recipe, folder, lambda: _validation_loss(model, validation, recipe.proxy, threads)
-    )
+    run = Run(model, recipe, folder, validate)
     notes.print(
         f"Training {model.count_params():,} weights for {model.problem.name} on the "
         f"{model.training_engine} engine, from update {run.progress.updates}, in batches of "
-        f"{recipe.batch_size} {'fresh' if stream.resample else 'stored'} instances."
+        f"{recipe.batch_size} {sampled}."
     )
-    run.finish(stream)
+    run.finish(BatchStream(model, source, recipe.batch_size, recipe.seed))
     return load(folder)
 
 
-def _sample(data: Dataset, references: bool) -> Instances:
-    nodes = len(data.take([0], references=False).graph.nodes)
-    return data.take(np.arange(min(len(data), max(1, SAMPLE_NODES // nodes))), references)
-
-
 def _new_run(
-    data: Dataset, preset: str, initial_model: str | PathLike[str] | None, choices: dict[str, Any]
-) -> tuple[DeepStatisticalSolver, Recipe]:
-    problem = problem_named(data.problem)
-    settings, recipe = plan(problem, _sample(data, references=False).graph, preset, choices)
-    if initial_model is not None:
-        model = load(initial_model)
-        refuse_changes(choices, asdict(model.settings), f"The model {initial_model}")
-        return model, recipe
-    model = DeepStatisticalSolver(problem, settings, recipe.seed)
-    if recipe.xavier:
-        rng = np.random.default_rng(recipe.seed)
-        for block in model.blocks:
-            block.initialise(rng, biases=True)
-    return model, recipe
+    source: DatasetSource | GridSource,
+    preset: str,
+    initial_model: str | PathLike[str] | None,
+    choices: dict[str, Any],
+) -> tuple[StoredModel, Recipe]:
+    problem, sample = problem_named(source.problem), source.first(SAMPLE_NODES).graph
+    if initial_model is None:
+        return plan(problem, sample, preset, choices)
+    model = load(initial_model)
+    require_solves(model, source.problem, "the training data")
+    network = {"network": network_of(model)}
+    refuse_changes(choices, asdict(model.settings) | network, f"The model {initial_model}")
+    return model, plan(model.problem, model.problem.adopt(sample), preset, choices | network)[1]
 
 
-def _validation_loss(
-    model: DeepStatisticalSolver, held_out: Instances, proxy: bool, threads: int | None
-) -> float:
+def _solver_validation(
+    model: StoredModel, held_out: Instances, threads: int | None
+) -> Callable[[], float]:
     """The last step's mean loss; for a proxy, its mean squared error in the output's scale."""
-    graph = held_out.graph
-    state = model.infer(graph, threads=threads)
-    if proxy:
-        return float(np.mean(((state - held_out.states) / model.settings.output_scale) ** 2))
-    return float(model.problem.losses(state, graph).mean())
+
+    def validate() -> float:
+        state = model.infer(held_out.graph, threads=threads)
+        if model.objective.proxy:
+            return float(np.mean(((state - held_out.states) / model.settings.output_scale) ** 2))
+        return float(model.problem.losses(state, held_out.graph).mean())
+
+    return validate
+
+
+def _refiner_validation(model: Refiner, held_out: Instances, recipe: Recipe) -> Callable[[], float]:
+    """The share of the loss that the cycles leave, as a geometric mean."""
+    batches = list(as_batches(model, held_out, recipe.batch_size))
+    cycles = backend.compiled(model, batches[0], backend.has_gpu(), training=True)
+
+    def validate() -> float:
+        mean = np.mean([model.compute_loss(batch, y_pred=cycles(batch)) for batch in batches])
+        return float(mean if recipe.logarithm == "none" else np.exp(mean))
+
+    return validate

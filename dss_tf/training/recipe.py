@@ -1,23 +1,16 @@
-"""How to train: our recipe, and the authors' own settings."""
+"""How to train: the optimizer, its schedule, the objective and the budget."""
 
 import math
-from dataclasses import dataclass, fields
-from typing import Any
+from dataclasses import dataclass
 
 import keras
 
 from dss_tf.errors import InputError
-from dss_tf.graph import InteractionGraph
 from dss_tf.models.objective import Objective
-from dss_tf.models.settings import Settings
-from dss_tf.problems import Problem
 from dss_tf.training.soap import Soap
 
-PRESETS = ("fast", "paper")
 BUDGETS = ("minutes", "cpu_minutes", "updates")
 DEFAULT_MINUTES = 10.0
-BATCH_NODES = 1000
-SMALL_GRAPH = 30  # Nodes. Ten steps cross such a graph.
 
 
 @dataclass(frozen=True)
@@ -74,38 +67,3 @@ class Recipe:
     def rate(self, update: int, progress: float) -> float:
         rising = min(1.0, (update + 1) / max(self.warmup, 1))
         return self.learning_rate * rising * (max(0.0, 1 - progress) if self.decay else 1.0)
-
-
-def plan(
-    problem: Problem, sample: InteractionGraph, preset: str, choices: dict[str, Any]
-) -> tuple[Settings, Recipe]:
-    """A preset for graphs like `sample`, overridden by any fields of `Settings` or `Recipe`."""
-    nodes = float(sample.sizes.mean())
-    values: dict[str, Any] = {
-        "steps": 10 if nodes <= SMALL_GRAPH else 30,
-        "batch_size": 2 ** max(0, round(math.log2(BATCH_NODES / nodes))),
-        "learning_rate": problem.learning_rate,
-        "discount": problem.discount,
-        "logarithm": problem.logarithm,
-        "minutes": DEFAULT_MINUTES,
-    }
-    if preset == "paper":
-        values |= dict(optimizer="adam", warmup=0, decay=False, clip=1e-2, discount=0.9)
-        values |= dict(logarithm="none", balanced=False, fresh=False, xavier=True, constrain=False)
-        values |= problem.published_settings(nodes)
-        values |= {"minutes": None} if "updates" in values else {}
-        values |= {"output_scale": (1.0,) * problem.state_features}
-    elif preset not in PRESETS:
-        raise InputError(f"Unknown preset {preset!r}. The presets are {', '.join(PRESETS)}.")
-    if choices.keys() & BUDGETS:
-        values |= dict.fromkeys(BUDGETS)
-    values |= choices
-    of_model = {
-        field.name: values.pop(field.name) for field in fields(Settings) if field.name in values
-    }
-    unknown = values.keys() - {field.name for field in fields(Recipe)}
-    if unknown:
-        raise InputError(f"Unknown training settings: {', '.join(sorted(unknown))}.")
-    return Settings(**of_model).scaled_for(problem, sample, whiten=preset != "paper"), Recipe(
-        **values
-    )

@@ -115,7 +115,7 @@ def test_bad_settings_and_arguments():
 
 BACKEND_SCRIPT = """
 import sys, numpy as np, dss_tf
-from dss_tf.training.batches import BatchStream
+from dss_tf.training.batches import BatchStream, DatasetSource
 from dss_tf.training.run import stepper
 from tests.helpers import random_model
 data = dss_tf.read_dataset(sys.argv[1], "train")
@@ -124,7 +124,7 @@ states = [model.infer(data.graph, engine) for engine in ("keras", "fused")]
 for block in model.blocks[:-1]:  # SOAP takes XLA some seconds to compile for each variable.
     block.trainable = False
 model.compile(dss_tf.Soap(1e-3), engine="keras")
-batch = next(BatchStream(model, data, 8).starting_at(0))
+batch = next(BatchStream(model, DatasetSource(data), 8).starting_at(0))
 update = stepper(model, batch)
 losses = [update([batch]) for _ in range(3)]
 np.savez(sys.argv[2], states=states, losses=losses, after=model.infer(data.graph))

@@ -13,6 +13,7 @@ from dss_tf.metrics import Agreement
 from dss_tf.training import checkpoints
 from dss_tf.training.batches import BatchStream
 from dss_tf.training.soap_rule import Rule, first_state
+from dss_tf.training.sources import DatasetSource
 from tests.helpers import assert_close, random_model, run_command
 
 SHORT = dict(steps=4, batch_size=2, warmup=10, updates=300, validate_every=100, threads=1)
@@ -99,7 +100,7 @@ def test_batches_are_fresh_only_when_meshes_are_stored(poisson_folder, tmp_path)
     )
     for folder, fresh in ((poisson_folder, True), (bare, False)):
         data = dss_tf.read_dataset(folder, "train")
-        batch = next(BatchStream(random_model(), data, 1).starting_at(0))
+        batch = next(BatchStream(random_model(), DatasetSource(data), 1).starting_at(0))
         assert np.isin(batch["nodes"][:, 2], data.graph.nodes[:, 2]).all() != fresh
 
 

@@ -1,0 +1,82 @@
+"""One linear system from a seed, of the kinds that a multigrid smoother meets."""
+
+from itertools import product
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.sparse.linalg import spsolve
+from scipy.spatial import Delaunay
+
+from data_gen import domains
+from data_gen.poisson_instances import mesh_outline
+from dss_tf.classical.assembly import boundary_nodes
+from dss_tf.classical.finite_elements import stiffness_matrix
+from dss_tf.classical.hierarchy import galerkin, prolongation_of
+from dss_tf.classical.linear import linear_graph
+from dss_tf.instances import Instances
+from dss_tf.sampling.right_sides import fresh_right_sides
+
+DEPTH_ODDS = (0.72, 0.23, 0.05)  # Of the finest level, the next, and the one below.
+COARSENING = 7  # About how many unknowns become one.
+Operator = tuple[sp.csr_array, np.ndarray, np.ndarray]  # A matrix, its points and its boundary.
+
+
+def random_system(seed: tuple[int, ...], nodes: int) -> Instances:
+    rng = np.random.default_rng(seed)
+    depth = rng.choice(len(DEPTH_ODDS), p=DEPTH_ODDS)
+    size = int(nodes * rng.uniform(0.6, 1.4) * COARSENING**depth)
+    matrix, points, boundary = (_on_mesh if depth == 2 or rng.random() < 0.8 else _on_lattice)(
+        rng, size
+    )
+    if rng.random() < 0.15:  # A reaction term, or an implicit time step.
+        matrix = matrix + sp.diags_array(matrix.diagonal() * 10 ** rng.uniform(-3, 0))
+    if rng.random() < 0.15:  # The rest of the boundary is insulated.
+        boundary = boundary[points[boundary, 0] <= np.quantile(points[boundary, 0], 0.7)]
+    free = np.isin(np.arange(len(points)), boundary, invert=True)
+    if depth == 0 and rng.random() < 0.6:
+        matrix = sp.diags_array(free * 1.0) @ matrix + sp.diags_array(~free * 1.0)
+    else:
+        matrix = matrix[free][:, free]
+    for _ in range(depth):
+        if (prolongation := prolongation_of(matrix)) is not None:
+            matrix = galerkin(matrix, prolongation)
+    graph = fresh_right_sides(linear_graph(matrix, np.zeros(matrix.shape[0])), rng)
+    return Instances(graph, spsolve(matrix.tocsc(), graph.nodes[:, 0])[:, None])
+
+
+def _coefficient(rng: np.random.Generator, points: np.ndarray) -> np.ndarray:
+    """Constant, smooth, or with jumps of up to a thousand."""
+    waves = rng.normal(0, 6, (points.shape[1], 4))
+    field = np.cos(points @ waves + rng.uniform(0, 7, 4)).sum(axis=1)
+    kinds = (np.ones(len(points)), np.exp(field), np.where(field > 1, 10 ** rng.uniform(-3, 3), 1))
+    return kinds[rng.choice(3, p=(0.6, 0.25, 0.15))]
+
+
+def _on_mesh(rng: np.random.Generator, nodes: int) -> Operator:
+    if rng.random() < 0.75:
+        points, triangles = mesh_outline(domains.random_outline(rng), nodes)
+    else:
+        side = round(nodes**0.5)
+        points = np.indices((side, side), float).reshape(2, -1).T
+        inside = ((points > 0) & (points < side - 1)).all(axis=1, keepdims=True)
+        points = (points + inside * rng.uniform(-1, 1, points.shape) * rng.uniform(0, 0.4)) / side
+        triangles = Delaunay(points).simplices
+    stretched = points * [1, rng.uniform(1, 2) if rng.random() < 0.15 else 1]
+    coefficient = _coefficient(rng, points[triangles].mean(axis=1))
+    return stiffness_matrix(stretched, triangles, coefficient), points, boundary_nodes(triangles)
+
+
+def _on_lattice(rng: np.random.Generator, nodes: int) -> Operator:
+    """The stencils of 5 and 9 points in a plane, and of 7 in space."""
+    dimensions, reach = ((2, 1), (2, 2), (3, 1))[rng.choice(3, p=(0.5, 0.2, 0.3))]
+    shape = (round(nodes ** (1 / dimensions)),) * dimensions
+    places = np.indices(shape).reshape(dimensions, -1).T
+    pairs = []
+    for shift in product((-1, 0, 1), repeat=dimensions):
+        if 0 < np.abs(shift).sum() <= reach:
+            (near,) = np.nonzero(((places + shift >= 0) & (places + shift < shape)).all(axis=1))
+            pairs.append([near, np.ravel_multi_index(tuple((places[near] + shift).T), shape)])
+    (i, j), points = np.concatenate(pairs, axis=1).astype(np.int32), places / shape[0]
+    links = sp.csr_array((_coefficient(rng, (points[i] + points[j]) / 2), (i, j)))
+    (boundary,) = np.nonzero(((places == 0) | (places == shape[0] - 1)).any(axis=1))
+    return sp.csr_array(sp.diags_array(links.sum(axis=1)) - links), points, boundary

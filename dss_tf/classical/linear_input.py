@@ -1,0 +1,70 @@
+"""Check a user's matrix and vectors, and bring them to one form."""
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from dss_tf.errors import InputError
+
+MAX_UNKNOWNS = 20_000_000
+MAX_ENTRIES = 500_000_000
+
+
+def check_shape(shape: tuple[int, ...], entries: int, name: str = "The matrix") -> None:
+    """Call it on declared sizes, before anything of that size is made."""
+    if len(shape) != 2 or shape[0] != shape[1] or shape[0] < 1:
+        raise InputError(f"{name} must be square and not empty, but its shape is {tuple(shape)}.")
+    if shape[0] > MAX_UNKNOWNS or entries > MAX_ENTRIES:
+        raise InputError(
+            f"{name} has {shape[0]:,} rows and {entries:,} entries. "
+            f"The limits are {MAX_UNKNOWNS:,} and {MAX_ENTRIES:,}."
+        )
+
+
+def as_matrix(matrix: Any) -> sp.csr_array:
+    """A copy in float64 or complex128, with 32-bit indices and no repeated or zero entries."""
+    matrix = matrix if sp.issparse(matrix) else _numbers(matrix, "The matrix")
+    check_shape(matrix.shape, matrix.size)
+    try:
+        if hasattr(matrix, "check_format"):  # SciPy's products do not check an index.
+            matrix = matrix.copy()
+            matrix.check_format()
+        rows = sp.csr_array(matrix.astype(_precision(matrix), copy=False))
+    except ValueError as error:
+        raise InputError(f"The sparse matrix is malformed: {error}") from error
+    rows.sum_duplicates()
+    rows.eliminate_zeros()
+    for place in np.flatnonzero(~np.isfinite(rows.data))[:1]:
+        row = np.searchsorted(rows.indptr, place, "right") - 1
+        raise InputError(f"The matrix holds {rows.data[place]} at [{row}, {rows.indices[place]}].")
+    indices, starts = (x.astype(np.int32, copy=False) for x in (rows.indices, rows.indptr))
+    return sp.csr_array((rows.data, indices, starts), rows.shape)
+
+
+def as_vectors(vectors: Any, rows: int, name: str) -> np.ndarray:
+    """`[rows]` or `[rows, count]`."""
+    shape = vectors.shape if sp.issparse(vectors) else (vectors := _numbers(vectors, name)).shape
+    if len(shape) not in (1, 2) or shape[0] != rows or 0 in shape:
+        raise InputError(f"{name} has the shape {shape}, but the matrix has {rows} rows.")
+    if rows * shape[-1] ** (len(shape) - 1) > MAX_ENTRIES:
+        raise InputError(f"{name} has more than {MAX_ENTRIES:,} entries.")
+    array = vectors.toarray() if sp.issparse(vectors) else vectors
+    for place in np.argwhere(~np.isfinite(array))[:1]:
+        raise InputError(f"{name} holds {array[tuple(place)]} at {place.tolist()}.")
+    return array.astype(_precision(array))
+
+
+def _precision(array: Any) -> type:
+    return complex if array.dtype.kind == "c" else float
+
+
+def _numbers(values: Any, name: str) -> np.ndarray:
+    try:
+        array = np.asarray(values)
+    except ValueError as error:
+        raise InputError(f"{name} has rows of different lengths.") from error
+    if array.dtype.kind not in "biufc":
+        found = type(values).__name__ if array.ndim == 0 else array.dtype
+        raise InputError(f"{name} must be an array of numbers, not {found}.")
+    return array

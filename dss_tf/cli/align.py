@@ -1,0 +1,90 @@
+"""`dss align`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from dss_tf.console import notes
+from dss_tf.errors import InputError
+from dss_tf.startup import start_keras
+
+Graph = Annotated[Path, Argument(help="An edge list, a CSV file or GraphML.")]
+
+
+def align(
+    first: Graph,
+    second: Graph,
+    out: Annotated[
+        Path | None,
+        Option(
+            help="The mapping's .csv file, or a folder for it. The picture goes beside it. "
+            "[default: results/FIRST-SECOND.csv]"
+        ),
+    ] = None,
+    known: Annotated[
+        Path | None, Option(help="Pairs to keep: a node of each graph on each line.")
+    ] = None,
+    header: Annotated[
+        bool | None,
+        Option("--header/--no-header", help="Whether an edge list's first row names its columns."),
+    ] = None,
+    directed: Annotated[
+        bool | None, Option("--directed/--undirected", help="Whether directions count.")
+    ] = None,
+    weight: Annotated[str, Option(help="The column or attribute of the weights.")] = "weight",
+    unweighted: Annotated[bool, Option("--unweighted", help="Ignore weights.")] = False,
+    effort: Annotated[float, Option(help="Multiplies the annealing that ends the search.")] = 1.0,
+    seed: Annotated[int, Option(min=0, help="The same seed gives the same mapping.")] = 0,
+    model: Annotated[str, Option(help="The network that embeds small graphs.")] = "aligner",
+    feedback: Annotated[str, Option(help="The feedback network.")] = "aligner-feedback",
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace the two files.")] = False,
+) -> None:
+    """Match the nodes of two graphs by their edges alone."""
+    from dss_tf.io.graph_files import write_mapping
+    from dss_tf.solvers import alignment, alignment_input
+
+    table = out or Path("results")
+    if table.suffix.lower() != ".csv":
+        table /= f"{first.stem}-{second.stem}.csv"
+    picture = table.with_suffix(".png")
+    _require_writable([table, picture], [first, second, known], overwrite)
+    column = None if unweighted else weight
+    decisions: list[str] = []
+    graphs = [  # Read before Keras starts, so that a bad file is refused at once.
+        alignment_input.open_graph(path, side, header, column, decisions)
+        for side, path in zip(alignment_input.SIDES, (first, second), strict=True)
+    ]
+    start_keras()
+    result = alignment.align(
+        graphs[0],
+        graphs[1],
+        known,
+        directed=directed,
+        weight=column,
+        effort=effort,
+        seed=seed,
+        model=model,
+        feedback=feedback,
+    )
+    for decision in (*decisions, *result.notes):
+        notes.print(decision)
+    write_mapping(table, result.mapping)
+    result.save_picture(picture)
+    for side, nodes, edges in zip(alignment_input.SIDES, result.nodes, result.edges, strict=True):
+        print(f"{side:<14}{nodes} nodes, {edges} {'' if result.directed else 'un'}directed edges")
+    print(f"{'matched':<14}{len(result.mapping)} nodes, by {result.method}")
+    share = result.common_edges / min(result.edges)
+    print(f"{'common edges':<14}{result.common_edges} ({share:.0%} of the smaller count)")
+    print(f"{'by chance':<14}{result.chance:.1f} (a search finds more, even in unrelated graphs)")
+    print(f"Wrote {table} and {picture}")
+
+
+def _require_writable(outputs: list[Path], inputs: list[Path | None], overwrite: bool) -> None:
+    for path in outputs:
+        if path.resolve() in [given.resolve() for given in inputs if given]:
+            raise InputError(f"{path} is an input. Choose another --out.")
+        if path.is_dir() or any(parent.is_file() for parent in path.parents):
+            raise InputError(f"{path} cannot be a file. --out takes a .csv file or a folder.")
+        if path.exists() and not overwrite:
+            raise InputError(f"{path} exists. Choose another --out, or pass --overwrite.")

@@ -1,0 +1,177 @@
+"""Edge lists and other short tables of names, as people save or type them."""
+
+import ast
+import csv
+import io
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from dss_tf.errors import InputError
+
+END_NAMES = (
+    ("source", "target"),
+    ("from", "to"),
+    ("src", "dst"),
+    ("node1", "node2"),
+    ("first", "second"),
+)
+SEPARATORS = ("\t", ";", ",")
+SAMPLE_LINES = 100
+# networkx ends each line of its own edge lists with a dictionary.
+ATTRIBUTES = re.compile(r"\s(\{(?:'.*)?\})\s*$")
+# A name may be a hashtag. Excel's "sep=;" is no row either.
+COMMENT = re.compile(r"\s*[#%](\s|$)|sep=.$")
+
+
+@dataclass(frozen=True)
+class Row:
+    line: int
+    cells: list[str]
+
+
+@dataclass(frozen=True)
+class Edge:
+    line: int
+    source: str
+    target: str
+    weight: float | None
+
+
+def read_rows(path: Path) -> tuple[list[Row], str]:
+    """The rows that hold anything, and the separator."""
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8, or as GraphML.") from error
+    lines = ["\n" if COMMENT.match(line) else line for line in io.StringIO(text)]
+    sample = [ATTRIBUTES.sub("", line) for line in lines if line.strip()][:SAMPLE_LINES]
+    unquoted = [re.sub(r'"[^"]*"', "", line).strip(" \n") for line in sample]
+    votes = {mark: sum(mark in line for line in unquoted) for mark in SEPARATORS}
+    separator = next((mark for mark in SEPARATORS if 2 * votes[mark] > len(sample)), " ")
+    if separator == " ":
+        lines = [_spaced(line) for line in lines]
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    rows, line = [], 1
+    try:
+        for raw in reader:
+            cells = [cell.strip() for cell in raw]
+            while cells and not cells[-1]:
+                cells.pop()
+            if cells:
+                rows.append(Row(line, cells))
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(f"{path}, line {line}: {error}. Check its quotation marks.") from error
+    return rows, separator
+
+
+def _spaced(line: str) -> str:
+    """A line of a list with blanks between the fields, where any # starts a comment."""
+    if line.lstrip().startswith("#"):
+        return "\n"
+    line = ATTRIBUTES.sub(lambda found: ' "' + found[1].replace('"', '""') + '"', line)
+    return line.replace("\t", " ").strip() + "\n"
+
+
+def named_ends(cells: list[str]) -> tuple[int, int] | None:
+    """The columns of a header that are called source and target, or the like."""
+    names = [re.sub(r"[\s_]", "", cell).casefold() for cell in cells]
+    for source, target in END_NAMES:
+        if source in names and target in names:
+            return names.index(source), names.index(target)
+    return None
+
+
+def read_edges(path: Path, header: bool | None, weight: str, notes: list[str]) -> Iterator[Edge]:
+    """Rows of source, target and perhaps a weight. What is decided on the way joins `notes`."""
+    rows, separator = read_rows(path)
+    if not rows:
+        return
+    top = rows[0]
+    if len(top.cells) < 2:
+        raise InputError(
+            f"{path}, line {top.line}: {top.cells[0]!r} is one field, and an edge needs two. "
+            "Remove a title, and separate fields by commas, semicolons, tabs or spaces."
+        )
+    if header is None:
+        header = _has_header(path, rows)
+        notes.append(f"{path}: line {top.line} is {'a header' if header else 'an edge'}.")
+    ends, weights = (0, 1), 2 if len(top.cells) > 2 else None
+    if header:
+        ends, weights = _columns(path, top, weight, notes)
+    if separator == ";" and weights is not None:
+        _require_one_decimal_mark(path, [row.cells[weights:][:1] for row in rows[header:]])
+    needed = max(*ends, weights or 0) + 1
+    for row in rows[header:]:
+        where = f"{path}, line {row.line}"
+        if not header and len(row.cells) > 3:
+            raise InputError(
+                f"{where} has {len(row.cells)} fields, and an edge is source, target and perhaps "
+                "a weight. More columns need a header that names source and target."
+            )
+        if not needed <= len(row.cells) <= len(top.cells):
+            raise InputError(
+                f"{where} has {len(row.cells)} field(s), but line {top.line} has {len(top.cells)}."
+            )
+        source, target = (row.cells[column] for column in ends)
+        if not source or not target:
+            raise InputError(f"{where} has an empty name.")
+        value = None if weights is None else _weight(row.cells[weights], weight, separator, where)
+        yield Edge(row.line, source, target, value)
+
+
+def _has_header(path: Path, rows: list[Row]) -> bool:
+    """Decide only on evidence: a word where a weight belongs, or names that are nodes or not."""
+    top = rows[0].cells
+    named = named_ends(top)
+    ends = named or (0, 1)
+    names = {top[column] for column in ends}
+    again = next((row for row in rows[1:] if names.intersection(row.cells)), None)
+    if again and names <= set(again.cells) and named:
+        raise InputError(f"{path}, line {again.line} repeats the header. Remove it.")
+    if not again and (named or not all(map(_is_value, top[2:]))):
+        return True
+    if not named and (again or len(top) > 2 or all(map(_is_value, top))):
+        return False
+    raise InputError(
+        f"{path}, line {rows[0].line} ({', '.join(top)}) could be a header or an edge. "
+        "Pass --header or --no-header (in Python, header=True or False)."
+    )
+
+
+def _require_one_decimal_mark(path: Path, cells: list[list[str]]) -> None:
+    """Beside 2,5 the point of 1.500 probably separates thousands."""
+    if {".", ","} <= {mark for cell in cells for mark in "".join(cell)}:
+        raise InputError(f"{path}: the weights have both a decimal point and a decimal comma.")
+
+
+def _is_value(cell: str) -> bool:
+    return bool(re.match(r"[-+]?[.,]?\d[\d.,eE+-]*$|\{", cell))
+
+
+def _columns(
+    path: Path, top: Row, weight: str, notes: list[str]
+) -> tuple[tuple[int, int], int | None]:
+    ends = named_ends(top.cells) or (0, 1)
+    others = {cell.casefold(): at for at, cell in enumerate(top.cells) if cell and at not in ends}
+    weights = others.pop(weight.casefold(), None)
+    if others:
+        unused = ", ".join(top.cells[at] for at in others.values())
+        notes.append(f"{path}: unused columns: {unused}. --weight NAME takes weights from one.")
+    return ends, weights
+
+
+def _weight(cell: str, name: str, separator: str, where: str) -> float | None:
+    try:
+        if cell.startswith("{"):
+            value = ast.literal_eval(cell).get(name)
+        else:
+            value = cell.replace(",", ".") if separator == ";" else cell
+        if value is None or math.isfinite(value := float(value)):
+            return value
+    except (ValueError, SyntaxError, TypeError, AttributeError):
+        pass
+    raise InputError(f"{where}: the weight {cell!r} is not a finite number such as 2 or 0.5.")

@@ -1,0 +1,48 @@
+"""Draw two aligned graphs on top of each other."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import networkx as nx
+import numpy as np
+from matplotlib.collections import LineCollection
+
+MOST_LABELS = 60
+LABEL_LENGTH = 24
+
+
+def draw_superposed(
+    axes: Any, first: np.ndarray, second: np.ndarray, labels: Sequence[str]
+) -> None:
+    """Two boolean matrices in one order of nodes: edges in both are green, the rest orange or blue.
+
+    A loop is a ring around its node. Directions count, but are not drawn.
+    """
+    places = _layout(first | second)
+    width = float(np.clip(20 / np.sqrt((first | second).sum()), 0.25, 1.5))
+    size = float(np.clip(1500 / len(first), 2, 30))
+    for edges, colour, label in (
+        (first & ~second, "tab:orange", "first only"),
+        (second & ~first, "tab:blue", "second only"),
+        (first & second, "tab:green", "in both"),
+    ):
+        ends = np.argwhere(np.triu(edges | edges.T, 1))
+        axes.add_collection(LineCollection(places[ends], colors=colour, lw=width, alpha=0.7))
+        axes.scatter(*places[edges.diagonal()].T, 5 * size, "none", edgecolors=colour, zorder=3)
+        axes.plot([], [], color=colour, label=label)
+    axes.scatter(*places.T, size, "0.2", zorder=3)
+    if len(labels) <= MOST_LABELS:
+        box = {"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 0.5}
+        for label, place in zip(labels, places, strict=True):
+            short = label if len(label) <= LABEL_LENGTH else label[: LABEL_LENGTH - 1] + "…"
+            style = {"fontsize": 7, "parse_math": False, "ha": "center", "bbox": box}
+            axes.annotate(short, place, (0, 5), textcoords="offset points", **style)
+    axes.legend(loc="upper center", bbox_to_anchor=(0.5, 0), ncols=3, frameon=False)
+    axes.set_axis_off()
+
+
+def _layout(edges: np.ndarray) -> np.ndarray:
+    # A faint pull between all nodes keeps small components from flying off.
+    pulls = (edges | edges.T) + 0.3 * edges.mean() ** 0.5 / len(edges) ** 0.5
+    graph = nx.from_numpy_array(pulls if len(edges) < 500 else edges | edges.T)
+    return np.array(list(nx.spring_layout(graph, seed=0).values()))

@@ -1,0 +1,64 @@
+"""What the two alignment networks share: their settings, their batches and their loss."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+from keras import ops
+
+from dss_tf.errors import InputError
+from dss_tf.models.stored import StoredModel
+from dss_tf.problems.tensors import Tensor
+
+LARGEST = {"width": 512, "steps": 100, "depth": 10}
+
+
+class PairModel(StoredModel):
+    """Learns from pairs of graphs whose matching is known.
+
+    A batch holds flat arrays, so that one traced step serves every size: `first`, `second` and
+    `hint` are `[pairs · n · n]`, and `truth` is `[pairs · n]`.
+    """
+
+    NETWORKS: ClassVar[tuple[str, ...]]
+
+    def __init__(self, network: str, width: int, steps: int, depth: int) -> None:
+        super().__init__(name=network)
+        if network not in self.NETWORKS:
+            raise InputError(f"The network must be {' or '.join(self.NETWORKS)}, not {network!r}.")
+        self.network, self.width, self.steps, self.depth = network, width, steps, depth
+        for name, largest in LARGEST.items():
+            if not 1 <= getattr(self, name) <= largest:
+                raise InputError(
+                    f"`{name}` must be from 1 to {largest}, not {getattr(self, name)}."
+                )
+
+    def example(self, first: Tensor, second: Tensor, hint: Tensor) -> Any:
+        """What the model is called with in training."""
+        raise NotImplementedError
+
+    def scores(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """For two adjacency matrices, the logits of each node's match."""
+        raise NotImplementedError
+
+    def train_step(self, *arguments: Any) -> Any:
+        *state, batch = arguments  # JAX passes the variables too.
+        flat: Mapping[str, Tensor] = batch[0] if isinstance(batch, tuple) else batch
+        n = ops.shape(flat["first"])[0] // ops.shape(flat["truth"])[0]
+        matrices = [ops.reshape(flat[name], (-1, n, n)) for name in ("first", "second", "hint")]
+        truth = ops.reshape(flat["truth"], (-1, n))
+        return super().train_step(*state, (self.example(*matrices), truth))
+
+    def get_config(self) -> dict[str, Any]:
+        names = ("format_version", "network", "width", "steps", "depth")
+        return {name: getattr(self, name) for name in names}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "PairModel":
+        return cls(*(config[name] for name in ("network", "width", "steps", "depth")))
+
+
+def row_cross_entropy(scores: Tensor, truth: Tensor) -> Tensor:
+    """The mean of −log softmax(scores)[i, truth[i]]."""
+    chosen = ops.take_along_axis(ops.log_softmax(scores, -1), truth[..., None], -1)
+    return -ops.mean(chosen)

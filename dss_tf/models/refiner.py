@@ -1,0 +1,225 @@
+"""The Refiner: a recurrent, scale-free solver on the current residual."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import keras
+import numpy as np
+import scipy.sparse as sp
+from keras import ops
+
+from dss_tf.classical.multigrid import Correction
+from dss_tf.errors import InputError
+from dss_tf.graph import InteractionGraph
+from dss_tf.kernels.gated import GatedNetwork, GatedSystem
+from dss_tf.kernels.threads import run_tasks, thread_count
+from dss_tf.layers.buckets import pad_to_bucket
+from dss_tf.layers.gated_steps import GatedSteps, describe
+from dss_tf.layers.watched import Snapshot
+from dss_tf.models import backend
+from dss_tf.models.objective import Objective
+from dss_tf.models.settings import check_counts
+from dss_tf.models.stored import Signature, StoredModel, graph_signature
+from dss_tf.problems import Problem, ResidualProblem, problem_named
+from dss_tf.problems.tensors import GraphArrays, GraphTensors, Tensor, as_inputs
+
+TRAINED_CYCLES = 2
+RESOLVED = 1e-9  # Of the first loss. Below it float32's rounding is all that is left to learn.
+PART_NODES = 8000  # Of a batch, refined at a time, in cache.
+
+
+@dataclass(frozen=True)
+class RefinerSettings:
+    """`steps` make a cycle, H has `width` channels, and `infer` runs `cycles` by default.
+
+    A `two_grid` Refiner is a multigrid smoother: it trains around a coarse-level correction.
+    """
+
+    steps: int = 20
+    width: int = 8
+    cycles: int = 3
+    two_grid: bool = False
+
+    def __post_init__(self) -> None:
+        check_counts(self, ("steps", "width", "cycles"))
+
+
+@keras.saving.register_keras_serializable("dss_tf")
+class Refiner(StoredModel):
+    """Each cycle turns the current residual into a correction, with the same weights.
+
+    The correction is proportional to the residual, so the network never sees the scale of the
+    error, and more cycles give more digits. Called as a Keras model it runs one cycle from
+    `start`; in training it returns the start and each trained cycle's state, `[N, 3, d_U]`.
+    """
+
+    training_engine = "keras"
+
+    def __init__(
+        self,
+        problem: Problem | str,
+        settings: RefinerSettings | None = None,
+        seed: int = 0,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        problem = problem_named(problem) if isinstance(problem, str) else problem
+        if not isinstance(problem, ResidualProblem):
+            raise InputError(
+                f"A Refiner needs a residual, and the {problem.name} problem has none."
+            )
+        self.problem: ResidualProblem = problem
+        self.settings = s = settings or RefinerSettings()
+        if s.width < problem.state_features:
+            raise InputError(f"`width` must be at least {problem.state_features}, not {s.width}.")
+        self.network = GatedSteps(s.steps, s.width, problem.state_features, name="network")
+        self.network.initialise(np.random.default_rng(seed), fresh_residuals=not problem.linear)
+        self.built = True
+        self.objective = Objective(problem.discount, problem.logarithm)
+        self._runtime = _Runtime(self)
+
+    def call(self, inputs: Mapping[str, Tensor], training: bool = False) -> Tensor:
+        graph, problem = GraphTensors(inputs), self.problem
+        free = 1 - ops.cast(problem.constrained(graph)[:, 0], "float32")
+        free = free * inputs.get("node_weights", 1.0)  # Padding may not be solvable.
+        system = describe(graph, problem.couplings(graph), problem.diagonal(graph), free)
+        gates = self.network.gates_for(system.features)
+
+        def residual(state: Tensor) -> Tensor:
+            return problem.residual(state[:, None], graph)[:, 0] * free
+
+        def refined(state: Tensor) -> Tensor:
+            after = None if problem.linear else lambda change: residual(state + change * free)
+            return state + free * self.network.cycle(graph, system, gates, residual(state), after)
+
+        states = [problem.constrain(ops.expand_dims(inputs["start"], 1), graph)[:, 0]]
+        for _ in range(TRAINED_CYCLES if training else 1):
+            state = refined(states[-1])
+            if "prolongation" in inputs:
+                coarse = ops.matmul(ops.transpose(residual(state)), inputs["coarse_solver"])
+                state = refined(state + ops.matmul(inputs["prolongation"], ops.transpose(coarse)))
+            states.append(state)
+        stacked = problem.constrain(ops.stack(states, axis=1), graph)
+        return stacked if training else stacked[:, -1]
+
+    def compute_loss(
+        self,
+        x: Any = None,
+        y: Any = None,
+        y_pred: Any = None,
+        sample_weight: Any = None,
+        training: bool = True,
+    ) -> Tensor:
+        """The objective on each cycle's loss, as a share of the start's."""
+        graph, objective = GraphTensors(x), self.objective
+        loss = self.problem.balanced_loss if objective.balanced else self.problem.loss
+        losses = graph.mean_by_graph(loss(y_pred, graph))
+        shares = losses[:, 1:] / (ops.stop_gradient(losses[:, :1]) + 1e-30)
+        return objective(shares + RESOLVED, x.get("graph_weights"))
+
+    def compile(
+        self,
+        optimizer: Any = "adam",
+        objective: Objective | None = None,
+        engine: str | None = None,
+        threads: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        """There is no `loss`: the problem has it. A Refiner trains on the Keras layers."""
+        if engine not in (None, "keras"):
+            raise InputError(f"A Refiner trains on the keras engine, not on {engine!r}.")
+        if objective and objective.proxy:
+            raise InputError("A Refiner trains on its residual, and has no --proxy.")
+        # On a CPU, TensorFlow's own gathers and sums are faster than XLA's.
+        kwargs.setdefault("jit_compile", not backend.ON_TENSORFLOW or backend.has_gpu())
+        super().compile(optimizer=optimizer, **kwargs)
+        self.objective = objective or self.objective
+
+    def inputs_for(self, graph: InteractionGraph) -> dict[str, np.ndarray]:
+        """The graph's arrays and the problem's first state."""
+        graph, problem = self.problem.adopt(graph), self.problem
+        for guess in problem.starts.values():
+            return as_inputs(graph) | {"start": guess(graph)}
+        return as_inputs(graph) | {"start": np.tile(problem.offset(), (len(graph.nodes), 1))}
+
+    def infer(
+        self,
+        graph: InteractionGraph,
+        engine: str = "fused",
+        cycles: int | None = None,
+        threads: int | None = None,
+    ) -> np.ndarray:
+        """The state after `cycles`, `[N, d_U]`. Only "fused" computes its residuals in float64."""
+        cycles = self.settings.cycles if cycles is None else cycles
+        if engine not in ("fused", "keras") or cycles < 0:
+            raise InputError("A Refiner runs 0 or more cycles, on the fused or the keras engine.")
+        graph = self.problem.adopt(graph)
+        if engine == "keras":
+            inputs = pad_to_bucket(self.inputs_for(graph))
+            for _ in range(cycles):
+                inputs["start"] = np.asarray(self._runtime.layers(inputs)(inputs), np.float64)
+            state = inputs["start"][: len(graph.nodes), None]
+            return self.problem.constrain(state, GraphArrays(graph))[:, 0]
+        network, count = self._runtime.fused(), max(1, PART_NODES // int(graph.sizes.max()))
+        parts = graph.split(count) if len(graph.sizes) > count else [graph]
+        refine = lambda part: self._refine(network, part, cycles)  # noqa: E731
+        return np.concatenate(run_tasks(refine, parts, thread_count(threads)))
+
+    def _refine(self, network: GatedNetwork, graph: InteractionGraph, cycles: int) -> np.ndarray:
+        problem, arrays = self.problem, GraphArrays(graph)
+        free, order = ~problem.constrained(arrays)[:, 0], np.argsort(graph.senders, kind="stable")
+        starts = np.searchsorted(graph.senders[order], np.arange(len(free) + 1))
+        rows = (starts, graph.receivers[order], problem.couplings(arrays)[order, 0])
+        system = GatedSystem(network, rows, problem.diagonal(arrays)[:, 0].copy(), free)
+        state = problem.constrain(self.inputs_for(graph)["start"][:, None], arrays)
+
+        def residual_after(change: Any) -> np.ndarray:
+            return problem.residual(state + change[:, None], arrays)[:, 0] * free
+
+        with np.errstate(all="ignore"):  # A system that it cannot solve may overflow.
+            for _ in range(cycles):
+                residual = residual_after(np.zeros(free.shape))
+                state += system.cycle(residual, None if problem.linear else residual_after)[:, None]
+            return problem.constrain(state, arrays)[:, 0]
+
+    def smoother(self, matrix: sp.csr_array) -> Correction:
+        """One cycle on a float64 matrix, as a function from a residual to a correction."""
+        rows, free = (matrix.indptr, matrix.indices, matrix.data), np.ones((matrix.shape[0], 1))
+        system = GatedSystem(self._runtime.fused(), rows, matrix.diagonal(), free)
+        return lambda residual: system.cycle(residual[:, None])[:, 0]
+
+    def serving_inputs(self) -> Signature:
+        return graph_signature(self.problem, start=True)
+
+    def serve(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        return {"state": self(inputs)}
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            "format_version": self.format_version,
+            "name": self.name,
+            "problem": self.problem.name,
+            "settings": asdict(self.settings),
+        }
+
+    @classmethod
+    def from_config(cls, config: Mapping[str, Any]) -> "Refiner":
+        return cls(config["problem"], RefinerSettings(**config["settings"]), name=config["name"])
+
+
+class _Runtime:
+    """A model's compiled function and padded weights, out of the sight of Keras's tracking."""
+
+    def __init__(self, model: Refiner) -> None:
+        self._model, self._snapshot = model, Snapshot(list(model.network.parts))
+        self._layers: Callable[[Any], Any] | None = None
+
+    def fused(self) -> GatedNetwork:
+        if self._snapshot.refresh():
+            self._network = GatedNetwork(self._snapshot.values)
+        return self._network
+
+    def layers(self, example: Any) -> Callable[[Any], Any]:
+        self._layers = self._layers or backend.compiled(self._model, example, backend.has_gpu())
+        return self._layers

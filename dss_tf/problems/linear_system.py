@@ -1,0 +1,72 @@
+"""Any square linear system, with its diagonal stored."""
+
+from collections.abc import Collection
+from pathlib import Path
+
+import numpy as np
+
+from dss_tf.classical.linear import poisson_as_linear
+from dss_tf.graph import InteractionGraph
+from dss_tf.problems.base import Resampler
+from dss_tf.problems.poisson import Poisson
+from dss_tf.problems.residual import ResidualProblem
+from dss_tf.problems.tensors import Graph, GraphArrays, Tensor
+from dss_tf.sampling.right_sides import fresh_right_sides
+
+
+def _diagonal(graph: Graph) -> Tensor:
+    return graph.sum_at_senders(graph.xp.where(graph.is_loop, graph.edges[..., 0], 0))
+
+
+def _divisor(graph: Graph) -> Tensor:
+    diagonal = graph.once(_diagonal)
+    return graph.xp.where(graph.xp.equal(diagonal, 0), 1, diagonal)[..., None]
+
+
+def _is_alone(graph: Graph) -> Tensor:
+    """A row with nothing but its diagonal, as a Dirichlet node has, gives its unknown outright."""
+    others = graph.xp.where(graph.is_loop, 0, graph.xp.abs(graph.edges[..., 0]))
+    return graph.xp.equal(graph.sum_at_senders(others), 0)[..., None]
+
+
+def mean_boundary_value(graph: InteractionGraph) -> np.ndarray:
+    arrays = GraphArrays(graph)
+    alone = _is_alone(arrays)
+    total = arrays.total(alone * arrays.nodes / _divisor(arrays))
+    return (total / np.maximum(arrays.total(alone * 1.0), 1))[:, 0]
+
+
+class LinearSystem(ResidualProblem):
+    """A holds the matrix's entries and B the right-hand side: see `classical.linear`.
+
+    Equation 64 stores no diagonal and assumes zero row sums, so it cannot hold a general matrix.
+    """
+
+    name = "linear_system"
+    edge_features = node_features = state_features = 1
+    state_names = ("u",)
+    starts = {"mean": mean_boundary_value}  # noqa: RUF012
+    converters = {Poisson: poisson_as_linear}  # noqa: RUF012
+    linear = True
+    network = "refiner"
+
+    def residual(self, state: Tensor, graph: Graph) -> Tensor:
+        return graph.like(graph.nodes, state) - graph.sum_at_senders(
+            graph.like(graph.edges, state) * graph.at_receivers(state)
+        )
+
+    def diagonal(self, graph: Graph) -> Tensor:
+        return graph.once(_diagonal)
+
+    def constrained(self, graph: Graph) -> Tensor:
+        return graph.once(_is_alone)
+
+    def constrain(self, state: Tensor, graph: Graph) -> Tensor:
+        return graph.xp.where(self.constrained(graph), graph.nodes / _divisor(graph), state)
+
+    def balanced_loss(self, state: Tensor, graph: Graph) -> Tensor:
+        """Rows count alike, whatever their coefficient."""
+        return self.loss(state, graph) / graph.like(_divisor(graph)[..., 0] ** 2, state)
+
+    def resampler(self, folder: Path, extras: Collection[str]) -> Resampler | None:
+        return lambda stored, rng: fresh_right_sides(stored.graph, rng)

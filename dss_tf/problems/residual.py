@@ -1,0 +1,39 @@
+"""Problems that are equations, which the Refiner can solve."""
+
+from abc import abstractmethod
+
+from dss_tf.problems.base import Problem
+from dss_tf.problems.tensors import Graph, Tensor
+
+
+class ResidualProblem(Problem):
+    """One equation for each entry of the state.
+
+    The Keras layers call these methods on tensors and the fused engine on arrays, so write
+    them with `graph.xp`, which is `keras.ops` or NumPy. The Refiner begins at the first of the
+    problem's `starts`, or at its `offset`.
+    """
+
+    #: Whether the residual is linear in the state. If not, the Refiner recomputes it at each step.
+    linear = False
+
+    @abstractmethod
+    def residual(self, state: Tensor, graph: Graph) -> Tensor:
+        """`[N, S, d_U]`, signed so that `state + residual / diagonal` is a Jacobi step."""
+
+    @abstractmethod
+    def diagonal(self, graph: Graph) -> Tensor:
+        """`[N, 1]`: about how fast a node's residual falls as its own state rises."""
+
+    def couplings(self, graph: Graph) -> Tensor:
+        """`[E, 1]`: the same for the receiver's state. Self-loops are not read."""
+        return graph.edges[..., 0]
+
+    def constrained(self, graph: Graph) -> Tensor:
+        """`[N, 1, d_U]`, true for the entries that `constrain` sets and nothing may change."""
+        return (
+            graph.xp.stack([graph.xp.zeros_like(graph.nodes[..., 0])] * self.state_features, -1) > 0
+        )
+
+    def loss(self, state: Tensor, graph: Graph) -> Tensor:
+        return graph.xp.sum(graph.xp.square(self.residual(state, graph)), axis=-1)

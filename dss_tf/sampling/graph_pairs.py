@@ -1,0 +1,66 @@
+"""Random graphs, each with a noisy and shuffled copy."""
+
+from dataclasses import dataclass
+
+import networkx as nx
+import numpy as np
+
+from dss_tf.errors import InputError
+
+FAMILIES = ("erdos-renyi", "regular")
+MAX_NODES = 3000
+
+
+@dataclass(frozen=True)
+class GraphPair:
+    """Two symmetric boolean matrices. Node i of `first` is node `truth[i]` of `second`."""
+
+    first: np.ndarray
+    second: np.ndarray
+    truth: np.ndarray
+
+    def accuracy(self, assignment: np.ndarray) -> float:
+        return float(np.mean(assignment == self.truth))
+
+
+@dataclass(frozen=True)
+class PairKind:
+    """The density is d = degree / n.
+
+    The copy loses each edge with probability `noise`, and gains each other pair with probability
+    noise·d/(1 − d), which keeps the density.
+    """
+
+    family: str = "regular"
+    n: int = 50
+    degree: float = 10
+    noise: float = 0.1
+
+    def __post_init__(self) -> None:
+        if self.family not in FAMILIES:
+            raise InputError(f"The family must be {' or '.join(FAMILIES)}, not {self.family!r}.")
+        if not 2 <= self.n <= MAX_NODES:
+            raise InputError(f"n must be from 2 to {MAX_NODES:,}, not {self.n}.")
+        if not 0 < self.degree <= self.n / 2:
+            raise InputError(f"The degree must be above 0 and at most n/2, not {self.degree:g}.")
+        if not 0 <= self.noise <= 1:
+            raise InputError(f"The noise must be from 0 to 1, not {self.noise:g}.")
+        if self.family == "regular" and (self.degree % 1 or self.n * self.degree % 2):
+            raise InputError(f"No graph of {self.n} nodes has degree {self.degree:g} throughout.")
+
+    def draw(self, rng: np.random.Generator) -> GraphPair:
+        density = self.degree / self.n
+        first = self._regular(rng) if self.family == "regular" else self._coins(rng, density)
+        lost = self._coins(rng, self.noise)
+        gained = self._coins(rng, self.noise * density / (1 - density))
+        truth, second = rng.permutation(self.n), np.empty_like(first)
+        second[np.ix_(truth, truth)] = np.where(first, ~lost, gained)
+        return GraphPair(first, second, truth)
+
+    def _coins(self, rng: np.random.Generator, probability: float) -> np.ndarray:
+        upper = np.triu(rng.random((self.n, self.n)) < probability, 1)
+        return upper | upper.T
+
+    def _regular(self, rng: np.random.Generator) -> np.ndarray:
+        graph = nx.random_regular_graph(int(self.degree), self.n, int(rng.integers(2**63)))
+        return nx.to_numpy_array(graph, range(self.n), bool)
