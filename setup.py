@@ -36,6 +36,6 @@ setup(
         "threadpoolctl>=3",
         "typer>=0.15",
     ],
-    extras_require={"benchmark": ["lightsim2grid>=1.3"], "jax": ["jax"]},
+    extras_require={"benchmark": ["lightsim2grid>=1.3"], "jax": ["jax"], "mpi": ["mpi4py>=4"]},
     entry_points={"console_scripts": ["dss = dss_tf.cli.main:main"]},
 )

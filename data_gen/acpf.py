@@ -15,7 +15,6 @@ from data_gen import generation
 from dss_tf.classical.grid import Grid, Scenarios
 from dss_tf.classical.grid_file import write_grid
 from dss_tf.classical.newton import solve_newton
-from dss_tf.console import run_script
 from dss_tf.errors import InputError
 from dss_tf.instances import Instances
 from dss_tf.io.datasets import SPLITS, write_dataset
@@ -145,4 +144,4 @@ def main(
 
 
 if __name__ == "__main__":
-    run_script(main)
+    generation.run(main)

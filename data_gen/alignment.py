@@ -10,7 +10,6 @@ import numpy as np
 from typer import Option
 
 from data_gen import generation
-from dss_tf.console import run_script
 from dss_tf.io.atomic import require_free
 from dss_tf.io.datasets import MANIFEST, SPLITS
 from dss_tf.io.graph_pairs import write_pairs
@@ -79,4 +78,4 @@ def main(
 
 
 if __name__ == "__main__":
-    run_script(main)
+    generation.run(main)

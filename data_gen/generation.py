@@ -4,14 +4,15 @@ import multiprocessing
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from dss_tf.console import progress_bar, usable_cores
+from data_gen import ranks
+from dss_tf.console import progress_bar, run_script, usable_cores
 from dss_tf.errors import InputError
 from dss_tf.io.datasets import SPLITS
 
@@ -32,6 +33,20 @@ def split_counts(count: int, held_out: float) -> dict[str, int]:
     return dict(zip(SPLITS, (count - 2 * each, each, each), strict=True))
 
 
+def run(main: Callable[..., None]) -> None:
+    """A generator's command line, alone or under `mpirun`."""
+    world = ranks.world()
+    if world is None:
+        return run_script(main)
+    _use_one_thread()
+    if world.rank:
+        return ranks.serve(world)
+    try:
+        run_script(main)
+    finally:
+        ranks.dismiss(world)
+
+
 @contextmanager
 def parallel_map(
     make: Callable[[Any], Any], tasks: Sequence[Any], jobs: int | None, description: str
@@ -40,15 +55,17 @@ def parallel_map(
 
     Workers are new processes even for one job, since FEniCSx cannot load after TensorFlow.
     """
-    workers = min(jobs or usable_cores(), len(tasks))
-    context = multiprocessing.get_context("spawn")
-    pool = ProcessPoolExecutor(workers, context, initializer=_use_one_thread)
-    try:
-        with progress_bar() as bar:
+    with ExitStack() as stack:
+        if (world := ranks.world()) is not None:
+            results = ranks.map_over(world, make, tasks)
+        else:
+            workers = min(jobs or usable_cores(), len(tasks))
+            context = multiprocessing.get_context("spawn")
+            pool = ProcessPoolExecutor(workers, context, initializer=_use_one_thread)
+            stack.callback(pool.shutdown, cancel_futures=True)
             results = _in_order(pool, make, tasks, workers * TASKS_IN_FLIGHT)
-            yield iter(bar.track(results, len(tasks), description=description))
-    finally:
-        pool.shutdown(cancel_futures=True)
+        bar = stack.enter_context(progress_bar())
+        yield iter(bar.track(results, len(tasks), description=description))
 
 
 def _in_order(

@@ -9,7 +9,6 @@ import typer
 
 from data_gen import generation
 from data_gen.linear_instances import random_system
-from dss_tf.console import run_script
 from dss_tf.io.datasets import SPLITS, write_dataset
 
 
@@ -34,4 +33,4 @@ def main(
 
 
 if __name__ == "__main__":
-    run_script(main)
+    generation.run(main)

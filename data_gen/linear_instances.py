@@ -12,7 +12,7 @@ from data_gen.poisson_instances import mesh_outline
 from dss_tf.classical.assembly import boundary_nodes
 from dss_tf.classical.finite_elements import stiffness_matrix
 from dss_tf.classical.hierarchy import galerkin, prolongation_of
-from dss_tf.classical.linear import linear_graph
+from dss_tf.graph import InteractionGraph
 from dss_tf.instances import Instances
 from dss_tf.sampling.right_sides import fresh_right_sides
 
@@ -40,7 +40,7 @@ def random_system(seed: tuple[int, ...], nodes: int) -> Instances:
     for _ in range(depth):
         if (prolongation := prolongation_of(matrix)) is not None:
             matrix = galerkin(matrix, prolongation)
-    graph = fresh_right_sides(linear_graph(matrix, np.zeros(matrix.shape[0])), rng)
+    graph = fresh_right_sides(InteractionGraph.from_scipy(matrix, np.zeros(matrix.shape[0])), rng)
     return Instances(graph, spsolve(matrix.tocsc(), graph.nodes[:, 0])[:, None])
 
 

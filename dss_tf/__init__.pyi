@@ -1,4 +1,3 @@
-from .classical.linear import linear_graph as linear_graph
 from .errors import InputError as InputError
 from .graph import InteractionGraph as InteractionGraph
 from .instances import Instances as Instances
@@ -20,6 +19,7 @@ from .problems import Poisson as Poisson
 from .problems import PowerFlow as PowerFlow
 from .problems import Problem as Problem
 from .problems import ResidualProblem as ResidualProblem
+from .problems.checks import check_problem as check_problem
 from .solvers.alignment import Alignment as Alignment
 from .solvers.alignment import align as align
 from .solvers.flow_result import PowerFlowResult as PowerFlowResult

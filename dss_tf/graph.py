@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -127,11 +128,74 @@ class InteractionGraph:
             )
         return parts
 
+    @classmethod
+    def from_scipy(cls, matrices: Any, nodes: ArrayLike) -> InteractionGraph:
+        """A from a square matrix, or a list with one for each edge feature; B as `[N]` or
+        `[N, d_B]`. An entry that any of the matrices stores is an edge."""
+        import scipy.sparse as sp
+
+        is_several = isinstance(matrices, list | tuple) and np.ndim(matrices[0]) == 2
+        parts = [sp.coo_array(x) for x in (matrices if is_several else [matrices])]
+        nodes = np.asarray(nodes)
+        count = len(nodes)
+        for part in parts:
+            if part.shape != (count, count):
+                raise InputError(f"{count} nodes need a square matrix, not one of {part.shape}.")
+        places = [part.row.astype(np.int64) * count + part.col for part in parts]
+        entries = np.unique(np.concatenate(places))
+        columns = [
+            np.bincount(entries.searchsorted(own), _numbers("matrices", x.data, 1), len(entries))
+            for own, x in zip(places, parts, strict=True)
+        ]
+        features = nodes[:, None] if nodes.ndim == 1 else nodes
+        return cls(*np.divmod(entries, count), np.stack(columns, axis=1), features)
+
+    def to_scipy(self, feature: int = 0) -> Any:
+        """One edge feature as a CSR array. Repeated entries add up; a batch is block diagonal."""
+        import scipy.sparse as sp
+
+        shape = (len(self.nodes),) * 2
+        return sp.csr_array((self.edges[:, feature], (self.senders, self.receivers)), shape)
+
+    @classmethod
+    def from_networkx(
+        cls, graph: Any, edges: str | Sequence[str] = "a", nodes: str | Sequence[str] = "b"
+    ) -> InteractionGraph:
+        """Features from the named attributes, which hold numbers or vectors.
+
+        Rows follow the graph's order of nodes. An undirected edge gives an entry each way.
+        """
+        index = {node: number for number, node in enumerate(graph)}
+        directed = graph if graph.is_directed() else graph.to_directed(as_view=True)
+        links = [((u, v), data) for u, v, data in directed.edges(data=True)]
+        senders, receivers = ([index[link[0][end]] for link in links] for end in (0, 1))
+        a, b = _attributes("Edge", links, edges), _attributes("Node", graph.nodes(data=True), nodes)
+        return cls(senders, receivers, a, b)
+
+    def to_networkx(self) -> Any:
+        """A `MultiDiGraph` on the nodes 0 to N − 1, with features as the attributes `a` and `b`."""
+        import networkx as nx
+
+        graph = nx.MultiDiGraph()
+        graph.add_nodes_from((node, {"b": b}) for node, b in enumerate(self.nodes))
+        entries = zip(self.senders.tolist(), self.receivers.tolist(), self.edges, strict=True)
+        graph.add_edges_from((i, j, {"a": a}) for i, j, a in entries)
+        return graph
+
     def __repr__(self) -> str:
         return (
             f"InteractionGraph({len(self.sizes)} graphs, nodes {self.nodes.shape}, "
             f"edges {self.edges.shape})"
         )
+
+
+def _attributes(kind: str, items: Iterable[tuple[Any, dict]], names: str | Sequence[str]) -> Any:
+    names, rows = [names] if isinstance(names, str) else names, []
+    for item, data in items:
+        for name in set(names) - data.keys():
+            raise InputError(f"{kind} {item!r} has no attribute {name!r}. It has {list(data)}.")
+        rows.append([value for name in names for value in np.ravel(data[name])])
+    return rows or np.zeros((0, len(names)))
 
 
 def _numbers(name: str, values: ArrayLike, dimensions: int) -> np.ndarray:

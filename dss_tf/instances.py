@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from dss_tf.errors import InputError
 from dss_tf.graph import InteractionGraph
 
 
@@ -18,6 +19,11 @@ class Instances:
     graph: InteractionGraph
     states: np.ndarray | None = None
     extras: dict[str, np.ndarray] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        shape, count = np.shape(self.states), len(self.graph.nodes)
+        if self.states is not None and (len(shape) != 2 or shape[0] != count):
+            raise InputError(f"`states` must have the shape [{count}, d_U], not {list(shape)}.")
 
 
 def filled_rows(counts: np.ndarray, rows: int) -> np.ndarray:

@@ -1,5 +1,6 @@
 """python -m repro.ship RUN DATA NAME: make a finished run a shipped model, with its card."""
 
+from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,61 +10,89 @@ import typer
 import dss_tf
 from dss_tf.console import run_script
 from dss_tf.errors import InputError
-from dss_tf.io.documents import write_json
+from dss_tf.io.datasets import MANIFEST
+from dss_tf.io.documents import read_json, write_json
 from dss_tf.startup import start_keras
 from repro.models import SHIPPED
 from repro.timing import processor_name
 
-FLAGS = ("cpu_minutes", "minutes", "updates", "learning_rate", "batch_size", "discount", "seed")
+GENERATORS = {"power_flow": "acpf", "linear_system": "linear"}
+OF_GENERATOR = ("case", "family", "n", "degree", "noise")
+OF_RECIPE = ("cpu_minutes", "minutes", "updates", "learning_rate", "batch_size", "seed")
+SCORED_PAIRS = 500
+
+
+def flags(values: dict[str, Any]) -> str:
+    lists = {name: x if isinstance(x, list) else [x] for name, x in values.items() if x is not None}
+    return " ".join(f"--{name.replace('_', '-')} {x}" for name in lists for x in lists[name])
 
 
 def data_command(manifest: dict[str, Any]) -> str:
-    settings = manifest["settings"]
-    which = (
-        f"acpf --case {settings['case']}" if "case" in settings else f"poisson --n {settings['n']}"
-    )
-    count = sum(manifest["counts"].values())
-    return f"python -m data_gen.{which} --count {count} --seed {manifest['seed']} --out DATA"
+    settings = {name: x for name, x in manifest["settings"].items() if name in OF_GENERATOR}
+    settings |= {"count": sum(manifest["counts"].values()), "seed": manifest["seed"]}
+    generator = GENERATORS.get(manifest["problem"], manifest["problem"])
+    return f"python -m data_gen.{generator} {flags(settings)} --out DATA"
 
 
-def train_command(plan: dict[str, Any]) -> str:
-    recipe, start = plan["recipe"], plan["settings"]["start"]
-    flags = [
-        f"--{name.replace('_', '-')} {recipe[name]:g}" for name in FLAGS if recipe[name] is not None
-    ]
-    flags += ["--proxy"] * recipe["proxy"] + [f"--start {start}"] * bool(start)
-    return f"dss train DATA --out RUN --threads 1 {' '.join(flags)}"
+def train_command(model: Any, recipe: dict[str, Any], grids: list[str], initial: Any) -> str:
+    from dss_tf.training.presets import network_of
+    from dss_tf.training.run import settings_of
+
+    settings = settings_of(model)
+    chosen = {name: settings.get(name) for name in ("network", "steps", "width", "start")}
+    if hasattr(model, "problem"):
+        chosen |= {"network": network_of(model), "discount": recipe["discount"]}
+    chosen |= {name: recipe[name] for name in OF_RECIPE} | {"from": initial}
+    data = flags({"grid": grids}) or "DATA"
+    return f"dss train {data} --out RUN --threads 1 {flags(chosen)}" + " --proxy" * recipe["proxy"]
+
+
+def scores(model: Any, data: Path) -> tuple[int, dict[str, float]]:
+    if hasattr(model, "problem"):
+        test = dss_tf.read_dataset(data, "test")
+        return len(test), dss_tf.evaluate(model, test)
+    from dss_tf.io.graph_pairs import PairSplit
+    from dss_tf.training.alignment import measure
+
+    pairs = list(islice(PairSplit(data, "test"), SCORED_PAIRS))
+    return len(pairs), measure(model, pairs)
 
 
 def main(
     run: Annotated[Path, typer.Argument(help="A run of the fast preset, on one thread.")],
-    data: Annotated[Path, typer.Argument(help="The generated dataset that it trained on.")],
+    data: Annotated[
+        Path, typer.Argument(help="Its generated dataset, whose test split scores it.")
+    ],
     name: Annotated[str, typer.Argument(help="The name to load it by.")],
+    grid: Annotated[list[str] | None, typer.Option(help="As given to dss train.")] = None,
+    initial: Annotated[str | None, typer.Option("--from", help="As given to dss train.")] = None,
 ) -> None:
     """For maintainers: write a model and its card into dss_tf/pretrained."""
-    start_keras()
+    start_keras(threads=1)
     from dss_tf.io.models import save
     from dss_tf.training.checkpoints import HISTORY, read_plan
 
-    plan, model, test = read_plan(run), dss_tf.load(run), dss_tf.read_dataset(data, "test")
+    recipe, model = read_plan(run)["recipe"], dss_tf.load(run)
     last = np.atleast_1d(np.genfromtxt(run / HISTORY, delimiter=",", names=True))[-1]
     if last["budget_spent"] < 1:
         raise InputError(f"{run} has not finished.")
+    count, metrics = scores(model, data)
+    problem = getattr(model, "problem", None)
     card = {
-        "problem": plan["problem"],
+        "problem": problem.name if problem else "alignment",
         "weights": model.count_params(),
-        "saw_labels": plan["recipe"]["proxy"],
-        "data": data_command(test.manifest),
-        "command": train_command(plan),
-        "recipe": plan["recipe"],
+        "saw_labels": recipe["proxy"] or problem is None,  # An aligner learns from true matches.
+        "data": data_command(read_json(data / MANIFEST)),
+        "command": train_command(model, recipe, grid or [], initial),
+        "recipe": recipe,
         "cost": {
             "cpu_minutes": round(last["cpu_seconds"] / 60, 1),
             "updates": int(last["updates"]),
             "samples": int(last["samples"]),
             "processor": processor_name(),
         },
-        "test_instances": len(test),
-        "metrics": {key: float(f"{x:.9g}") for key, x in dss_tf.evaluate(model, test).items()},
+        "test_instances": count,
+        "metrics": {key: float(f"{x:.9g}") for key, x in metrics.items()},
     }
     save(model, SHIPPED / f"{name}.keras")
     write_json(SHIPPED / f"{name}.json", card)

@@ -39,17 +39,9 @@ def solve_by_lu(graph: InteractionGraph) -> np.ndarray:
     return np.concatenate([spsolve(*poisson_system(part)) for part in graph.split()])[:, None]
 
 
-def linear_graph(matrix: sp.sparray, right: np.ndarray) -> InteractionGraph:
-    """Any square system, in the encoding of the `linear_system` problem."""
-    entries = sp.coo_array(matrix)
-    return InteractionGraph(entries.row, entries.col, entries.data[:, None], right[:, None])
-
-
 def linear_system(graph: InteractionGraph) -> tuple[sp.csr_array, np.ndarray]:
-    """The inverse of `linear_graph`. A batch gives a block-diagonal matrix."""
-    shape = (len(graph.nodes),) * 2
-    matrix = sp.csr_array((graph.edges[:, 0], (graph.senders, graph.receivers)), shape)
-    return matrix, graph.nodes[:, 0]
+    """For the `linear_system` problem. A batch gives a block-diagonal matrix."""
+    return graph.to_scipy(), graph.nodes[:, 0]
 
 
 def poisson_as_linear(graph: InteractionGraph) -> InteractionGraph:

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from dss_tf.cli.align import align
+from dss_tf.cli.own_problem import ProblemFlag, import_problem
 from dss_tf.cli.powerflow import powerflow
 from dss_tf.cli.solve import solve
 from dss_tf.cli.train import train
@@ -28,18 +29,20 @@ def evaluate(
     data: Annotated[Path, typer.Argument(help="A dataset folder.")],
     split: Annotated[str, typer.Option(help="train, val or test.")] = "test",
     engine: Annotated[str, typer.Option(help="fused, keras or unfactored.")] = "fused",
+    problem: ProblemFlag = None,
 ) -> None:
     """Print a model's loss and, if the data has references, its accuracy."""
     start_keras()
     import dss_tf
     from dss_tf.io.datasets import problem_of
 
+    own = import_problem(problem)
     if problem_of(data) == "alignment":
         from dss_tf.training.alignment import evaluate_aligner
 
         figures = evaluate_aligner(dss_tf.load(model), data, split)
     else:
-        dataset = dss_tf.read_dataset(data, split)
+        dataset = dss_tf.read_dataset(data, split, problem=own)
         figures = dss_tf.evaluate(dss_tf.load(model), dataset, engine)
         print(f"{len(dataset)} {split} instances of {dataset.problem}")
     for name, value in figures.items():
@@ -57,11 +60,13 @@ def export(
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace a SavedModel there.")
     ] = False,
+    problem: ProblemFlag = None,
 ) -> None:
     """Write a SavedModel that needs only TensorFlow to run."""
     start_keras()
     import dss_tf
 
+    import_problem(problem)
     dss_tf.export(dss_tf.load(model), folder, overwrite)
     print(f"Wrote {folder}")
 

@@ -6,6 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from dss_tf.cli.own_problem import ProblemFlag, import_problem
 from dss_tf.errors import InputError
 from dss_tf.startup import start_keras
 
@@ -22,6 +23,7 @@ def train(
         Path | None,
         Option("--out", "--result_dir", help="The run's folder. [default: results/DATA]"),
     ] = None,
+    problem: ProblemFlag = None,
     grid: Annotated[
         list[str] | None,
         Option(help="In place of DATA: a grid's file or name, to adapt the grid Refiner to."),
@@ -46,7 +48,7 @@ def train(
     ] = False,
     start: Annotated[Text, Option(help="Correct a classical guess: dc, for power flow.")] = None,
     network: Annotated[
-        Text, Option(help="dss, refiner or smoother; for alignment, see the manual.")
+        Text, Option(help="dss, refiner or smoother; for alignment, fgnn, lgnn, mgnn or feedback.")
     ] = None,
     steps: Annotated[
         Count, Option("--steps", "--correction_updates", help="Message passing steps.")
@@ -80,6 +82,10 @@ def train(
     engine: Annotated[Text, Option(help="fused or keras. [default: fused on a CPU]")] = None,
     threads: Annotated[Count, Option(min=1, help="Threads. [default: all cores]")] = None,
     gpu: Annotated[Count, Option(help="Use only the GPU of this number.")] = None,
+    strategy: Annotated[
+        Text,
+        Option(help="mirrored, multi-worker or none. [default: multi-worker if TF_CONFIG is set]"),
+    ] = None,
     data_directory: Annotated[
         Path | None,
         Option(
@@ -114,7 +120,8 @@ def train(
     )
     if gpu is not None:
         os.environ["CUDA_VISIBLE_DEVICES"] = str(gpu)
-    start_keras(threads)
+    strategy = strategy or ("multi-worker" if os.environ.get("TF_CONFIG") else "none")
+    started = start_keras(threads, strategy)
     import dss_tf
 
     out = out or Path("results") / (folder.resolve().name if folder else "grid")
@@ -123,6 +130,8 @@ def train(
         out,
         preset or ("paper" if data_directory else "fast"),
         grids=grid or (),
+        problem=import_problem(problem),
+        strategy=started,
         resume=resume,
         overwrite=overwrite,
         initial_model=initial_model,
@@ -131,4 +140,4 @@ def train(
         **{name: value for name, value in choices.items() if value is not None},
     )
     use = f"dss powerflow {grid[0]} --model {out}" if grid else f"dss evaluate {out} {folder}"
-    print(f"Wrote {out}. Try it with: {use}")
+    print(f"Wrote {out}. Try it with: {use}" + f" --problem {problem}" * bool(problem))

@@ -15,7 +15,7 @@ from dss_tf.instances import Instances
 from dss_tf.io.atomic import atomic_folder
 from dss_tf.io.documents import check_version, read_json, write_json
 from dss_tf.io.npy import NpySplit, write_split
-from dss_tf.io.padding import pad, unpad
+from dss_tf.io.padding import OF_GRAPH, Arrays, pad, unpad
 
 if TYPE_CHECKING:
     from dss_tf.io.tfrecords import TfRecordSplit
@@ -40,7 +40,9 @@ class Dataset:
         manifest: the folder's manifest; empty for a folder of the original implementation.
     """
 
-    def __init__(self, folder: Path, split: str, keep_padding: bool = False) -> None:
+    def __init__(
+        self, folder: Path, split: str, keep_padding: bool = False, problem: Any = None
+    ) -> None:
         if not folder.is_dir():
             raise InputError(f"There is no dataset folder {folder}.")
         if split not in SPLITS:
@@ -48,7 +50,10 @@ class Dataset:
         self.folder, self.split, self.keep_padding = folder, split, keep_padding
         self.manifest = _read_manifest(folder / MANIFEST)
         self._source = self._open()
-        self.problem: str = self.manifest.get("problem") or self._problem_by_columns()
+        named = getattr(problem, "name", problem)
+        self.problem: str = self.manifest.get("problem") or named or self._problem_by_columns()
+        if named not in (None, self.problem):
+            raise InputError(f"{folder} holds the {self.problem} problem, not {named}.")
 
     def _open(self) -> "NpySplit | TfRecordSplit":
         records = self.folder / f"{self.split}.tfrecords"
@@ -71,7 +76,7 @@ class Dataset:
                 return name
         raise InputError(
             f"{self._source.description}: the column counts {columns} match no known problem "
-            f"({ORIGINAL_LAYOUTS}), and there is no {MANIFEST} to name one."
+            f"({ORIGINAL_LAYOUTS}), and neither a {MANIFEST} nor --problem names one."
         )
 
     def __len__(self) -> int:
@@ -84,7 +89,7 @@ class Dataset:
     @property
     def extras(self) -> list[str]:
         """The names of the arrays beside A, B and U."""
-        return [name for name in self._source.columns if name not in ("A", "B", "U")]
+        return [name for name in self._source.columns if name not in OF_GRAPH]
 
     def require_references(self, purpose: str) -> None:
         if not self.has_references:
@@ -122,13 +127,17 @@ class Dataset:
 
 
 def read_dataset(
-    folder: str | PathLike[str], split: str = "test", keep_padding: bool = False
+    folder: str | PathLike[str],
+    split: str = "test",
+    keep_padding: bool = False,
+    problem: Any = None,
 ) -> Dataset:
     """Open a split of a `.npy` or TFRecord folder.
 
     `keep_padding=True` leaves the padding in the graphs, as the original implementation does.
+    `problem` says what a folder without a manifest holds.
     """
-    return Dataset(Path(folder), split, keep_padding)
+    return Dataset(Path(folder), split, keep_padding, problem)
 
 
 def problem_of(folder: str | PathLike[str]) -> str | None:
@@ -138,8 +147,8 @@ def problem_of(folder: str | PathLike[str]) -> str | None:
 
 def write_dataset(
     folder: str | PathLike[str],
-    problem: str,
-    splits: Mapping[str, Iterable[Instances]],
+    problem: Any,
+    splits: Mapping[str, Iterable[Instances | InteractionGraph]],
     details: Mapping[str, Any] | None = None,
     overwrite: bool = False,
     tfrecords: bool = False,
@@ -147,10 +156,23 @@ def write_dataset(
 ) -> None:
     """Write a folder atomically.
 
-    `details` joins the manifest once every split is written, and `beside` may add files.
+    `problem` is a `Problem`, its class or its name. A split holds graphs, or `Instances` where
+    there are references. `details` joins the manifest once every split is written, and `beside`
+    may add files.
     """
+    problem = getattr(problem, "name", problem)
+    if not splits or splits.keys() - set(SPLITS):
+        raise InputError(f"The splits are {', '.join(SPLITS)}, not {list(splits)}.")
+    if tfrecords and problem not in ORIGINAL_LAYOUTS:
+        raise InputError(f"Only {' and '.join(ORIGINAL_LAYOUTS)} have TFRecords, not {problem}.")
+
+    def padded(items: Iterable[Instances | InteractionGraph]) -> Iterator[Arrays]:
+        for item in [items] if isinstance(items, Instances | InteractionGraph) else items:
+            instances = Instances(item) if isinstance(item, InteractionGraph) else item
+            yield pad(instances, counts=problem not in ORIGINAL_LAYOUTS)
+
     with atomic_folder(Path(folder), overwrite, MANIFEST) as draft:
-        counts = {split: write_split(draft, split, map(pad, splits[split])) for split in splits}
+        counts = {split: write_split(draft, split, padded(splits[split])) for split in splits}
         names = {path.stem.rpartition("_")[0] for path in draft.glob("*.npy")}
         manifest = {
             "format_version": FORMAT_VERSION,

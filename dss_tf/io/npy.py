@@ -53,8 +53,14 @@ def write_split(folder: Path, split: str, chunks: Iterable[Arrays]) -> int:
     # The longest sample is known only at the end, so the chunks wait in a temporary file.
     with tempfile.TemporaryFile(dir=folder) as spool:
         rows: dict[str, int] = {}
-        counts = []
+        counts, layouts = list[int](), list[dict[str, int]]()
         for chunk in chunks:
+            layouts = [*layouts[:1], {name: array.shape[2] for name, array in chunk.items()}]
+            if layouts[0] != layouts[-1]:
+                raise InputError(
+                    f"The {split} split's samples differ in their columns: sample {sum(counts)} "
+                    f"has {layouts[-1]}, and the first {layouts[0]}."
+                )
             counts.append(len(chunk["B"]))
             for name in sorted(chunk):
                 rows[name] = max(rows.get(name, 0), chunk[name].shape[1])

@@ -1,7 +1,8 @@
 """The original implementation's arrays: one sample a row, padded with trailing zeros.
 
 `A` is `[G, max_edges, 2 + d_A]`, a row being (i, j, values); `B` is `[G, max_nodes, d_B]` and
-`U` is `[G, max_nodes, d_U]`. Any other name is an extra.
+`U` is `[G, max_nodes, d_U]`. Any other name is an extra, except `counts`, `[G, 1, 2]`, which holds
+each sample's nodes and edges: in a user's problem a real row may be all zeros.
 """
 
 import numpy as np
@@ -11,9 +12,11 @@ from dss_tf.graph import InteractionGraph
 from dss_tf.instances import Instances, filled_rows
 
 Arrays = dict[str, np.ndarray]
+COUNTS = "counts"
+OF_GRAPH = ("A", "B", "U", COUNTS)
 
 
-def pad(instances: Instances) -> Arrays:
+def pad(instances: Instances, counts: bool = False) -> Arrays:
     graph = instances.graph
     owner = graph.graph_of_node[graph.senders]
     shift = graph.offsets[owner]
@@ -23,6 +26,8 @@ def pad(instances: Instances) -> Arrays:
         "A": _padded(entries[np.argsort(owner, kind="stable")], edge_counts),
         "B": _padded(graph.nodes, graph.sizes),
     }
+    if counts:
+        arrays[COUNTS] = np.column_stack([graph.sizes, edge_counts])[:, None]
     if instances.states is not None:
         arrays["U"] = _padded(instances.states, graph.sizes)
     return arrays | instances.extras
@@ -39,6 +44,8 @@ def unpad(arrays: Arrays, keep_padding: bool = False) -> Instances:
     if keep_padding:
         edge_counts = np.full(len(entries), entries.shape[1])
         sizes = np.full(len(nodes), nodes.shape[1])
+    elif COUNTS in arrays:
+        sizes, edge_counts = arrays[COUNTS][:, 0].astype(int).T
     else:
         edge_counts = _lengths(entries)
         # A last node whose features are all zero is real if an edge names it.
@@ -54,7 +61,7 @@ def unpad(arrays: Arrays, keep_padding: bool = False) -> Instances:
     return Instances(
         graph,
         None if states is None else states[real].astype(np.float64),
-        {name: array for name, array in arrays.items() if name not in ("A", "B", "U")},
+        {name: array for name, array in arrays.items() if name not in OF_GRAPH},
     )
 
 

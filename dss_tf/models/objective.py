@@ -8,6 +8,7 @@ import keras
 from keras import ops
 
 from dss_tf.errors import InputError
+from dss_tf.models import replicas
 from dss_tf.problems.tensors import Tensor
 
 LOGARITHMS = ("graph", "batch", "none")
@@ -46,10 +47,12 @@ class Objective:
             [self.discount**age for age in range(steps)][::-1], losses.dtype
         )
 
+        weights = ops.ones_like(losses[:, :1]) if graph_weights is None else graph_weights
+        losses = ops.where(weights > 0, losses, 1)  # The padding's may be anything.
+        shares = weights / replicas.total(ops.sum(weights))
+
         def over_graphs(values: Tensor) -> Tensor:
-            if graph_weights is None:
-                return ops.mean(values, axis=0)
-            return ops.sum(values * graph_weights, axis=0) / ops.sum(graph_weights)
+            return replicas.total(ops.sum(values * shares, axis=0))
 
         if self.logarithm == "none":
             return ops.sum(discounts * over_graphs(losses))

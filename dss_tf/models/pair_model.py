@@ -7,6 +7,7 @@ import numpy as np
 from keras import ops
 
 from dss_tf.errors import InputError
+from dss_tf.models import replicas
 from dss_tf.models.stored import StoredModel
 from dss_tf.problems.tensors import Tensor
 
@@ -61,4 +62,4 @@ class PairModel(StoredModel):
 def row_cross_entropy(scores: Tensor, truth: Tensor) -> Tensor:
     """The mean of −log softmax(scores)[i, truth[i]]."""
     chosen = ops.take_along_axis(ops.log_softmax(scores, -1), truth[..., None], -1)
-    return -ops.mean(chosen)
+    return -replicas.total(ops.sum(chosen)) / replicas.total(ops.sum(ops.ones_like(chosen)))

@@ -64,7 +64,7 @@ class Refiner(StoredModel):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        problem = problem_named(problem) if isinstance(problem, str) else problem
+        problem = problem_named(problem)
         if not isinstance(problem, ResidualProblem):
             raise InputError(
                 f"A Refiner needs a residual, and the {problem.name} problem has none."
@@ -112,7 +112,7 @@ class Refiner(StoredModel):
         training: bool = True,
     ) -> Tensor:
         """The objective on each cycle's loss, as a share of the start's."""
-        graph, objective = GraphTensors(x), self.objective
+        graph, objective = self.problem.tensors(x, y_pred), self.objective
         loss = self.problem.balanced_loss if objective.balanced else self.problem.loss
         losses = graph.mean_by_graph(loss(y_pred, graph))
         shares = losses[:, 1:] / (ops.stop_gradient(losses[:, :1]) + 1e-30)

@@ -15,7 +15,7 @@ from dss_tf.layers.buckets import pad_to_bucket
 from dss_tf.layers.message_passing import MessagePassing
 from dss_tf.layers.step_mlp import StepMlp
 from dss_tf.layers.watched import Snapshot
-from dss_tf.models import backend
+from dss_tf.models import backend, replicas
 from dss_tf.models.objective import Objective
 from dss_tf.models.settings import Settings
 from dss_tf.models.stored import Signature, StoredModel, graph_signature
@@ -43,7 +43,7 @@ class DeepStatisticalSolver(StoredModel):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.problem = problem_named(problem) if isinstance(problem, str) else problem
+        self.problem = problem_named(problem)
         self.settings = s = (settings or Settings()).completed(self.problem)
         features = (self.problem.edge_features, self.problem.node_features)
         self.message_passing = MessagePassing(
@@ -196,7 +196,7 @@ class DeepStatisticalSolver(StoredModel):
         training: bool = True,
     ) -> Tensor:
         states = y_pred if len(y_pred.shape) == 3 else ops.expand_dims(y_pred, 1)
-        graph = GraphTensors(x)
+        graph = self.problem.tensors(x, states)
         if self.objective.proxy:
             errors = states - ops.expand_dims(ops.cast(x["references"], states.dtype), 1)
             shares = ops.mean(ops.square(errors / _constant(self.settings.output_scale)), axis=-1)
@@ -221,14 +221,11 @@ class DeepStatisticalSolver(StoredModel):
         with tf.GradientTape() as tape:
             decoded = self._decode_fused(inputs)
         # XLA cannot compile the kernels' call, but it can compile the loss of a padded batch.
-        compiled = tf.function(
-            loss_and_slope, jit_compile="graph_weights" in inputs, autograph=False
-        )
+        compiled = loss_and_slope
+        if "graph_weights" in inputs and replicas.count() == 1:
+            compiled = tf.function(loss_and_slope, jit_compile=True, autograph=False)
         loss, slope = compiled(decoded, inputs)
-        weights = self.trainable_weights
-        self.optimizer.apply(tape.gradient(decoded, weights, slope), weights)
-        self._loss_tracker.update_state(loss)
-        return {"loss": self._loss_tracker.result()}
+        return replicas.update(self, tape.gradient(decoded, self.trainable_weights, slope), loss)
 
     def get_config(self) -> dict[str, Any]:
         return {

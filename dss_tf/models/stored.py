@@ -1,4 +1,4 @@
-"""What loading, saving and exporting ask of a model."""
+"""What training, loading, saving and exporting ask of a model."""
 
 from collections.abc import Mapping
 from typing import Any, ClassVar
@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 import keras
 
 from dss_tf.errors import InputError
+from dss_tf.models import replicas
 from dss_tf.problems import Problem
 from dss_tf.problems.tensors import Tensor
 
@@ -23,6 +24,11 @@ class StoredModel(keras.Model):
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         _CLASSES[cls.__name__] = cls
+
+    def train_step(self, *arguments: Any) -> Any:
+        if replicas.count() > 1:
+            return replicas.train_step(self, *arguments)
+        return super().train_step(*arguments)
 
     def for_saving(self) -> "StoredModel":
         """An uncompiled copy, which has no optimizer state."""

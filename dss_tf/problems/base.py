@@ -1,5 +1,6 @@
 """What a model needs to know about a problem."""
 
+import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
@@ -21,12 +22,16 @@ _KNOWN: dict[str, type["Problem"]] = {}
 
 
 class Problem(ABC):
-    """A loss on graphs and states. Only `name`, the feature counts and `loss` are required."""
+    """A loss on graphs and states. Only `loss` is required.
+
+    Stored datasets and models record `name`, which is the class's name in lower case unless it
+    is set. They record nothing else, so parameters belong in the features or in the class.
+    """
 
     name: ClassVar[str]
-    edge_features: ClassVar[int]
-    node_features: ClassVar[int]
-    state_features: ClassVar[int]
+    edge_features: ClassVar[int] = 1
+    node_features: ClassVar[int] = 1
+    state_features: ClassVar[int] = 1
     state_names: ClassVar[tuple[str, ...]] = ()
 
     #: Cheap classical guesses, by name, that a model may correct (appendix E).
@@ -39,17 +44,25 @@ class Problem(ABC):
     learning_rate: ClassVar[float] = 6e-3
     discount: ClassVar[float] = 0.9
     logarithm: ClassVar[str] = "graph"
+    #: Train on float64 features. The state stays float32, so `loss` casts with `graph.like`.
+    precise_features: ClassVar[bool] = False
 
-    def __init_subclass__(cls) -> None:
-        if "name" in vars(cls):
-            _KNOWN[cls.name] = cls
+    def __init_subclass__(cls, register: bool = True) -> None:
+        if not register:
+            return
+        cls.name = vars(cls).get("name", cls.__name__.lower())
+        taken = _KNOWN.get(cls.name, cls)
+        # The shipped models would otherwise load with another loss.
+        if taken is not cls and taken.__module__.startswith(f"{__package__}."):
+            raise InputError(f"{cls.name!r} is a built-in problem. Give yours another `name`.")
+        _KNOWN[cls.name] = cls
 
     @abstractmethod
     def loss(self, state: Tensor, graph: Graph) -> Tensor:
         """Each node's share of the loss, `[N, S]`, for `state` of `[N, S, d_U]`, in `keras.ops`.
 
-        A graph's loss is the mean over its nodes. The graph's features may be float64 while
-        the state is float32: cast them when their precision has been used.
+        A graph's loss is the mean over its nodes. It must not be negative, and should be zero at
+        the solution, since training takes its logarithm.
         """
 
     def balanced_loss(self, state: Tensor, graph: Graph) -> Tensor:
@@ -86,6 +99,11 @@ class Problem(ABC):
             name: (values, graph.graph_of_node) for name, values in zip(names, state.T, strict=True)
         }
 
+    def tensors(self, inputs: Mapping[str, Tensor], state: Tensor) -> GraphTensors:
+        """The graph that `loss` gets beside this state."""
+        names = () if self.precise_features else ("edges", "nodes")
+        return GraphTensors({**inputs, **{x: ops.cast(inputs[x], state.dtype) for x in names}})
+
     def losses(self, state: np.ndarray, graph: InteractionGraph) -> np.ndarray:
         """Each graph's loss, `[G]`, for a state `[N, d_U]`, in float64 where the backend has it."""
         self.check(graph)
@@ -117,11 +135,21 @@ class Problem(ABC):
             )
 
 
-def problem_named(name: str) -> Problem:
+def problem_named(name: "str | Problem | type[Problem]") -> Problem:
     """Stored files name their problem, and never import code: its class must already exist."""
+    if isinstance(name, Problem):
+        return name
+    if isinstance(name, type) and issubclass(name, Problem):
+        if inspect.isabstract(name):
+            missing = " and ".join(sorted(name.__abstractmethods__))
+            raise InputError(f"The problem {name.__name__} must define {missing}.")
+        return name()
     if name not in _KNOWN:
-        raise InputError(f"Unknown problem {name!r}. The known ones are {', '.join(_KNOWN)}.")
-    return _KNOWN[name]()
+        raise InputError(
+            f"Unknown problem {name!r}. The known ones are {', '.join(_KNOWN)}. For your own, "
+            "pass --problem module:Class, or import its class first."
+        )
+    return problem_named(_KNOWN[name])
 
 
 def problems_with(edge_features: int, node_features: int, state_features: int) -> list[str]:

@@ -43,7 +43,6 @@ class LinearSystem(ResidualProblem):
     """
 
     name = "linear_system"
-    edge_features = node_features = state_features = 1
     state_names = ("u",)
     starts = {"mean": mean_boundary_value}  # noqa: RUF012
     converters = {Poisson: poisson_as_linear}  # noqa: RUF012
@@ -51,9 +50,7 @@ class LinearSystem(ResidualProblem):
     network = "refiner"
 
     def residual(self, state: Tensor, graph: Graph) -> Tensor:
-        return graph.like(graph.nodes, state) - graph.sum_at_senders(
-            graph.like(graph.edges, state) * graph.at_receivers(state)
-        )
+        return graph.nodes - graph.sum_at_senders(graph.edges * graph.at_receivers(state))
 
     def diagonal(self, graph: Graph) -> Tensor:
         return graph.once(_diagonal)
@@ -66,7 +63,7 @@ class LinearSystem(ResidualProblem):
 
     def balanced_loss(self, state: Tensor, graph: Graph) -> Tensor:
         """Rows count alike, whatever their coefficient."""
-        return self.loss(state, graph) / graph.like(_divisor(graph)[..., 0] ** 2, state)
+        return self.loss(state, graph) / _divisor(graph)[..., 0] ** 2
 
     def resampler(self, folder: Path, extras: Collection[str]) -> Resampler | None:
         return lambda stored, rng: fresh_right_sides(stored.graph, rng)

@@ -24,8 +24,8 @@ class Poisson(Problem):
     def loss(self, state: Tensor, graph: Graph) -> Tensor:
         """Equation 64, as a mean over nodes, which is what the authors' code computes."""
         u = state[..., 0]
-        load, fixed, value = ops.unstack(ops.cast(graph.nodes, u.dtype), axis=-1)
-        entries = ops.cast(graph.edges[..., 0], u.dtype)
+        load, fixed, value = ops.unstack(graph.nodes, axis=-1)
+        entries = graph.edges[..., 0]
         flux = graph.sum_at_senders(entries * (graph.at_receivers(u) - graph.at_senders(u)))
         return ops.square(flux - (1 - fixed) * load + fixed * (u - value))
 

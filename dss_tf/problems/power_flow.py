@@ -26,6 +26,7 @@ class PowerFlow(ResidualProblem):
     name = "power_flow"
     edge_features, node_features, state_features = 2, 5, 2
     state_names = ("|V|", "angle")
+    precise_features = True
     starts = {"dc": dc_state}  # noqa: RUF012
     learning_rate = 9e-3  # Twice this is better for a minute, and can diverge in ten.
     discount = 0.75

@@ -6,7 +6,7 @@ from dss_tf.problems.base import Problem
 from dss_tf.problems.tensors import Graph, Tensor
 
 
-class ResidualProblem(Problem):
+class ResidualProblem(Problem, register=False):
     """One equation for each entry of the state.
 
     The Keras layers call these methods on tensors and the fused engine on arrays, so write

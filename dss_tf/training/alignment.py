@@ -1,7 +1,7 @@
 """`dss train` and `dss evaluate` for folders of graph pairs."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,8 @@ from dss_tf.models.feedback import FeedbackAligner
 from dss_tf.models.pair_model import PairModel
 from dss_tf.sampling.graph_pairs import GraphPair
 from dss_tf.training import run
-from dss_tf.training.batches import Batch
+from dss_tf.training.batches import WHOLE, Batch
+from dss_tf.training.distribution import ALONE, Workers
 from dss_tf.training.recipe import BUDGETS, DEFAULT_MINUTES, Recipe
 
 OF_MODEL = ("network", "width", "steps", "depth")
@@ -38,17 +39,18 @@ class PairStream:
     batch_size: int
     seed: int
 
-    def starting_at(self, number: int) -> Iterator[Batch]:
-        return map(self._batch, count(number))
+    def starting_at(self, number: int, shard: slice = WHOLE) -> Iterator[Batch]:
+        return (self._batch(later, shard) for later in count(number))
 
-    def _batch(self, number: int) -> Batch:
+    def _batch(self, number: int, shard: slice) -> Batch:
         rng, sizes = np.random.default_rng([self.seed, number]), self.pairs.sizes
         alike = np.flatnonzero(sizes == rng.choice(sizes))  # One size a batch needs no padding.
         pairs = [self.pairs[index] for index in rng.choice(alike, self.batch_size)]
+        hints, pairs = [_hint(pair.truth, rng) for pair in pairs][shard], pairs[shard]
         return {
             "first": np.ravel([pair.first for pair in pairs]).astype(np.float32),
             "second": np.ravel([pair.second for pair in pairs]).astype(np.float32),
-            "hint": np.ravel([_hint(pair.truth, rng) for pair in pairs]).astype(np.float32),
+            "hint": np.ravel(hints).astype(np.float32),
             "truth": np.ravel([pair.truth for pair in pairs]),
         }
 
@@ -64,6 +66,7 @@ def _hint(truth: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 def train_aligner(
     data: str | Path,
     out: str | Path,
+    workers: Workers = ALONE,
     *,
     resume: bool = False,
     overwrite: bool = False,
@@ -75,16 +78,20 @@ def train_aligner(
         raise InputError(f"These settings do not apply to alignment: {', '.join(sorted(unknown))}.")
     folder = Path(out)
     training, held_out = PairSplit(Path(data), "train"), PairSplit(Path(data), "val")
-    if resume:
-        stored, recipe = run.stored_run(folder, choices)
-        model = require_aligner(stored)
-    else:
-        model, recipe = _new_run(initial_model, choices)
-        run.start_run(model, recipe, folder, overwrite)
-    model.compile(recipe.new_optimizer(), jit_compile=True)
+    with workers.scope():
+        if resume:
+            stored, recipe = run.stored_run(folder, choices)
+            model = require_aligner(stored)
+        else:
+            model, recipe = _new_run(initial_model, choices)
+            size = workers.batch_size(recipe.batch_size, "batch_size" in choices)
+            recipe = replace(recipe, batch_size=size)
+        model.compile(recipe.new_optimizer(), jit_compile=True)
+    if not resume:
+        run.start_run(model, recipe, folder, overwrite, workers)
     enough = np.searchsorted(np.cumsum(held_out.sizes.astype(int) ** 2), VALIDATION_ENTRIES) + 1
     validation = [held_out[index] for index in range(min(enough, len(held_out)))]
-    loop = run.Run(model, recipe, folder, lambda: measure(model, validation)["loss"])
+    loop = run.Run(model, recipe, folder, lambda: measure(model, validation)["loss"], workers)
     notes.print(
         f"Training {model.count_params():,} weights of the {model.network} aligner, from update "
         f"{loop.progress.updates}, on {len(training):,} pairs."

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from dss_tf.errors import InputError
+from dss_tf.graph import InteractionGraph
 from dss_tf.instances import Instances
 from dss_tf.io.datasets import Dataset
 from dss_tf.layers.buckets import pad_to_bucket
@@ -19,6 +20,7 @@ from dss_tf.training.sources import DatasetSource, Source
 from dss_tf.training.two_grid import coarse_correction
 
 Batch = dict[str, np.ndarray]
+WHOLE = slice(None)
 BLOCK_NODES = 60_000  # Read and drawn at once, to spread the cost over many small batches.
 
 
@@ -32,29 +34,36 @@ class BatchStream:
         self.model, self.source, self.batch_size, self.seed = model, source, batch_size, seed
         self.block_batches = max(1, BLOCK_NODES // (source.nodes * batch_size))
 
-    def starting_at(self, number: int) -> Iterator[Batch]:
+    def starting_at(self, number: int, shard: slice = WHOLE) -> Iterator[Batch]:
         block, skipped = divmod(number, self.block_batches)
-        batches = itertools.chain.from_iterable(map(self._block, itertools.count(block)))
-        return itertools.islice(batches, skipped, None)
+        blocks = (self._block(later, shard) for later in itertools.count(block))
+        return itertools.islice(itertools.chain.from_iterable(blocks), skipped, None)
 
-    def _block(self, number: int) -> Iterator[Batch]:
+    def _block(self, number: int, shard: slice) -> Iterator[Batch]:
         rng = np.random.default_rng([self.seed, number])
         drawn = self.source.draw(self.block_batches * self.batch_size, rng)
-        return as_batches(self.model, drawn, self.batch_size)
+        return as_batches(self.model, drawn, self.batch_size, shard)
 
 
-def as_batches(model: StoredModel, instances: Instances, batch_size: int) -> Iterator[Batch]:
+def as_batches(
+    model: StoredModel, instances: Instances, batch_size: int, shard: slice = WHOLE
+) -> Iterator[Batch]:
     graph = model.problem.adopt(instances.graph)
     by_node = {"start": model.inputs_for(graph).get("start"), "references": instances.states}
-    first = 0
-    for part in graph.split(batch_size):
-        own = slice(first, first := first + len(part.nodes))
+    for whole, first in zip(graph.split(batch_size), graph.offsets[::batch_size], strict=False):
+        part = whole if shard.indices(batch_size) == (0, batch_size, 1) else _shard(whole, shard)
+        first += whole.offsets[shard.start or 0]
+        own = slice(first, first + len(part.nodes))
         extras = {
             name: rows[own].astype(np.float32) for name, rows in by_node.items() if rows is not None
         }
         if isinstance(model, Refiner) and model.settings.two_grid:
             extras |= coarse_correction(part)
         yield pad_to_bucket(as_inputs(part) | extras)
+
+
+def _shard(batch: InteractionGraph, graphs: slice) -> InteractionGraph:
+    return InteractionGraph.concatenate(batch.split()[graphs])
 
 
 def batches(

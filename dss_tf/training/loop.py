@@ -1,7 +1,7 @@
 """`dss train`: choose the model, its recipe and its data, and start or resume the run."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -16,8 +16,10 @@ from dss_tf.io.models import load
 from dss_tf.models import backend
 from dss_tf.models.refiner import Refiner
 from dss_tf.models.stored import StoredModel
-from dss_tf.problems import problem_named
+from dss_tf.problems import Problem, problem_named
+from dss_tf.problems.checks import check_problem
 from dss_tf.training.batches import BatchStream, as_batches
+from dss_tf.training.distribution import Workers
 from dss_tf.training.evaluation import require_solves
 from dss_tf.training.presets import network_of, plan
 from dss_tf.training.recipe import Recipe
@@ -25,6 +27,7 @@ from dss_tf.training.run import Run, refuse_changes, start_run, stored_run
 from dss_tf.training.sources import DatasetSource, GridSource
 
 SAMPLE_NODES = 100_000  # Of the training split for the normalisation, and of the validation split.
+CHECKED_NODES = 200
 REFINER_VALIDATION_NODES = 20_000  # It validates on the layers, which are slower.
 
 
@@ -34,6 +37,8 @@ def train(
     preset: str = "fast",
     *,
     grids: Sequence[Any] = (),
+    problem: Problem | type[Problem] | None = None,
+    strategy: Any = None,
     resume: bool = False,
     overwrite: bool = False,
     initial_model: str | PathLike[str] | None = None,
@@ -46,47 +51,57 @@ def train(
     With `grids` in place of `data`, it trains on new scenarios of those grids, and adapts the
     shipped `grid` Refiner unless `network` or `initial_model` says otherwise. `choices` are
     `network` and the fields of the model's settings and of `Recipe`, which override the preset.
-    With `resume` the run in `out` continues with its stored settings.
+    With `resume` the run in `out` continues with its stored settings. A `problem` of your own is
+    checked first. Under a `tf.distribute` `strategy`, the replicas share each batch.
     """
-    folder, sampled = Path(out), "scenarios"
+    folder, sampled, workers = Path(out), "scenarios", Workers(strategy)
     if (data is None) == (not grids):
         raise InputError("Name a dataset or some grids, and not both.")
     if data is not None and problem_of(data) == "alignment":  # Pairs of graphs: not a `Problem`.
         from dss_tf.training.alignment import train_aligner
 
         options = dict(resume=resume, overwrite=overwrite, initial_model=initial_model)
-        return train_aligner(Path(data), folder, **(options | choices))
+        return train_aligner(Path(data), folder, workers, **(options | choices))
 
     source: DatasetSource | GridSource
-    source = held_out = (
-        GridSource(grids) if data is None else DatasetSource(read_dataset(data, "train"))
-    )
+    if data is None:
+        source = held_out = GridSource(grids)
+    else:
+        source = held_out = DatasetSource(read_dataset(data, "train", problem=problem))
+    if problem is not None:
+        check_problem(problem, source.first(CHECKED_NODES).graph)
     if grids and "network" not in choices:
         initial_model = initial_model or "grid"
-    if resume:
-        model, recipe = stored_run(folder, choices)
-    else:
-        model, recipe = _new_run(source, preset, initial_model, choices)
+    with workers.scope():
+        if resume:
+            model, recipe = stored_run(folder, choices)
+        else:
+            model, recipe = _new_run(source, preset, initial_model, choices)
+            size = workers.batch_size(recipe.batch_size, "batch_size" in choices)
+            recipe = replace(recipe, batch_size=size)
     require_solves(model, source.problem, "the training data")
     if isinstance(source, DatasetSource):
         source = DatasetSource(source.data, recipe.fresh, recipe.proxy)
-        held_out = DatasetSource(read_dataset(source.data.folder, "val"), False, recipe.proxy)
+        validation = read_dataset(source.data.folder, "val", problem=problem)
+        held_out = DatasetSource(validation, False, recipe.proxy)
         sampled = "fresh instances" if source.resample else "stored instances"
     elif recipe.proxy:
         raise InputError("--proxy needs reference solutions, and --grid has none.")
-    model.compile(recipe.new_optimizer(), recipe.objective(), engine, threads)
+    with workers.scope():
+        model.compile(recipe.new_optimizer(), recipe.objective(), engine, threads)
     if isinstance(model, Refiner):
         validate = _refiner_validation(model, held_out.first(REFINER_VALIDATION_NODES), recipe)
     else:
         validate = _solver_validation(model, held_out.first(SAMPLE_NODES), threads)
 
     if not resume:
-        start_run(model, recipe, folder, overwrite)
-    run = Run(model, recipe, folder, validate)
+        start_run(model, recipe, folder, overwrite, workers)
+    run = Run(model, recipe, folder, validate, workers)
     notes.print(
         f"Training {model.count_params():,} weights for {model.problem.name} on the "
         f"{model.training_engine} engine, from update {run.progress.updates}, in batches of "
-        f"{recipe.batch_size} {sampled}."
+        f"{recipe.batch_size} {sampled}"
+        + (f", over {workers.replicas} replicas." if strategy else ".")
     )
     run.finish(BatchStream(model, source, recipe.batch_size, recipe.seed))
     return load(folder)

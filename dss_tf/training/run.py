@@ -12,11 +12,13 @@ import numpy as np
 
 from dss_tf.console import notes, progress_bar
 from dss_tf.errors import InputError, TrainingDiverged
+from dss_tf.io.atomic import require_free
 from dss_tf.io.models import BEST_MODEL, save
 from dss_tf.models import backend
 from dss_tf.models.stored import StoredModel, model_class
 from dss_tf.training import checkpoints
 from dss_tf.training.batches import Batch
+from dss_tf.training.distribution import ALONE, Workers
 from dss_tf.training.recipe import Recipe
 
 ROUND = 10  # Updates between changes of the rate and looks at the loss.
@@ -25,13 +27,21 @@ CHECKPOINT_SECONDS = 120  # The most that a kill can lose.
 
 
 class Stream(Protocol):
-    def starting_at(self, number: int) -> Iterator[Batch]:
-        """Endless batches. Only their first axes may differ."""
+    def starting_at(self, number: int, shard: slice = ...) -> Iterator[Batch]:
+        """Endless batches, or a shard of each. Only their first axes may differ."""
 
 
-def start_run(model: StoredModel, recipe: Recipe, folder: Path, overwrite: bool) -> None:
+def start_run(
+    model: StoredModel, recipe: Recipe, folder: Path, overwrite: bool, workers: Workers = ALONE
+) -> None:
+    require_free(folder, overwrite, checkpoints.PLAN)  # So that all the workers stop, or none.
     plan = {"model": type(model).__name__, "config": model.get_config(), "recipe": asdict(recipe)}
-    checkpoints.write_plan(folder, plan, overwrite)
+    workers.of_each(0)
+    if workers.is_chief:
+        checkpoints.write_plan(folder, plan, overwrite)
+    workers.of_each(0)
+    if not workers.of_each((folder / checkpoints.PLAN).exists()).all():
+        raise InputError(f"Every worker must see the folder {folder}: use a shared file system.")
 
 
 def stored_run(folder: Path, choices: dict[str, Any]) -> tuple[StoredModel, Recipe]:
@@ -59,23 +69,30 @@ def refuse_changes(choices: dict[str, Any], stored: dict[str, Any], owner: str) 
             )
 
 
-def stepper(model: StoredModel, example: Batch) -> Callable[[Iterable[Batch]], float]:
-    """A function that updates a compiled model once for each batch, and returns the mean loss."""
+def stepper(model: StoredModel, example: Batch, workers: Workers = ALONE) -> Callable[..., float]:
+    """A function that updates a compiled model once for each batch, and returns the mean loss.
+
+    It takes some batches, or under a strategy as many shards for each of this worker's replicas.
+    """
     if not backend.ON_TENSORFLOW:
         return lambda batches: _fit(model, list(batches))
     import tensorflow as tf
 
-    step = tf.function(
-        model.train_step,
-        input_signature=[backend.signature_of(example)],
-        jit_compile=bool(model.jit_compile),
-        autograph=False,
-    )
+    signature = backend.signature_of(example)
+    if workers.strategy:
+        step = workers.step(model.train_step, signature)
+    else:
+        step = tf.function(
+            model.train_step,
+            input_signature=[signature],
+            jit_compile=bool(model.jit_compile),
+            autograph=False,
+        )
 
     @backend.full_precision()
-    def run(batches: Iterable[Batch]) -> float:
+    def run(*shards: Iterable[Batch]) -> float:
         model.reset_metrics()
-        return float([step(batch) for batch in batches][-1]["loss"])
+        return float([step(*own) for own in zip(*shards, strict=True)][-1]["loss"])
 
     return run
 
@@ -88,14 +105,23 @@ def _fit(model: StoredModel, batches: list[Batch]) -> float:
 
 
 class Run:
-    """Trains a compiled model in `folder`, from its last checkpoint if it has one."""
+    """Trains a compiled model in `folder`, from its last checkpoint if it has one.
+
+    Among several workers the chief keeps the time, and writes the files.
+    """
 
     def __init__(
-        self, model: StoredModel, recipe: Recipe, folder: Path, validation_loss: Callable[[], float]
+        self,
+        model: StoredModel,
+        recipe: Recipe,
+        folder: Path,
+        validation_loss: Callable[[], float],
+        workers: Workers = ALONE,
     ) -> None:
         self.model, self.recipe, self.folder = model, recipe, folder
-        self._validation_loss = validation_loss
-        model.optimizer.build(model.trainable_weights)
+        self._validation_loss, self.workers = validation_loss, workers
+        with workers.scope():
+            model.optimizer.build(model.trainable_weights)
         self.progress = progress = checkpoints.restore_checkpoint(folder, model)
         self._origin = (
             time.monotonic() - progress.seconds,
@@ -103,11 +129,19 @@ class Run:
         )
 
     def finish(self, stream: Stream) -> None:
-        progress, recipe = self.progress, self.recipe
+        with self.workers.watch():
+            self.workers.of_each(0)  # All have read the checkpoint before the chief replaces it.
+            self._train(stream)
+            self.workers.of_each(0)  # The chief has written before any worker reads.
+
+    def _train(self, stream: Stream) -> None:
+        progress, recipe, workers = self.progress, self.recipe, self.workers
         if not progress.history:
             self._record([math.nan])
-        update = stepper(self.model, next(stream.starting_at(0)))
-        batches = stream.starting_at(progress.updates)
+        update = stepper(self.model, next(stream.starting_at(0)), workers)
+        shards = [
+            stream.starting_at(progress.updates, x) for x in workers.shards(recipe.batch_size)
+        ]
         recent: list[float] = []
         with progress_bar() as bar:
             task = bar.add_task("Training", total=1)
@@ -116,10 +150,10 @@ class Run:
                 self.model.optimizer.learning_rate = recipe.rate(
                     progress.updates + count // 2, done
                 )
-                recent.append(self._finite(update(islice(batches, count))))
+                recent.append(self._finite(update(*(islice(x, count) for x in shards))))
                 progress.updates += count
-                progress.seconds = time.monotonic() - self._origin[0]
-                progress.cpu_seconds = time.process_time() - self._origin[1]
+                spent = np.subtract((time.monotonic(), time.process_time()), self._origin)
+                progress.seconds, progress.cpu_seconds = workers.of_each(*spent)[0].tolist()
                 if self._is_due():
                     self._record(recent)
                     recent = []
@@ -148,7 +182,7 @@ class Run:
 
     def _record(self, objectives: list[float]) -> None:
         progress, loss = self.progress, self._finite(self._validation_loss())
-        if loss < progress.best_loss:
+        if loss < progress.best_loss and self.workers.is_chief:
             save(self.model, self.folder / BEST_MODEL)
         progress.history.append(
             {
@@ -161,6 +195,8 @@ class Run:
                 "validation_loss": loss,
             }
         )
+        if not self.workers.is_chief:
+            return
         checkpoints.save_checkpoint(self.folder, self.model, progress)
         if not notes.is_terminal:  # The bar is not drawn in a log.
             notes.print(

@@ -78,6 +78,8 @@ class Soap(keras.optimizers.Optimizer):
                 results += [direction * rate, new_state]
             return results
 
+        summed = self._all_reduce_sum_gradients(list(zip(gradients, variables, strict=True)))
+        gradients = [gradient for gradient, _ in summed]
         states = [self._states[self._get_variable_index(variable)] for variable in variables]
         pairs = [
             tf.convert_to_tensor(x) for pair in zip(gradients, states, strict=True) for x in pair

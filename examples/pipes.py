@@ -1,0 +1,91 @@
+"""Water in looped pipe networks: the head lost between the reservoirs and each junction.
+
+A pipe of resistance r that carries the flow q loses the head r q |q| (Darcy–Weisbach).
+`python examples/pipes.py` trains without labels, compares with SciPy, and exports a SavedModel.
+"""
+
+import sys
+from pathlib import Path
+
+import networkx as nx
+import numpy as np
+from keras import ops
+from scipy.optimize import root
+
+import dss_tf
+
+LAMINAR = 0.05  # A flow below which the loss turns linear: r q √(q² + LAMINAR²).
+
+
+class Pipes(dss_tf.Problem):
+    """A is a pipe's 1 / r. B is a junction's demand, and a flag on reservoirs. U is head lost."""
+
+    node_features = 2
+    logarithm = "batch"
+
+    def loss(self, state, graph):
+        lost, demand, is_reservoir = state[..., 0], graph.nodes[..., 0], graph.nodes[..., 1]
+        drop = (graph.at_senders(lost) - graph.at_receivers(lost)) * graph.edges[..., 0]
+        inflow = drop * ops.rsqrt(LAMINAR**2 / 2 + ops.sqrt(LAMINAR**4 / 4 + drop**2))
+        return (1 - is_reservoir) * ops.square(graph.sum_at_senders(inflow) - demand)
+
+    def constrain(self, state, graph):
+        return state * (1 - graph.nodes[..., 1:])
+
+    def output_scale(self, sample, start):
+        return (0.1,)
+
+
+def random_network(rng: np.random.Generator) -> nx.Graph:
+    """A street grid with a few pipes missing, fed from two reservoirs at one level."""
+    while True:
+        streets = nx.grid_2d_graph(*rng.integers(4, 6, 2))
+        streets.remove_edges_from([pipe for pipe in streets.edges if rng.random() < 0.05])
+        if nx.is_biconnected(streets):
+            break
+    for *_, pipe in streets.edges(data=True):
+        pipe["conductance"] = rng.uniform(0.7, 1.4)
+    reservoirs = rng.choice(len(streets), 2, replace=False)
+    for number, (_, junction) in enumerate(streets.nodes(data=True)):
+        junction.update(demand=rng.uniform(0.02, 0.1), reservoir=number in reservoirs)
+    return streets
+
+
+def encode(streets: nx.Graph) -> dss_tf.InteractionGraph:
+    return dss_tf.InteractionGraph.from_networkx(streets, "conductance", ["demand", "reservoir"])
+
+
+def reference(streets: nx.Graph) -> np.ndarray:
+    """In other unknowns than the loss: the flows and the heads together."""
+    incidence = nx.incidence_matrix(streets, oriented=True).toarray()
+    conductance = np.array([value for *_, value in streets.edges(data="conductance")])
+    demand, is_reservoir = encode(streets).nodes.T
+
+    def equations(unknowns):
+        lost, flow = np.split(unknowns, [len(streets)])
+        friction = incidence.T @ lost * conductance - flow * np.hypot(flow, LAMINAR)
+        return np.r_[np.where(is_reservoir, lost, incidence @ flow - demand), friction]
+
+    found = root(equations, np.zeros(sum(incidence.shape)), method="lm")
+    assert np.abs(found.fun).max() < 1e-7
+    return found.x[: len(streets)]
+
+
+def main(out: Path = Path("results/pipes"), updates: int = 12_000) -> float:
+    rng = np.random.default_rng(0)
+    counts = {"train": 20_000, "val": 300}
+    splits = {name: [encode(random_network(rng)) for _ in range(n)] for name, n in counts.items()}
+    dss_tf.write_dataset(out / "data", Pipes, splits, overwrite=True)
+    model = dss_tf.train(
+        out / "data", out / "run", problem=Pipes, steps=20, updates=updates, overwrite=True
+    )
+    dss_tf.export(model, out / "exported", overwrite=True)
+
+    unseen = [random_network(rng) for _ in range(100)]
+    exact = np.concatenate([reference(streets) for streets in unseen])
+    ours = model.infer(dss_tf.InteractionGraph.concatenate(list(map(encode, unseen))))[:, 0]
+    return float(np.linalg.norm(ours - exact) / np.linalg.norm(exact))
+
+
+if __name__ == "__main__":
+    print(f"Relative error on 100 unseen networks: {main(*map(Path, sys.argv[1:])):.2%}")
