@@ -14,20 +14,22 @@ from scipy.optimize import root
 
 import dss_tf
 
-LAMINAR = 0.05  # A flow below which the loss turns linear: r q √(q² + LAMINAR²).
-
 
 class Pipes(dss_tf.Problem):
-    """A is a pipe's 1 / r. B is a junction's demand, and a flag on reservoirs. U is head lost."""
+    """A is a pipe's 1 / √r. B is a junction's demand, and a flag on reservoirs. U is head lost.
+
+    The loss is the network's energy, whose slope at a junction is its inflow less its demand.
+    """
 
     node_features = 2
-    logarithm = "batch"
+    logarithm = "none"  # An energy's minimum is not zero.
+    discount = 0.6
 
     def loss(self, state, graph):
-        lost, demand, is_reservoir = state[..., 0], graph.nodes[..., 0], graph.nodes[..., 1]
-        drop = (graph.at_senders(lost) - graph.at_receivers(lost)) * graph.edges[..., 0]
-        inflow = drop * ops.rsqrt(LAMINAR**2 / 2 + ops.sqrt(LAMINAR**4 / 4 + drop**2))
-        return (1 - is_reservoir) * ops.square(graph.sum_at_senders(inflow) - demand)
+        lost = state[..., 0]
+        drop = ops.abs(graph.at_senders(lost) - graph.at_receivers(lost))
+        friction = graph.edges[..., 0] * ops.power(drop, 1.5) / 3  # Each pipe has two entries.
+        return graph.sum_at_senders(friction) - graph.nodes[..., 0] * lost
 
     def constrain(self, state, graph):
         return state * (1 - graph.nodes[..., 1:])
@@ -37,7 +39,7 @@ class Pipes(dss_tf.Problem):
 
 
 def random_network(rng: np.random.Generator) -> nx.Graph:
-    """A street grid with a few pipes missing, fed from two reservoirs at one level."""
+    """A street grid with a few pipes missing, fed from reservoirs at two opposite corners."""
     while True:
         streets = nx.grid_2d_graph(*rng.integers(4, 6, 2))
         streets.remove_edges_from([pipe for pipe in streets.edges if rng.random() < 0.05])
@@ -45,7 +47,7 @@ def random_network(rng: np.random.Generator) -> nx.Graph:
             break
     for *_, pipe in streets.edges(data=True):
         pipe["conductance"] = rng.uniform(0.7, 1.4)
-    reservoirs = rng.choice(len(streets), 2, replace=False)
+    reservoirs = (0, len(streets) - 1)
     for number, (_, junction) in enumerate(streets.nodes(data=True)):
         junction.update(demand=rng.uniform(0.02, 0.1), reservoir=number in reservoirs)
     return streets
@@ -63,17 +65,17 @@ def reference(streets: nx.Graph) -> np.ndarray:
 
     def equations(unknowns):
         lost, flow = np.split(unknowns, [len(streets)])
-        friction = incidence.T @ lost * conductance - flow * np.hypot(flow, LAMINAR)
+        friction = incidence.T @ lost * conductance**2 - flow * np.abs(flow)
         return np.r_[np.where(is_reservoir, lost, incidence @ flow - demand), friction]
 
-    found = root(equations, np.zeros(sum(incidence.shape)), method="lm")
+    found = root(equations, np.full(sum(incidence.shape), 0.1), method="lm")
     assert np.abs(found.fun).max() < 1e-7
     return found.x[: len(streets)]
 
 
-def main(out: Path = Path("results/pipes"), updates: int = 12_000) -> float:
+def main(out: Path = Path("results/pipes"), updates: int = 10_000) -> float:
     rng = np.random.default_rng(0)
-    counts = {"train": 20_000, "val": 300}
+    counts = {"train": 10_000, "val": 300}
     splits = {name: [encode(random_network(rng)) for _ in range(n)] for name, n in counts.items()}
     dss_tf.write_dataset(out / "data", Pipes, splits, overwrite=True)
     model = dss_tf.train(

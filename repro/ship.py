@@ -60,9 +60,7 @@ def scores(model: Any, data: Path) -> tuple[int, dict[str, float]]:
 
 def main(
     run: Annotated[Path, typer.Argument(help="A run of the fast preset, on one thread.")],
-    data: Annotated[
-        Path, typer.Argument(help="Its generated dataset, whose test split scores it.")
-    ],
+    data: Annotated[Path, typer.Argument(help="Its dataset, whose test split scores it.")],
     name: Annotated[str, typer.Argument(help="The name to load it by.")],
     grid: Annotated[list[str] | None, typer.Option(help="As given to dss train.")] = None,
     initial: Annotated[str | None, typer.Option("--from", help="As given to dss train.")] = None,

@@ -61,8 +61,8 @@ class Problem(ABC):
     def loss(self, state: Tensor, graph: Graph) -> Tensor:
         """Each node's share of the loss, `[N, S]`, for `state` of `[N, S, d_U]`, in `keras.ops`.
 
-        A graph's loss is the mean over its nodes. It must not be negative, and should be zero at
-        the solution, since training takes its logarithm.
+        A graph's loss is the mean over its nodes. It should be zero at the solution, since training
+        takes its logarithm. For an energy, whose minimum is not zero, set `logarithm = "none"`.
         """
 
     def balanced_loss(self, state: Tensor, graph: Graph) -> Tensor:

@@ -20,7 +20,7 @@ def check_problem(
 ) -> None:
     """Raise an `InputError` that names the first fault of the problem's loss.
 
-    The loss must have the right shape, be finite and not negative, have a finite gradient, and
+    The loss must have the right shape, be finite, have a finite gradient, and
     depend neither on how nodes and edges are numbered nor on the other graphs and steps of a
     batch. Without a `graph` of your own it is tried on one with random positive features.
     """
@@ -42,7 +42,7 @@ def check_problem(
     def same(graph: InteractionGraph, state: np.ndarray, wanted: np.ndarray) -> bool:
         """For the graphs that `wanted` covers."""
         found = graph.total(np.asarray(shares(graph, state)))[: len(wanted)]
-        return np.allclose(found, wanted, rtol=0, atol=TOLERANCE * wanted.max())
+        return np.allclose(found, wanted, rtol=0, atol=TOLERANCE * np.abs(wanted).max())
 
     values = np.asarray(shares(graph, state))
     require(
@@ -51,7 +51,10 @@ def check_problem(
     )
     require(np.isfinite(values).all(), "is not finite")
     totals = graph.total(values)
-    require((totals >= 0).all(), "is negative, and training takes its logarithm")
+    require(
+        problem.logarithm == "none" or (totals >= 0).all(),
+        'is negative, and training takes its logarithm: for an energy, set logarithm = "none"',
+    )
     slope, first_slope = (_gradient(lambda x: ops.sum(shares(graph, x)), x) for x in (state, start))
     require(slope.any(), "has no gradient: write it with keras.ops, as a function of the state")
     require(np.isfinite(slope).all(), "has a gradient that is not finite")
