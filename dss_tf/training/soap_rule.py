@@ -47,7 +47,7 @@ class Rule:
         left_factor = _average(left_factor, g @ self._t(g), self.beta_2)
         right_factor = _average(right_factor, self._t(g) @ g, self.beta_2)
         mean, square, left, right = (_choose if xp is np else xp.cond)(
-            iteration % self.refresh == 0,
+            self._is_due(iteration),
             lambda: self._refreshed(mean, square, left_factor, right_factor, left, right),
             lambda: (mean, square, left, right),
         )
@@ -68,7 +68,7 @@ class Rule:
         """`advance` for NumPy, by the fused kernel where it applies."""
         sides = _part_shapes(gradient.shape)[0][1:]
         if (
-            iteration % self.refresh == 0
+            self._is_due(iteration)
             or max(sides) > soap.MAX_SIDE
             or gradient.dtype != np.float32
         ):
@@ -76,6 +76,10 @@ class Rule:
         rates = (self.beta_1, self.beta_2, self.epsilon)
         direction, state = soap.advance(soap.matrix_shape(*sides), gradient.ravel(), state, *rates)
         return direction.reshape(gradient.shape) * self._unbias(iteration + 1), state
+
+    def _is_due(self, iteration: Tensor) -> Tensor:
+        """Not at the start: one gradient's factors lack rank, so rounding would pick the bases."""
+        return (iteration + 1) % self.refresh == 0
 
     def _unbias(self, count: Tensor) -> Tensor:
         return (1 - self.beta_2**count) ** 0.5 / (1 - self.beta_1**count)
