@@ -1,4 +1,4 @@
-"""1 − correlation with LU for both shipped Poisson models, as Figures 5 and 8 plot it."""
+"""1 − correlation with LU for shipped models, as Figures 5 and 8 plot it."""
 
 import numpy as np
 
@@ -11,9 +11,11 @@ METRIC = "1 - correlation"
 NETWORKS = {"DSS": "poisson", "Proxy": "poisson-proxy"}
 
 
-def correlations(name: str, datasets: dict[str, Instances]) -> Results:
+def correlations(
+    name: str, datasets: dict[str, Instances], networks: dict[str, str] = NETWORKS
+) -> Results:
     results = Results(name)
-    for method, shipped in NETWORKS.items():
+    for method, shipped in networks.items():
         model = dss_tf.load(shipped)
         for dataset, batch in datasets.items():
             state, reference = model.infer(batch.graph)[:, 0], np.ravel(np.asarray(batch.states))

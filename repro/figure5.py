@@ -7,7 +7,8 @@ import typer
 from dss_tf.console import run_script
 from dss_tf.startup import start_keras
 from repro import plotting
-from repro.correlation import METRIC, correlations
+from repro.correlation import METRIC, NETWORKS, correlations
+from repro.models import REFINER
 from repro.poisson_sets import as_batch, unseen_meshes
 from repro.results import DEFAULT_OUT, Out
 
@@ -25,7 +26,7 @@ def main(
     counts = dict.fromkeys(PAPER_SIZES, count) | {n: max(1, count * 500 // n) for n in LARGER_SIZES}
     datasets = {f"n={n}": as_batch(unseen_meshes(n, meshes)) for n, meshes in counts.items()}
     start_keras()
-    results = correlations("figure5", datasets)
+    results = correlations("figure5", datasets, NETWORKS | {REFINER: "linear"})
     results.write(out)
     figure = plotting.new_figure()
     axes = figure.subplots()

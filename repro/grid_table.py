@@ -15,7 +15,7 @@ from dss_tf.problems import PowerFlow
 from dss_tf.training.evaluation import Scores, score
 from repro import grid_peers, lbfgs, uncertainty
 from repro.grid_peers import Study
-from repro.models import Training
+from repro.models import REFINER, REFINER_NOTE, Training, shipped
 from repro.network_column import add_network
 from repro.results import Results, plain
 from repro.timing import Contender, interleaved, processor_name
@@ -79,11 +79,12 @@ def measure(results: Results, case: str, count: int | None, seed: int, training:
         {} if training.seeds else {FLAT: f"{case}-flat"}
     )
     write_data = partial(acpf.write, case=case, counts=counts, seed=0)
+    candidates = training.candidates(names, write_data) | {REFINER: shipped("grid")}
     networks = {
         method: add_network(
             results, case, method, own, lambda model: scores_on(study, model.infer(graph))
         )
-        for method, own in training.candidates(names, write_data).items()
+        for method, own in candidates.items()
     }
 
     regression = grid_peers.linear_regression(Study.draw(case, REGRESSION_SAMPLES, seed + 1))
@@ -111,7 +112,7 @@ def measure(results: Results, case: str, count: int | None, seed: int, training:
     cost = lbfgs.cost_to_match(networks["DSS"], singles)
     results.add(case, "L-BFGS", cost)
 
-    from_dc = [method for method, model in networks.items() if model.settings.start]
+    from_dc = [name for name, x in networks.items() if name == REFINER or x.settings.start]
     peers = [
         f"{name} takes {plain(times[name])} ms"
         for name in ("pandapower", "lightsim2grid")
@@ -124,7 +125,7 @@ def measure(results: Results, case: str, count: int | None, seed: int, training:
         + results.table(case, LABELS, [NEWTON, *guesses])
         + f"\n{len(graph.sizes):,} new scenarios. "
         + (
-            f"{' and '.join(from_dc)} correct a DC start, whose time is counted. "
+            f"{', '.join(from_dc)}: these correct a DC start, whose time is counted. "
             if from_dc
             else ""
         )
@@ -134,7 +135,8 @@ def measure(results: Results, case: str, count: int | None, seed: int, training:
 
 def notes(training: Training) -> str:
     return (
-        f"{training.sentence()} {uncertainty.NOTE} Times are for the whole batch on one core of "
+        f"{training.sentence()} {REFINER_NOTE} {uncertainty.NOTE} "
+        "Times are for the whole batch on one core of "
         f"{processor_name()}, over its size. The Newton-Raphson column is our batched solver at "
         "1e-8 per unit; the paper's is pandapower, and its networks trained for 48 GPU-hours and "
         "were timed on a GPU. Linear regression is fitted to labelled scenarios.\n\n"

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pyamg
 import scipy.sparse as sp
 from scipy.linalg import solveh_banded
 from scipy.sparse import linalg
@@ -64,8 +65,6 @@ def banded_cholesky(system: System) -> np.ndarray:
 
 def multigrid(system: System) -> np.ndarray:
     """pyamg's smoothed aggregation with CG. Its time includes the set-up."""
-    import pyamg
-
     levels = pyamg.smoothed_aggregation_solver(
         system.block, strength=("symmetric", {"theta": 0.08})
     )

@@ -20,6 +20,8 @@ Minutes = Annotated[
     float, typer.Option(help="Each run's budget with --train or --seeds, in CPU time.")
 ]
 DEFAULT_MINUTES = 5.0
+REFINER = "Refiner (ours)"
+REFINER_NOTE = "The Refiner is not in the paper: it is our shipped model, run for three cycles."
 SHIPPED = Path(dss_tf.__file__).with_name("pretrained")
 
 
@@ -46,10 +48,7 @@ class Training:
     ) -> dict[str, list[Candidate]]:
         """For each method, a shipped model by name, or new ones with that model's settings."""
         if not self.seeds:
-            return {
-                method: [Candidate(dss_tf.load(name), card(name)["cost"]["cpu_minutes"])]
-                for method, name in names.items()
-            }
+            return {method: shipped(name) for method, name in names.items()}
         with tempfile.TemporaryDirectory() as scratch:
             write_data(data := Path(scratch) / "data")
             return {
@@ -78,6 +77,10 @@ class Training:
             if self.seeds
             else "The networks are the shipped ones."
         )
+
+
+def shipped(name: str) -> list[Candidate]:
+    return [Candidate(dss_tf.load(name), card(name)["cost"]["cpu_minutes"])]
 
 
 def card(name: str) -> dict[str, Any]:

@@ -10,8 +10,6 @@ from dss_tf.instances import Instances
 from dss_tf.io.atomic import atomic_file
 from repro.results import Results, published
 
-COLOURS = {"DSS": "tab:blue", "Proxy": "tab:orange"}
-
 
 def new_figure(width: float = 6.4, height: float = 4.2) -> Figure:
     return Figure((width, height), layout="constrained")
@@ -43,7 +41,7 @@ def draw_field(axes: Any, instance: Instances, values: np.ndarray, **style: Any)
 
 def draw_against_published(axes: Any, results: Results, metric: str) -> None:
     """For datasets named like "n=100": our curves, solid, and the paper's, dashed."""
-    for method, colour in COLOURS.items():
+    for place, method in enumerate(dict.fromkeys(key[1] for key in results.values)):
         for values, style, label in (
             (results.values, "o-", method),
             (published(results.name), "s--", f"{method}, published"),
@@ -54,4 +52,6 @@ def draw_against_published(axes: Any, results: Results, metric: str) -> None:
                 if key[1:] == (method, metric)
             ]
             fill = "full" if label == method else "none"
-            axes.plot(*zip(*points, strict=True), style, color=colour, fillstyle=fill, label=label)
+            if points:
+                x, y = zip(*points, strict=True)
+                axes.plot(x, y, style, color=f"C{place}", fillstyle=fill, label=label)

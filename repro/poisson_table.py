@@ -11,7 +11,7 @@ from dss_tf.problems import Poisson
 from dss_tf.training.evaluation import Scores, score
 from repro import lbfgs, linear_peers, uncertainty
 from repro.correlation import NETWORKS
-from repro.models import Training
+from repro.models import REFINER, REFINER_NOTE, Training, shipped
 from repro.network_column import add_network
 from repro.poisson_sets import as_batch
 from repro.results import Results
@@ -42,11 +42,12 @@ def measure(instances: list[Instances], training: Training) -> tuple[Results, st
         return score(Poisson(), [(batch, state)])
 
     write_data = partial(poisson.write, nodes=500, counts=TRAINING_COUNTS, seed=0)
+    candidates = training.candidates(NETWORKS, write_data) | {REFINER: shipped("linear")}
     networks = {
         method: add_network(
             results, "poisson", method, own, lambda model: scores(model.infer(batch.graph))
         )
-        for method, own in training.candidates(NETWORKS, write_data).items()
+        for method, own in candidates.items()
     }
     for method, solve in SOLVERS.items():
         figures = uncertainty.with_intervals(
@@ -71,11 +72,11 @@ def measure(instances: list[Instances], training: Training) -> tuple[Results, st
 
     return results, (
         "## Table 1: linear systems from the Poisson equation\n\n"
-        + results.table("poisson", LABELS, list(NETWORKS))
+        + results.table("poisson", LABELS, list(networks))
         + "\n"
         + results.table("poisson", dict(list(LABELS.items())[:-1]), list(SOLVERS))
         + f"\n{len(graphs):,} new meshes, median {np.median(batch.graph.sizes):.0f} nodes. "
-        f"{training.sentence()} {uncertainty.NOTE}\n\n"
+        f"{training.sentence()} {REFINER_NOTE} {uncertainty.NOTE}\n\n"
         f"Times are medians for one instance at a time on one core of {processor_name()}; ours "
         "include the graph's preparation. The paper trained each network for 48 GPU-hours, and "
         "timed it on a GPU. BiCGSTAB stops at a relative residual of 1e-3. Our losses are all "

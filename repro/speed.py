@@ -1,23 +1,30 @@
-"""python -m repro.speed: the fused engine against the Keras layers and classical solvers."""
+"""python -m repro.speed: our engines and solvers against the Keras layers and classical peers."""
 
 import multiprocessing
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from importlib import import_module
 from typing import Annotated, Any
 
 import typer
 
 from dss_tf.console import notes, run_script, usable_cores
-from dss_tf.errors import InputError, MissingDependency
+from dss_tf.errors import InputError, require_extra
 from dss_tf.startup import start_keras
 from repro import speed_report
+from repro.linear_peers import System
 from repro.poisson_sets import unseen_meshes
 from repro.results import DEFAULT_OUT, Out, Results
 
 SIZES = {100: 90, 555: 500, 10_000: 9_000, 100_000: 90_000}  # Nodes, and the --n that gives them.
-PARTS = ("sizes", "batch", "training", "grids")
+SOLVED_SIZES = (1000, 10_000, 100_000, 250_000, 1_000_000)
+PARTS = {
+    **dict.fromkeys(("sizes", "batch", "training", "grids"), "repro.speed_parts"),
+    "tolerance": "repro.speed_linear",
+    "contingencies": "repro.speed_contingencies",
+}
 BATCH = 32
 
 
@@ -25,44 +32,43 @@ def _measure(threads: int, part: str, *arguments: Any) -> Results:
     if sys.platform == "linux":
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-threads:])
     start_keras(threads)
-    from repro import speed_parts
-
-    measure: Callable[..., None] = getattr(speed_parts, part)
+    measure: Callable[..., None] = getattr(import_module(PARTS[part]), part)
     measure(results := Results("speed"), threads, *arguments)
     return results
+
+
+def _runs(part: str, largest: int) -> Iterator[tuple[Any, ...]]:
+    """The arguments of `_measure`."""
+    if part == "sizes":
+        counts = {size: 10 if size < 1000 else 1 for size in SIZES if size <= largest}
+        yield 1, part, {size: unseen_meshes(SIZES[size], n) for size, n in counts.items()}
+    elif part == "tolerance":
+        for size in (size for size in SOLVED_SIZES if size <= largest):
+            system = System.of(unseen_meshes(size, 1)[0].graph)
+            yield 1, part, size, system.block, system.block_right
+    elif part == "batch":
+        for threads in sorted({1, usable_cores()}):
+            yield threads, part, unseen_meshes(500, BATCH)
+    else:
+        yield (1, part, unseen_meshes(500, BATCH)) if part == "training" else (1, part)
 
 
 def main(
     out: Out = DEFAULT_OUT,
     only: Annotated[list[str] | None, typer.Option(help=f"Some of: {', '.join(PARTS)}.")] = None,
-    largest: Annotated[int, typer.Option(min=555, help="Skip meshes of more nodes.")] = 100_000,
+    largest: Annotated[int, typer.Option(min=555, help="Skip meshes of more nodes.")] = 1_000_000,
 ) -> None:
     """Benchmark every contender on the same cores. Run it on an idle machine."""
     if unknown := set(only or []) - set(PARTS):
         raise InputError(f"Unknown part {unknown.pop()!r}. The parts are {', '.join(PARTS)}.")
-    try:
-        import lightsim2grid  # noqa: F401
-        import pyamg  # noqa: F401
-    except ModuleNotFoundError as error:
-        raise MissingDependency(f"{error.name} is missing: pip install '.[benchmark]'") from error
-
-    batch, runs = unseen_meshes(500, BATCH), list[tuple[Any, ...]]()
-    for part in only or PARTS:
-        if part == "sizes":
-            counts = {size: 10 if size < 1000 else 1 for size in SIZES if size <= largest}
-            runs.append(
-                (1, part, {size: unseen_meshes(SIZES[size], n) for size, n in counts.items()})
-            )
-        elif part == "batch":
-            runs += [(threads, part, batch) for threads in sorted({1, usable_cores()})]
-        else:
-            runs.append((1, part, batch) if part == "training" else (1, part))
+    if {"grids", "contingencies"} & set(only or PARTS):
+        require_extra("lightsim2grid", "benchmark")
 
     # Timing only some parts keeps the earlier figures of the others.
     results = (
         Results.read(out, "speed") if only and (out / "speed.csv").exists() else Results("speed")
     )
-    for run in runs:
+    for run in (run for part in only or PARTS for run in _runs(part, largest)):
         notes.print(f"Timing {run[1]} on {run[0]} of {usable_cores()} cores")
         # TensorFlow fixes its thread count when it starts, so each run gets a new process.
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:

@@ -1,33 +1,31 @@
-"""python -m repro.speed_contingencies: `solve_power_flow` against lightsim2grid and pandapower."""
+"""The part of `repro.speed` that times `solve_power_flow` against lightsim2grid and pandapower."""
 
 import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
-import typer
 
+import dss_tf
 from dss_tf.classical.cases import CaseBuilder
 from dss_tf.classical.grid import NO_OUTAGE
 from dss_tf.classical.network import Network
 from dss_tf.classical.pandapower_network import quietly
-from dss_tf.console import run_script
-from dss_tf.errors import MissingDependency
 from dss_tf.io.grids import builtin_net, open_network
 from dss_tf.solvers.power_flow import solve_power_flow
-from dss_tf.startup import start_keras
-from repro.grid_peers import HAS_LIGHTSIM, TOLERANCE, lightsim_sweep
-from repro.results import DEFAULT_OUT, Out, Results, markdown_table, plain, scientific
-from repro.timing import interleaved, processor_name
+from repro.grid_peers import TOLERANCE, lightsim_sweep
+from repro.results import Results
+from repro.timing import interleaved, spread
 
 CASES = ("case118", "case1354pegase")
 OURS, WITH_NETWORK = "solve_power_flow", "solve_power_flow, network start"
 SCENARIOS, SEED, SECOND_OUTAGE = 10_000, 7, 0.25
 # The slow contenders solve the first scenarios only.
 PANDAPOWER_SCENARIOS, NETWORK_VOLTAGES = 20, 500_000
+LIGHTSIM_ALGORITHMS = ("NRSing_KLU", "FDPF_XB_KLU")
 Solve = Callable[[], Any]
 
 
@@ -74,7 +72,7 @@ class Contingencies:
         outages = [" + ".join(f"line {x}" for x in ids[out]) for out in self.lines_out]
         return pd.concat(parts, axis=1).assign(outage=outages)
 
-    def lightsim(self, algorithm: str = "NRSing_KLU") -> Solve:
+    def lightsim(self, algorithm: str) -> Solve:
         def with_slack(rows: np.ndarray, value: float) -> np.ndarray:
             return np.pad(rows, [(0, 0), (0, 1)], constant_values=value)
 
@@ -124,21 +122,18 @@ def contingencies(
     threads: int = 1,
     cases: Sequence[str] = CASES,
     count: int = SCENARIOS,
-    model: str | None = "grid",
 ) -> None:
     """Every contender has read the grid beforehand, and uses one thread."""
-    import dss_tf
-
     for case in cases:
         drawn, dataset = Contingencies.draw(case, count), f"{case}, outages"
         table = drawn.table()
         contenders: dict[str, Solve] = {OURS: partial(_ours, drawn.network, table, None)}
-        if model is not None:
-            few = table[: NETWORK_VOLTAGES // drawn.network.nodes]
-            contenders[WITH_NETWORK] = partial(_ours, drawn.network, few, dss_tf.load(model))
+        few = table[: NETWORK_VOLTAGES // drawn.network.nodes]
+        network = dss_tf.load("grid")
+        contenders[WITH_NETWORK] = partial(_ours, drawn.network, few, network)
         for solve in contenders.values():
             solve()
-        contenders["lightsim2grid"] = drawn.lightsim()
+        contenders |= {f"lightsim2grid, {x}": drawn.lightsim(x) for x in LIGHTSIM_ALGORITHMS}
         contenders["pandapower"] = drawn.pandapower(min(count, PANDAPOWER_SCENARIOS))
         answers: dict[str, Any] = {}
         turns = {name: partial(_keep, answers, name, solve) for name, solve in contenders.items()}
@@ -159,43 +154,10 @@ def _figures(times: np.ndarray, voltages: np.ndarray, ours: np.ndarray) -> dict[
     first, second = (
         x * np.sign(x[:, :1]).conj() for x in (voltages[both], ours[: len(both)][both])
     )
-    low, median, high = np.percentile(times / len(voltages), [25, 50, 75])
-    return {
-        "time ms low": low,
-        "time ms": median,
-        "time ms high": high,
-        "scenarios a second": 1e3 / median,
+    figures = spread(times / len(voltages))
+    return figures | {
+        "scenarios a second": 1e3 / figures["time ms"],
         "scenarios": len(voltages),
         "converged": solved.sum(),
         "largest difference": np.abs(first - second).max(),
     }
-
-
-def markdown(results: Results) -> str:
-    columns = {"scenarios a second": plain, "scenarios": plain, "converged": plain}
-    columns["largest difference"] = scientific
-    rows = [["Grid", "Solver", *map(str.capitalize, columns)]]
-    for dataset, name in [key[:2] for key in results.values if key[2] == "scenarios a second"]:
-        cells = [show(results.values[dataset, name, metric]) for metric, show in columns.items()]
-        rows.append([dataset.removesuffix(", outages"), name, *cells])
-    facts = f"One core of {processor_name()}, at {TOLERANCE:g} per unit. Differences are from ours."
-    return f"## Contingencies\n\n{markdown_table(rows)}\n{facts}\n"
-
-
-def main(
-    out: Out = DEFAULT_OUT,
-    case: Annotated[list[str] | None, typer.Option(help=f"[default: {', '.join(CASES)}]")] = None,
-    count: Annotated[int, typer.Option(min=1, help="Scenarios.")] = SCENARIOS,
-    model: Annotated[str, typer.Option(help='The network to start from, or "none".')] = "grid",
-) -> None:
-    """Time scenarios with outages. Run it on an idle machine."""
-    if not HAS_LIGHTSIM:
-        raise MissingDependency("lightsim2grid is missing: pip install '.[benchmark]'")
-    start_keras(threads=1)
-    results = Results("speed_contingencies")
-    contingencies(results, 1, case or CASES, count, None if model == "none" else model)
-    results.write(out, markdown(results))
-
-
-if __name__ == "__main__":
-    run_script(main)

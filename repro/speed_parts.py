@@ -18,7 +18,7 @@ from dss_tf.training.run import stepper
 from repro import grid_peers, grid_table, linear_peers, machine
 from repro.poisson_sets import TEST_SEED, as_batch
 from repro.results import Results
-from repro.timing import interleaved
+from repro.timing import interleaved, spread
 
 ENGINES = {"fused": "fused", "Keras, XLA": "keras", "Keras, unfactored": "unfactored"}
 PEERS = {
@@ -28,11 +28,6 @@ PEERS = {
     "pyamg": linear_peers.multigrid,
 }
 SCENARIOS = 2048
-
-
-def spread(milliseconds: np.ndarray) -> dict[str, float]:
-    names = ("time ms low", "time ms", "time ms high")
-    return dict(zip(names, np.percentile(milliseconds, [25, 50, 75]), strict=True))
 
 
 def relative_error(answer: np.ndarray, reference: Any) -> float:

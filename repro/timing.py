@@ -30,6 +30,11 @@ def interleaved(
     return {name: 1e3 * np.array(seconds) for name, seconds in times.items()}
 
 
+def spread(milliseconds: np.ndarray) -> dict[str, float]:
+    names = ("time ms low", "time ms", "time ms high")
+    return dict(zip(names, np.percentile(milliseconds, [25, 50, 75]), strict=True))
+
+
 def processor_name() -> str:
     info = Path("/proc/cpuinfo")
     lines = info.read_text(encoding="utf-8").splitlines() if info.exists() else []

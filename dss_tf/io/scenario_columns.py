@@ -124,7 +124,8 @@ def scenario_template(network: Network) -> pd.DataFrame:
             )
             settable = [] if is_empty_bus else [P, Q] + [SCALING] * (device.scaling != 1)
         else:
-            settable = [P] * (device.kind == "gen" and np.isnan(device.va_degree)) + [SETPOINT]
+            is_dispatched = device.kind == "gen" and np.isnan(device.va_degree)
+            settable = [P, SETPOINT] if is_dispatched else [SETPOINT]
         for quantity in (QUANTITIES[place] for place in settable):
             row[f"{label}.{quantity}".replace(" ", ".")] = device[quantity]
     return pd.DataFrame(row, pd.Index(["base"], name="scenario"))

@@ -26,6 +26,7 @@ from dss_tf.problems.tensors import GraphArrays, GraphTensors, Tensor, as_inputs
 
 TRAINED_CYCLES = 2
 RESOLVED = 1e-9  # Of the first loss. Below it float32's rounding is all that is left to learn.
+RUNAWAY = 10  # A residual's most growth in a trained cycle: one overflow would end the run.
 PART_NODES = 8000  # Of a batch, refined at a time, in cache.
 
 
@@ -90,8 +91,17 @@ class Refiner(StoredModel):
             return problem.residual(state[:, None], graph)[:, 0] * free
 
         def refined(state: Tensor) -> Tensor:
-            after = None if problem.linear else lambda change: residual(state + change * free)
-            return state + free * self.network.cycle(graph, system, gates, residual(state), after)
+            first = residual(state)
+
+            def after(change: Tensor) -> Tensor:
+                renewed = residual(state + change * free)
+                if not training:
+                    return renewed
+                limit = RUNAWAY * ops.stop_gradient(ops.max(ops.abs(first)))
+                return ops.clip(renewed, -limit, limit)
+
+            renew = None if problem.linear else after
+            return state + free * self.network.cycle(graph, system, gates, first, renew)
 
         states = [problem.constrain(ops.expand_dims(inputs["start"], 1), graph)[:, 0]]
         for _ in range(TRAINED_CYCLES if training else 1):

@@ -67,11 +67,7 @@ class Rule:
     ) -> tuple[Tensor, Tensor]:
         """`advance` for NumPy, by the fused kernel where it applies."""
         sides = _part_shapes(gradient.shape)[0][1:]
-        if (
-            self._is_due(iteration)
-            or max(sides) > soap.MAX_SIDE
-            or gradient.dtype != np.float32
-        ):
+        if self._is_due(iteration) or max(sides) > soap.MAX_SIDE or gradient.dtype != np.float32:
             return self.advance(gradient, state, iteration)
         rates = (self.beta_1, self.beta_2, self.epsilon)
         direction, state = soap.advance(soap.matrix_shape(*sides), gradient.ravel(), state, *rates)

@@ -10,9 +10,11 @@ from tests.helpers import ROOT, run_command, run_python
 
 
 def test_public_names():
-    names = """Dataset DeepStatisticalSolver InputError Instances InteractionGraph Objective Poisson
-        PowerFlow Problem Settings Soap batches evaluate export load read_dataset train
-        write_dataset"""
+    names = """Aligner Alignment Dataset DeepStatisticalSolver FeedbackAligner InputError Instances
+        InteractionGraph LinearSolution LinearSystem Objective Poisson PowerFlow PowerFlowResult
+        Problem Refiner RefinerSettings ResidualProblem Settings Soap Status align batches
+        check_problem evaluate export load open_network preconditioner read_dataset solve_linear
+        solve_mesh solve_power_flow train write_dataset write_power_flow"""
     assert sorted(dss_tf.__all__) == names.split()
     assert all(callable(getattr(dss_tf, name)) for name in dss_tf.__all__)
 

@@ -7,9 +7,21 @@ import dss_tf
 from dss_tf.io.models import shipped_names
 from dss_tf.metrics import Agreement
 from dss_tf.training.evaluation import Scores
-from repro import figure4, figure7, figure8, grid_peers, linear_peers, report, table1, table2
+from repro import (
+    figure4,
+    figure7,
+    figure8,
+    grid_peers,
+    linear_peers,
+    report,
+    speed_contingencies,
+    speed_linear,
+    speed_report,
+    table1,
+    table2,
+)
 from repro.claims import Claim, _as_published
-from repro.models import Candidate, card
+from repro.models import REFINER, Candidate, card
 from repro.network_column import add_network
 from repro.results import COLUMNS, Results, published
 from repro.uncertainty import with_intervals
@@ -30,6 +42,7 @@ def test_table1_has_every_published_cell_and_meets_the_papers_accuracy(tmp_path)
     assert values["poisson", "DSS", "correlation u"] > 0.9999
     assert values["poisson", "DSS", "nrmse u"] < 1.6e-3
     assert values["poisson", "DSS", "loss p50"] < 1.2e-3
+    assert values["poisson", REFINER, "nrmse u"] < 1e-4
     assert values["poisson", "L-BFGS", "reached"] == 1
     assert "DSS, published" in (tmp_path / "table1.md").read_text()
 
@@ -43,6 +56,7 @@ def test_table2_has_every_published_cell(tmp_path):
     for case in ("case14", "case118"):
         assert values[case, "DSS", "correlation Q flows"] > 0.9999
         assert values[case, "DSS", "nrmse |V|"] < values[case, "Linear regression", "nrmse |V|"]
+    assert values["case118", REFINER, "nrmse |V|"] < 1.4e-3
 
 
 def test_figures(tmp_path):
@@ -68,11 +82,26 @@ def test_noise_spares_the_dirichlet_flag(poisson_folder):
 
 
 @pytest.mark.parametrize("name", shipped_names())
-def test_shipped_models_are_the_papers_architecture_and_match_their_cards(name):
+def test_shipped_models_match_their_cards_and_the_papers_architecture(name):
     model, counts = dss_tf.load(name), {"poisson": 49_830, "case14": 17_220, "case118": 51_660}
-    assert model.count_params() == card(name)["weights"] == counts[name.partition("-")[0]]
-    assert model.settings.node_mixing is None
-    assert card(name)["saw_labels"] == name.endswith("-proxy")
+    assert model.count_params() == card(name)["weights"]
+    assert card(name)["saw_labels"] == (name.endswith("-proxy") or name.startswith("aligner"))
+    if isinstance(model, dss_tf.DeepStatisticalSolver):
+        assert model.count_params() == counts[name.partition("-")[0]]
+        assert model.settings.node_mixing is None
+
+
+def test_the_benchmarks_contenders_reach_the_same_tolerance(poisson_folder, tmp_path):
+    results = Results("speed")
+    system = linear_peers.System.of(dss_tf.read_dataset(poisson_folder, "train").graph)
+    speed_linear.tolerance(results, 1, 700, system.block, system.block_right)
+    speed_contingencies.contingencies(results, 1, ["case14"], count=4)
+    for metric, count, limit in (("residual", 5, 1e-8), ("largest difference", 5, 1e-6)):
+        figures = [x for key, x in results.values.items() if key[2] == metric]
+        assert len(figures) == count and max(figures) <= limit
+    assert speed_report.markdown(results).count("###") == 2
+    speed_report.plot(results, tmp_path / "speed.png")
+    assert (tmp_path / "speed.png").stat().st_size > 10_000
 
 
 def test_the_peers_solve_the_same_problems(poisson_folder):

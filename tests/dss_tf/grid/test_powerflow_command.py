@@ -1,0 +1,110 @@
+import json
+import re
+
+import numpy as np
+import pandapower as pp
+import pandas as pd
+import pytest
+
+import dss_tf
+from data_gen import acpf
+from dss_tf.cli.main import app
+from dss_tf.errors import InputError
+from tests import grids
+from tests.grids import FEEDER
+from tests.helpers import run_command
+
+TABLE = "scenario,load.0.p_mw,load.1.q_mvar,outage\nwinter,25.5,18.25,line 3\nsummer,12.5,9.5,\n"
+
+
+@pytest.fixture(scope="module")
+def network():
+    return dss_tf.open_network("case14")
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda text: re.sub(r"(\d)\.(\d)", r"\1,\2", text.replace(",", ";")),
+        lambda text: text.replace(",", "\t"),
+        lambda text: text.replace("load", "LOAD").replace("p_mw", "P_MW").replace("line", "Line"),
+        lambda text: "\ufeffPlanning cases, 2030\r\n\r\n" + text.replace("\n", "\r\n,,,\r\n"),
+        lambda text: text.replace("p_mw", "p_kw").replace("25.5", "25500").replace("12.5", "12500"),
+    ],
+    ids=["decimal commas", "tabs", "case", "title and empty rows", "kW"],
+)
+def test_a_table_as_people_save_it_gives_the_clean_result(network, tmp_path, change):
+    clean, saved = (
+        dss_tf.solve_power_flow(network, grids.save(tmp_path, text, "table.csv"))
+        for text in (TABLE, change(TABLE))
+    )
+    pd.testing.assert_frame_equal(saved.va_degree, clean.va_degree)
+
+
+def test_csv_excel_and_frames_agree(network, tmp_path):
+    frame = pd.read_csv(path := grids.save(tmp_path, TABLE, "table.csv"))
+    frame.to_excel(tmp_path / "table.xlsx", index=False, startrow=2)
+    expected = dss_tf.solve_power_flow(network, path).vm_pu
+    assert expected.index.tolist() == ["winter", "summer"]
+    for source in (frame, tmp_path / "table.xlsx"):
+        np.testing.assert_array_equal(dss_tf.solve_power_flow(network, source).vm_pu, expected)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("load.0", "load.77", "load.77"),
+        ("outage", "weather", "Unknown column 'weather'"),
+        ("load.1.q_mvar", "Load 0 P_MW", "duplicates"),
+        ("summer", "winter", "appears twice"),
+        ("12.5", "", "row 3, load.0.p_mw is blank"),
+        ("12.5", "high", "not a number"),
+        ("25.5", '"25,500"', "decimals or thousands"),
+        ("line 3", "line 300", "row 2, outage"),
+    ],
+)
+def test_a_faulty_table_is_named(network, tmp_path, old, new, message):
+    with pytest.raises(InputError, match=message):
+        dss_tf.solve_power_flow(network, grids.save(tmp_path, TABLE.replace(old, new), "t.csv"))
+
+
+def test_the_command_streams_the_tables_that_the_function_returns(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("dss_tf.solvers.flow_study.BATCH_VOLTAGES", 1)
+    grid, out, table = tmp_path / "net.json", tmp_path / "study", tmp_path / "table.csv"
+    pp.to_json(grids.substation(), str(grid))
+    assert run_command(app, "powerflow", grid, "--template", table) == 0
+    frame = pd.concat([pd.read_csv(table)] * 8).assign(scenario=list("abcdefgh"))
+    frame["load.4.p_mw"] *= np.linspace(1, 3, 8)
+    frame.to_csv(table, index=False)
+    flags = ("--scenarios", table, "--n-1", "--voltage-limits", 0.99, 1.01, "--out", out)
+    assert run_command(app, "powerflow", grid, *flags) == 0
+
+    result = dss_tf.solve_power_flow(grid, table, "n-1", voltage_limits=(0.99, 1.01))
+    assert json.loads((out / "study.json").read_text())["cases"] == len(result.status) > 64
+    for name in ("vm_pu", "loading_percent", "slack_p_mw"):
+        written = pd.read_csv(out / f"{name}.csv", index_col=[0, 1])
+        np.testing.assert_allclose(written, getattr(result, name), atol=1e-6)
+    violations = pd.read_csv(out / "violations.csv")
+    np.testing.assert_allclose(violations.excess_percent, result.violations.excess_percent)
+    assert "'=Works $a^$" in set(violations["name"])
+    assert (out / "overview.png").read_bytes().startswith(b"\x89PNG")
+    assert run_command(app, "powerflow", grid, *flags) == 1
+    assert "--overwrite" in capsys.readouterr().err
+
+
+def test_the_command_fails_when_nothing_converges(tmp_path, capsys):
+    grid = grids.save(tmp_path, FEEDER.replace("35 1 90 30", "35 1 90000 30"))
+    assert run_command(app, "powerflow", grid, "--out", tmp_path / "study") == 1
+    assert "No case converged" in capsys.readouterr().err
+
+
+def test_a_grid_file_gives_data_and_adapts_the_refiner(tmp_path):
+    grid = grids.save(tmp_path, FEEDER)
+    acpf.write(tmp_path / "data", str(grid), {"train": 8, "val": 4, "test": 16}, seed=1, jobs=1)
+    test = dss_tf.read_dataset(tmp_path / "data")
+    assert dss_tf.problems.PowerFlow().losses(test.states, test.graph).max() < 1e-12
+    flags = ("--updates", 30, "--batch-size", 16, "--out", tmp_path / "run")
+    assert run_command(app, "train", "--grid", grid, *flags) == 0
+    before, after = (dss_tf.evaluate(dss_tf.load(x), test) for x in ("grid", tmp_path / "run"))
+    assert after["loss p50"] < before["loss p50"]
+    assert dss_tf.solve_power_flow(grid, model=tmp_path / "run").status.item() == "converged"
