@@ -24,7 +24,7 @@ def draw(task: tuple[int, int, int, int], kinds: Sequence[PairKind]) -> list[Gra
     """Each pair has its own stream, so neither the count nor the workers change it."""
     seed, split, start, stop = task
     streams = (np.random.default_rng([seed, split, index]) for index in range(start, stop))
-    return [kinds[rng.integers(len(kinds))].draw(rng) for rng in streams]
+    return [kinds[int(rng.integers(len(kinds)))].draw(rng) for rng in streams]
 
 
 def write(

@@ -21,8 +21,10 @@ class Instances:
     extras: dict[str, np.ndarray] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        if self.states is None:
+            return
         shape, count = np.shape(self.states), len(self.graph.nodes)
-        if self.states is not None and (len(shape) != 2 or shape[0] != count):
+        if len(shape) != 2 or shape[0] != count:
             raise InputError(f"`states` must have the shape [{count}, d_U], not {list(shape)}.")
 
 

@@ -114,7 +114,11 @@ def draw(results: Results, parts: Sequence[str]) -> Any:
         ):
             for method, curve in curves(values, part, "accuracy").items():
                 colour = colours.setdefault(method, f"C{len(colours)}")
-                look = {"color": colour, "lw": 2.5 if method == OURS else 1.2, "ms": 4}
+                look: dict[str, Any] = {
+                    "color": colour,
+                    "lw": 2.5 if method == OURS else 1.2,
+                    "ms": 4,
+                }
                 axes.plot(list(curve), list(curve.values()), style, label=method + suffix, **look)
         noise = "σ = √(noise / (1 − density))" if part == "dense" else "Noise"
         axes.set(xlabel=noise, ylabel="Share of nodes matched correctly", ylim=(0, 1.03))

@@ -150,10 +150,8 @@ def _keep(answers: dict[str, Any], name: str, solve: Solve, _: int) -> None:
 def _figures(times: np.ndarray, voltages: np.ndarray, ours: np.ndarray) -> dict[str, float]:
     """lightsim2grid puts the slack's angle at 0, so angles are compared from the first bus's."""
     solved = voltages.any(axis=1)
-    both = solved & ours[: len(voltages)].any(axis=1)
-    first, second = (
-        x * np.sign(x[:, :1]).conj() for x in (voltages[both], ours[: len(both)][both])
-    )
+    both = np.flatnonzero(solved & ours[: len(voltages)].any(axis=1))
+    first, second = (x * np.sign(x[:, :1]).conj() for x in (voltages[both], ours[both]))
     figures = spread(times / len(voltages))
     return figures | {
         "scenarios a second": 1e3 / figures["time ms"],

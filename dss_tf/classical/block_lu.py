@@ -55,7 +55,7 @@ def plan_elimination(size: int, ends: np.ndarray) -> tuple[np.ndarray, Eliminati
 
 
 @inline
-def _block_of(first: np.ndarray, later: np.ndarray, row: int, column: int) -> int:
+def _block_of(first: np.ndarray, later: np.ndarray, row: int, column: int) -> np.int64:
     if row == column:
         return np.int64(row)
     place = np.int64(first[min(row, column)])

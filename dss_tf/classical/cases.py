@@ -110,16 +110,16 @@ def _injections(
         for node in range(len(base_setpoints)):
             setpoints[case, node] = base_setpoints[node]
         for column in range(len(targets)):
-            device, quantity = np.uint64(targets[column, 0]), np.uint64(targets[column, 1])
-            own[device, quantity] = values[case, column]
-            if quantity == SETPOINT and nodes[device] != NOWHERE:
-                setpoints[case, np.uint64(nodes[device])] = values[case, column]
+            target, quantity = np.uint64(targets[column, 0]), np.uint64(targets[column, 1])
+            own[target, quantity] = values[case, column]
+            if quantity == SETPOINT and nodes[target] != NOWHERE:
+                setpoints[case, np.uint64(nodes[target])] = values[case, column]
         for device in range(len(nodes)):
-            scaling, node = own[device, SCALING], np.uint64(nodes[device])
+            scaling, host = own[device, SCALING], np.uint64(nodes[device])
             active = own[device, P] * scaling
-            if nodes[device] != NOWHERE and supplied[case, node]:
+            if nodes[device] != NOWHERE and supplied[case, host]:
                 reactive = min(max(own[device, Q], bounds[device, 0]), bounds[device, 1]) * scaling
-                power[case, node] += complex(signs[device] * active, signs[device] * reactive)
+                power[case, host] += complex(signs[device] * active, signs[device] * reactive)
             elif is_load[device]:
                 lost[case] += active
     return power, setpoints, lost

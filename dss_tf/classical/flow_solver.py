@@ -73,8 +73,8 @@ class FlowSolver:
         """A median, so that one absurd scenario moves it little."""
         sample = cases.of(np.arange(0, len(cases.power), -(-len(cases.power) // ANCHOR_SAMPLE)))
         # Nodes that are cut off ask for no power, and must not vote.
-        whole = sample.supplied.all(axis=1)
-        sample = sample.of(whole) if whole.any() else sample
+        whole = np.flatnonzero(sample.supplied.all(axis=1))
+        sample = sample.of(whole) if len(whole) else sample
         case = Cases(
             np.median(sample.power.real, axis=0)[None] + 1j * np.median(sample.power.imag, axis=0),
             np.median(sample.setpoints, axis=0)[None],

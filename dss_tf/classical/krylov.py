@@ -44,7 +44,8 @@ def _cycle(
     basis, directions = np.empty((most + 1, len(residual))), np.empty((most, len(residual)))
     hessenberg, wanted = np.zeros((most + 1, most)), np.zeros(most + 1)
     wanted[0] = np.linalg.norm(residual)
-    basis[0], weights = residual / wanted[0], np.zeros(0)
+    basis[0] = residual / wanted[0]
+    weights: np.ndarray = np.zeros(0)
     for count in range(1, most + 1):
         directions[count - 1] = precondition(basis[count - 1])
         image = matrix @ directions[count - 1]

@@ -28,8 +28,8 @@ SUPPORTED = ("bus", "switch", "shunt", "gen", "ext_grid", *INJECTIONS, *BRANCHES
 BUS_COLUMNS = ("bus", "from_bus", "to_bus", "hv_bus", "mv_bus", "lv_bus")
 WINDINGS = ("hv", "mv", "lv")
 REFUSED_OPTIONS = ("distributed_slack", "tdpf", "enforce_p_lims", "run_control")
-MODEL_OPTIONS = ("trafo_model", "trafo3w_losses", "switch_rx_ratio", "consider_line_temperature")
-MODEL_OPTIONS += ("neglect_open_switch_branches", "calculate_voltage_angles", "trafo_loading")
+MODEL_OPTIONS = ["trafo_model", "trafo3w_losses", "switch_rx_ratio", "consider_line_temperature"]
+MODEL_OPTIONS += ["neglect_open_switch_branches", "calculate_voltage_angles", "trafo_loading"]
 
 
 @contextmanager

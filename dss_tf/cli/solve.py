@@ -66,9 +66,9 @@ def solve(
         given = _by_group(dirichlet or []), _by_group(neumann or [])
         if both := given[0].keys() & given[1].keys():
             raise InputError(f"The group {both.pop()!r} has both a Dirichlet and a Neumann value.")
-        fields = (1 if text is None else text for text in (source, coefficient))
+        f, k = ("1" if text is None else text for text in (source, coefficient))
         start_keras()
-        solution = solve_mesh(mesh, *fields, *given, **options)
+        solution = solve_mesh(mesh, f, k, *given, **options)
     else:
         matrix, right = matrices.read_system(file, variable)
         right = matrices.read_right_side(rhs, matrix.shape[0]) if rhs else right

@@ -139,5 +139,9 @@ def train(
         threads=threads,
         **{name: value for name, value in choices.items() if value is not None},
     )
+    from dss_tf.training.distribution import Workers
+
+    if not Workers(started).is_chief:
+        return
     use = f"dss powerflow {grid[0]} --model {out}" if grid else f"dss evaluate {out} {folder}"
     print(f"Wrote {out}. Try it with: {use}" + f" --problem {problem}" * bool(problem))

@@ -46,7 +46,7 @@ def draw_study(path: Path, extremes: Extremes, details: dict[str, Any]) -> None:
     from matplotlib.figure import Figure
 
     # Users' names are text, even with dollar signs or with letters that the font lacks.
-    plain_text = {"text.parse_math": False, "text.usetex": False}
+    plain_text: Any = {"text.parse_math": False, "text.usetex": False}
     with matplotlib.rc_context(plain_text), warnings.catch_warnings(action="ignore"):
         figure = Figure((12, 5.2), layout="constrained")
         loading_axes, voltage_axes = figure.subplots(1, 2)

@@ -5,6 +5,7 @@ import re
 import warnings
 from collections.abc import Hashable, Mapping
 from pathlib import Path
+from typing import Literal
 from xml.etree.ElementTree import ParseError
 
 import networkx as nx
@@ -102,5 +103,5 @@ def write_mapping(path: Path, mapping: Mapping[Hashable, Hashable]) -> None:
             cells = [as_text(str(node)) for node in pair]
             # Bare, such a row would read as a comment, or split at another separator.
             bare = not re.search(r"^[#%]|;|\t", "".join(cells))
-            quoting = csv.QUOTE_MINIMAL if bare else csv.QUOTE_ALL
+            quoting: Literal[0, 1] = csv.QUOTE_MINIMAL if bare else csv.QUOTE_ALL
             csv.writer(file, lineterminator="\n", quoting=quoting).writerow(cells)

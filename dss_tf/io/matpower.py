@@ -41,8 +41,8 @@ HELPERS = {
 }
 PQ, PV, SLACK, ISOLATED = 1, 2, 3, 4
 # Tables of equipment that MATPOWER and its relatives add, and that this model has no place for.
-FOREIGN = ("dcline", "busdc", "convdc", "branchdc", "bus3p", "storage", "switch", "svc", "tcsc")
-FOREIGN += ("ssc", "vsc", "branch_r_asym", "branch_x_asym", "branch_g_asym", "branch_b_asym")
+FOREIGN = ["dcline", "busdc", "convdc", "branchdc", "bus3p", "storage", "switch", "svc", "tcsc"]
+FOREIGN += ["ssc", "vsc", "branch_r_asym", "branch_x_asym", "branch_g_asym", "branch_b_asym"]
 
 
 def read_m_file(path: Path) -> Network:

@@ -89,7 +89,7 @@ def _matlab(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} is in MATLAB's HDF5 format. Save it with -v7.")
     for _, shape, kind in scipy.io.whosmat(path):
         _check_declared(path, shape[0], shape[-1], 0 if kind == "sparse" else int(np.prod(shape)))
-    found = {}
+    found: dict[str, Any] = {}
     for name, value in scipy.io.loadmat(path, spmatrix=False).items():
         fields = getattr(getattr(value, "dtype", None), "names", None)
         found |= {x: value[x].flat[0] for x in fields} if fields and value.size else {name: value}

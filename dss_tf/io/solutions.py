@@ -1,6 +1,7 @@
 """Write and draw the solution of a mesh or a matrix."""
 
 from pathlib import Path
+from typing import Any
 
 import meshio
 import numpy as np
@@ -47,7 +48,9 @@ def draw_solution(path: Path, values: np.ndarray, mesh: Mesh | None, title: str)
     figure = Figure((6.4, 4.8), layout="constrained")
     spanned = np.flatnonzero(np.ptp(mesh.points, axis=0)) if mesh else np.zeros(0, int)
     if mesh is None:
-        axes = figure.add_subplot(xlabel="Unknown", ylabel="x" if np.isrealobj(values) else "|x|")
+        axes: Any = figure.add_subplot(
+            xlabel="Unknown", ylabel="x" if np.isrealobj(values) else "|x|"
+        )
         axes.plot(values if np.isrealobj(values) else np.abs(values), linewidth=1)
     elif len(spanned) == 1:
         axes = figure.add_subplot(xlabel="xyz"[spanned[0]], ylabel="u")

@@ -27,7 +27,7 @@ def draw_superposed(
         (first & second, "tab:green", "in both"),
     ):
         ends = np.argwhere(np.triu(edges | edges.T, 1))
-        axes.add_collection(LineCollection(places[ends], colors=colour, lw=width, alpha=0.7))
+        axes.add_collection(LineCollection([*places[ends]], colors=colour, lw=width, alpha=0.7))
         axes.scatter(*places[edges.diagonal()].T, 5 * size, "none", edgecolors=colour, zorder=3)
         axes.plot([], [], color=colour, label=label)
     axes.scatter(*places.T, size, "0.2", zorder=3)

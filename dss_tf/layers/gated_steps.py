@@ -78,7 +78,7 @@ class GatedSteps(keras.layers.Layer):
 
     def initialise(self, rng: np.random.Generator, fresh_residuals: bool) -> None:
         """The first channels hold the correction, and the next its velocity."""
-        embedding, gates, mixing, decoder = (rng.normal(size=x.shape) for x in self.parts)
+        embedding, gates, mixing, decoder = (rng.normal(size=[*x.shape]) for x in self.parts)
         width, d = self.width, self.state_features
         mixing *= 0.02
         mixing[:, :d] = 0  # The correction itself must not feed back, or it would grow.

@@ -4,6 +4,7 @@ import math
 from collections.abc import Hashable, Iterable, Mapping
 from os import PathLike
 from pathlib import Path
+from typing import TypeAlias
 
 import networkx as nx
 import numpy as np
@@ -12,7 +13,7 @@ from scipy.stats import rankdata
 from dss_tf.errors import InputError
 from dss_tf.io.graph_files import UNSTATED_DIRECTION, read_graph, read_known, require_size
 
-Graph = nx.Graph | str | PathLike[str]
+Graph: TypeAlias = nx.Graph | str | PathLike[str]
 Known = Mapping[Hashable, Hashable] | Iterable[tuple[Hashable, Hashable]] | str | PathLike[str]
 SIDES = ("first", "second")
 DEFAULT_WEIGHT = "weight"

@@ -15,8 +15,8 @@ from dss_tf.solvers.status import Status
 
 ROUNDING = 1e-9  # A bus that is held exactly at its limit does not violate it.
 VIOLATIONS = ("overload", "undervoltage", "overvoltage")
-TABLES = ("vm_pu", "va_degree", "loading_percent", "p_from_mw", "q_from_mvar", "p_to_mw")
-TABLES += ("q_to_mvar", "slack_p_mw", "slack_q_mvar")
+TABLES = ["vm_pu", "va_degree", "loading_percent", "p_from_mw", "q_from_mvar", "p_to_mw"]
+TABLES += ["q_to_mvar", "slack_p_mw", "slack_q_mvar"]
 
 
 @dataclass
@@ -70,7 +70,7 @@ class PowerFlowResult:
     def _by_bus(self, measure: Callable[[np.ndarray, np.ndarray], None]) -> pd.DataFrame:
         nodes, values = self.network.buses.node.to_numpy(), np.empty(self.solved.voltages.shape)
         measure(self.solved.voltages.ravel(), values.ravel())
-        if not np.array_equal(nodes, np.arange(values.shape[1])):
+        if not np.array_equal(nodes, np.arange(self.network.nodes)):
             values = np.where(nodes == NOWHERE, np.nan, values[:, nodes])
         return pd.DataFrame(values, self.index, self.network.buses.index)
 

@@ -4,7 +4,6 @@ import os
 import time
 from collections.abc import Iterator
 from dataclasses import replace
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -41,7 +40,7 @@ class Study:
         voltage_limits: tuple[float, float] | None = None,
         rating: str | None = None,
     ) -> None:
-        if not isinstance(tol, Real) or not 0 < tol < 1:
+        if not isinstance(tol, float | np.floating) or not 0 < tol < 1:
             raise InputError(f"The tolerance is per unit, and must be between 0 and 1: {tol!r}.")
         network = self.network = _with_limits(open_network(grid), voltage_limits, rating)
         self.table = read_scenarios(scenarios, network)
@@ -50,7 +49,7 @@ class Study:
         if self.count > MAX_CASES:
             raise InputError(f"The study has {self.count:,} cases; the limit is {MAX_CASES:,}.")
         self.tol, self.q_limits = float(tol), q_limits or network.q_limits
-        self.model = None if model is None else _power_flow_model(model)
+        self.model: Any = None if model is None else _power_flow_model(model)
         self.stats, self.notes = FlowStats(), (*network.notes, *self.table.notes)
 
     def __iter__(self) -> Iterator[PowerFlowResult]:

@@ -76,7 +76,7 @@ def solve_linear(
         values = [solver.solve(right, guess) for right, guess in zip(*columns, strict=True)]
     stats = solver.stats | {"seconds": time.perf_counter() - began}
     value = np.stack(values, axis=1).reshape(rights.shape)
-    return LinearSolution(value, max(stats["residuals"]), solver.status, stats)
+    return LinearSolution(value, max(solver.stats["residuals"]), solver.status, stats)
 
 
 def preconditioner(A: Any, model: Any = None) -> LinearOperator:  # noqa: N803

@@ -26,7 +26,7 @@ from dss_tf.training.recipe import BUDGETS, DEFAULT_MINUTES, Recipe
 
 OF_MODEL = ("network", "width", "steps", "depth")
 OF_RECIPE = ("learning_rate", "batch_size", "validate_every", "seed", *BUDGETS)
-RECIPE = {"learning_rate": 5e-3, "batch_size": 1, "warmup": 100, "fresh": False}
+RECIPE: dict[str, Any] = {"learning_rate": 5e-3, "batch_size": 1, "warmup": 100, "fresh": False}
 VALIDATION_ENTRIES = 100_000  # Of the first graphs' matrices: 40 pairs of 50 nodes.
 STRONGEST_HINT = 2.0  # Standard deviations by which a true match stands out.
 
@@ -90,7 +90,7 @@ def train_aligner(
     if not resume:
         run.start_run(model, recipe, folder, overwrite, workers)
     enough = np.searchsorted(np.cumsum(held_out.sizes.astype(int) ** 2), VALIDATION_ENTRIES) + 1
-    validation = [held_out[index] for index in range(min(enough, len(held_out)))]
+    validation = [held_out[index] for index in range(min(int(enough), len(held_out)))]
     loop = run.Run(model, recipe, folder, lambda: measure(model, validation)["loss"], workers)
     notes.print(
         f"Training {model.count_params():,} weights of the {model.network} aligner, from update "
@@ -101,7 +101,7 @@ def train_aligner(
 
 
 def _new_run(initial_model: str | Path | None, choices: dict[str, Any]) -> tuple[PairModel, Recipe]:
-    budget = {} if choices.keys() & BUDGETS else {"minutes": DEFAULT_MINUTES}
+    budget: dict[str, Any] = {} if choices.keys() & BUDGETS else {"minutes": DEFAULT_MINUTES}
     recipe = Recipe(**RECIPE | budget | {k: v for k, v in choices.items() if k in OF_RECIPE})
     if initial_model is not None:
         model = require_aligner(load(initial_model))

@@ -21,10 +21,11 @@ class Workers:
     def __init__(self, strategy: Any = None) -> None:
         self.strategy, self.replicas, self.own = strategy, 1, [0]
         if strategy is not None:
-            self.replicas, self.own = strategy.num_replicas_in_sync, []
-            strategy.experimental_distribute_values_from_function(
-                lambda context: self.own.append(context.replica_id_in_sync_group) or 0
+            self.replicas = strategy.num_replicas_in_sync
+            numbers = strategy.experimental_distribute_values_from_function(
+                lambda context: context.replica_id_in_sync_group
             )
+            self.own = [int(x) for x in strategy.experimental_local_results(numbers)]
         self.is_chief = 0 in self.own
 
     def batch_size(self, size: int, chosen: bool) -> int:

@@ -60,14 +60,15 @@ def train(
     if data is not None and problem_of(data) == "alignment":  # Pairs of graphs: not a `Problem`.
         from dss_tf.training.alignment import train_aligner
 
-        options = dict(resume=resume, overwrite=overwrite, initial_model=initial_model)
-        return train_aligner(Path(data), folder, workers, **(options | choices))
+        choices |= dict(resume=resume, overwrite=overwrite, initial_model=initial_model)
+        return train_aligner(Path(data), folder, workers, **choices)
 
     source: DatasetSource | GridSource
     if data is None:
-        source = held_out = GridSource(grids)
+        source = GridSource(grids)
     else:
-        source = held_out = DatasetSource(read_dataset(data, "train", problem=problem))
+        source = DatasetSource(read_dataset(data, "train", problem=problem))
+    held_out: DatasetSource | GridSource = source
     if problem is not None:
         check_problem(problem, source.first(CHECKED_NODES).graph)
     if grids and "network" not in choices:

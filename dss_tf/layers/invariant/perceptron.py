@@ -29,7 +29,7 @@ class Perceptron(keras.layers.Layer):
         super().__init__(**kwargs)
         self.sizes, self.axis = list(sizes), axis
 
-    def build(self, shape: Shape) -> None:
+    def build(self, shape: Sequence[Any]) -> None:
         self.matrices = [
             self.add_weight((inputs + 1, outputs), with_zero_bias, name=f"layer{number}")
             for number, (inputs, outputs) in enumerate(pairwise([shape[self.axis], *self.sizes]))

@@ -71,7 +71,7 @@ def test_the_command_line_trains_evaluates_and_exports(tmp_path, monkeypatch, ca
     known = dss_tf.Instances(graph, 2 * graph.nodes)
     dss_tf.write_dataset("data", "doubling", {"train": graph, "val": graph, "test": known})
     flag = ("--problem", "doubling:Doubling")
-    options = ["--out", "run", "--steps", 2, "--updates", 600, "--batch-size", 8]
+    options = ["--out", "run", "--steps", 2, "--updates", 1200, "--batch-size", 8]
     assert run_command(app, "train", "data", *options, *flag) == 0
     assert "on the fused engine" in capsys.readouterr().err
     assert run_command(app, "evaluate", "run", "data", "--problem", "doubling.py:Doubling") == 0
