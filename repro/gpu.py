@@ -13,7 +13,7 @@ import scipy.sparse as sp
 import typer
 
 import dss_tf
-from dss_tf.console import run_script
+from dss_tf.console import notes, run_script
 from dss_tf.errors import MissingDependency
 from dss_tf.graph import InteractionGraph
 from dss_tf.startup import start_keras
@@ -63,6 +63,7 @@ def main(
         )
         shown = "" if error is None else scientific(error)
         rows.append([task, name, plain(median), f"{plain(low)} to {plain(high)}", shown])
+        notes.print(", ".join(rows[-1]))  # Each new shape compiles for a minute or so.
 
     for count in BATCHES:
         batch = dataset.take(np.arange(count) % len(dataset))

@@ -27,6 +27,7 @@ from dss_tf.problems.tensors import GraphArrays, GraphTensors, Tensor, as_inputs
 TRAINED_CYCLES = 2
 RESOLVED = 1e-9  # Of the first loss. Below it float32's rounding is all that is left to learn.
 RUNAWAY = 10  # A residual's most growth in a trained cycle: one overflow would end the run.
+STEEPEST = 1e9  # Of the objective in a state. Float32's rounding alone gives about 1e7.
 PART_NODES = 8000  # Of a batch, refined at a time, in cache.
 
 
@@ -88,6 +89,7 @@ class Refiner(StoredModel):
         gates = self.network.gates_for(system.features)
 
         def residual(state: Tensor) -> Tensor:
+            state = _with_finite_gradient(state) if training else state
             return problem.residual(state[:, None], graph)[:, 0] * free
 
         def refined(state: Tensor) -> Tensor:
@@ -216,6 +218,20 @@ class Refiner(StoredModel):
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> "Refiner":
         return cls(config["problem"], RefinerSettings(**config["settings"]), name=config["name"])
+
+
+def _with_finite_gradient(state: Tensor) -> Tensor:
+    """A scenario with no solution makes a cycle chaotic, and its gradient would overflow."""
+
+    @ops.custom_gradient
+    def identity(values: Tensor) -> tuple[Tensor, Callable[..., Tensor]]:
+        def gradient(*given: Tensor, upstream: Tensor = None) -> Tensor:
+            slope = given[0] if upstream is None else upstream
+            return ops.where(ops.abs(slope) < STEEPEST, slope, 0)
+
+        return values, gradient
+
+    return identity(state)
 
 
 class _Runtime:

@@ -64,11 +64,20 @@ def test_the_readmes_example_runs(tmp_path):
     assert (tmp_path / "solve.png").stat().st_size > 10_000
 
 
-def test_the_manuals_examples_run(poisson_folder, tmp_path, monkeypatch):
+PAGES = [page for page in sorted(ROOT.glob("docs/*.md")) if "```python" in page.read_text()]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_manuals_examples_run(page, poisson_folder, tmp_path, monkeypatch):
     shutil.copytree(poisson_folder, tmp_path / "data" / "poisson500")
     monkeypatch.chdir(tmp_path)
-    examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs/usage.md").read_text(), re.DOTALL)
+    examples = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
+    assert any("assert " in example for example in examples)  # The page checks its own result.
     (tmp_path / "examples.py").write_text("\n".join(examples))
-    names = runpy.run_path("examples.py")
-    assert names["state"].shape == names["data"].states.shape
-    assert dss_tf.load("mine.keras").settings.steps == 10
+    runpy.run_path("examples.py")
+
+
+def test_the_manuals_links_lead_somewhere():
+    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
+        for target in re.findall(r"\]\(([^)#:]+)[)#]", page.read_text()):
+            assert (page.parent / target).exists(), (page.name, target)
