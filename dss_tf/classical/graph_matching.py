@@ -57,6 +57,8 @@ class Matching:
 
 def faq(problem: Matching, start: np.ndarray | str = "barycenter", seed: int = 0) -> np.ndarray:
     """SciPy's FAQ (Vogelstein et al. 2015), from a permutation, "barycenter" or "randomized"."""
+    if not len(problem.free[0]):  # SciPy would answer in the order of the known pairs.
+        return problem.assign(problem.first)
     if isinstance(start, np.ndarray):
         start = np.eye(len(problem))[start][np.ix_(*problem.free)]
     options = {"P0": start, "partial_match": problem.known, "maximize": True}

@@ -1,5 +1,6 @@
 """`align`: match the nodes of two graphs by their edges alone."""
 
+import warnings
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from os import PathLike
@@ -55,7 +56,8 @@ class Alignment:
 
         figure = Figure((8, 8), layout="constrained")
         self.draw(figure.subplots())
-        with atomic_file(Path(path)) as draft:
+        # Names may have letters that the font lacks.
+        with atomic_file(Path(path)) as draft, warnings.catch_warnings(action="ignore"):
             figure.savefig(draft, dpi=110)
 
 

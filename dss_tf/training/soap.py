@@ -47,8 +47,9 @@ class Soap(keras.optimizers.Optimizer):
         for variable in variables:
             start = first_state(variable.shape)
             name = variable.path.replace("/", "_") + "_soap"
-            self._states.append(self.add_variable(start.shape, dtype=variable.dtype, name=name))
-            self._states[-1].assign(start)
+            # An initializer, since an assignment is lost if a traced function builds us.
+            values = keras.initializers.Constant(start)
+            self._states.append(self.add_variable(start.shape, values, variable.dtype, name=name))
 
     def update_step(
         self, gradient: Tensor, variable: keras.Variable, learning_rate: Tensor

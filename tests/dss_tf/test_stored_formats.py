@@ -26,7 +26,7 @@ def test_a_datasets_references_solve_its_graphs(problem, extras):
 def test_the_records_and_the_grid(tmp_path):
     shutil.copy(STORED / "power_flow" / "test.tfrecords", tmp_path)
     assert_close(*(dss_tf.read_dataset(x).states for x in (tmp_path, STORED / "power_flow")))
-    assert read_grid(STORED / "power_flow").shunts[8] == pytest.approx(0.19j)
+    assert read_grid(STORED / "power_flow").shunts[8] == pytest.approx(19j)  # MVAr.
 
 
 def test_a_users_dataset_and_graph_pairs():

@@ -89,7 +89,9 @@ def test_fit(poisson_folder, engine):
     )
     before = dss_tf.evaluate(model, data)["loss p50"]
     model.compile(keras.optimizers.Adam(2e-2) if engine else Soap(1e-2), engine=engine)
-    model.fit(dss_tf.batches(model, data), steps_per_epoch=100, epochs=2, shuffle=False, verbose=0)
+    batches = dss_tf.batches(model, data)
+    batches = batches.take(1).cache().repeat() if engine else batches  # XLA compiles each shape.
+    model.fit(batches, steps_per_epoch=100, epochs=2, shuffle=False, verbose=0)
     assert model.training_engine == (engine or "fused")
     assert dss_tf.evaluate(model, data)["loss p50"] < before / 2
 

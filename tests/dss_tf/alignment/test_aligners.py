@@ -124,7 +124,7 @@ def test_an_export_gives_the_same_scores_at_any_size(tmp_path, name):
     serve = tf.saved_model.load(tmp_path).signatures["serving_default"]
     for n in (9, 14):
         pair = pairs(1, family="erdos-renyi", n=n, degree=3)[0]
-        both = tf.constant([pair.first, pair.second], tf.float32)
+        both = tf.constant(np.float32([pair.first, pair.second]))
         if name == "aligner":
             first, second = serve(adjacency=both)["embeddings"].numpy()
             scores = first @ second.T

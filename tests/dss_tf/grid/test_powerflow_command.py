@@ -103,8 +103,10 @@ def test_a_grid_file_gives_data_and_adapts_the_refiner(tmp_path):
     acpf.write(tmp_path / "data", str(grid), {"train": 8, "val": 4, "test": 16}, seed=1, jobs=1)
     test = dss_tf.read_dataset(tmp_path / "data")
     assert dss_tf.problems.PowerFlow().losses(test.states, test.graph).max() < 1e-12
-    flags = ("--updates", 30, "--batch-size", 16, "--out", tmp_path / "run")
-    assert run_command(app, "train", "--grid", grid, *flags) == 0
-    before, after = (dss_tf.evaluate(dss_tf.load(x), test) for x in ("grid", tmp_path / "run"))
+    small = dss_tf.Refiner("power_flow", dss_tf.RefinerSettings(steps=2))  # It traces quickly.
+    small.save(tmp_path / "small.keras")
+    flags = ("--from", tmp_path / "small.keras", "--updates", 60, "--out", tmp_path / "run")
+    assert run_command(app, "train", "--grid", grid, *flags, "--validate-every", 60) == 0
+    before, after = (dss_tf.evaluate(x, test) for x in (small, dss_tf.load(tmp_path / "run")))
     assert after["loss p50"] < before["loss p50"]
     assert dss_tf.solve_power_flow(grid, model=tmp_path / "run").status.item() == "converged"

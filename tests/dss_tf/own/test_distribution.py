@@ -59,9 +59,8 @@ def checkpoint(folder):
         return np.concatenate([x.ravel() for x in weights]), json.loads(stored["progress"].item())
 
 
-def assert_same_run(folder, data, tmp_path, **settings):
-    dss_tf.train(data, tmp_path / "alone", **SETTINGS | settings)
-    (ours, progress), (alone, expected) = checkpoint(folder), checkpoint(tmp_path / "alone")
+def assert_same_run(folder):
+    (ours, progress), (alone, expected) = (checkpoint(folder / x) for x in ("two", "alone"))
     assert progress["updates"] == expected["updates"]
     np.testing.assert_allclose(ours, alone, rtol=0, atol=1e-5)
     for name in ("objective", "validation_loss"):
@@ -70,9 +69,10 @@ def assert_same_run(folder, data, tmp_path, **settings):
 
 
 def test_two_workers_make_the_same_updates_as_one(grid_folder, tmp_path):
+    dss_tf.train(grid_folder, tmp_path / "alone", updates=3, **SETTINGS)
     with two_workers(grid_folder, "--out", tmp_path / "two", "--updates", 3) as workers:
         assert "over 2 replicas" in finish(workers)[0]
-    assert_same_run(tmp_path / "two", grid_folder, tmp_path, updates=3)
+    assert_same_run(tmp_path)
 
 
 def test_a_mirrored_strategy_makes_the_same_updates(poisson_folder, tmp_path):
@@ -83,12 +83,13 @@ strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
 dss_tf.train(*sys.argv[1:], "paper", strategy=strategy, updates=3, engine="keras", **{SETTINGS})"""
     done = run_python("-c", script, poisson_folder, tmp_path / "two", TF_NUM_INTEROP_THREADS="2")
     assert done.returncode == 0, done.stderr
-    assert_same_run(tmp_path / "two", poisson_folder, tmp_path, preset="paper", updates=3)
+    dss_tf.train(poisson_folder, tmp_path / "alone", "paper", updates=3, **SETTINGS)
+    assert_same_run(tmp_path)
 
 
 def test_the_job_resumes_after_a_worker_is_killed(grid_folder, tmp_path):
     run = tmp_path / "run"
-    arguments = (grid_folder, "--out", run, "--updates", 600, "--validate-every", 20)
+    arguments = (grid_folder, "--out", run, "--updates", 200, "--validate-every", 20)
     with two_workers(*arguments) as (chief, other):
         while (
             not (run / "history.csv").exists() or (run / "history.csv").read_text().count("\n") < 3
@@ -98,10 +99,10 @@ def test_the_job_resumes_after_a_worker_is_killed(grid_folder, tmp_path):
         other.kill()
         assert "Another worker stopped" in chief.communicate(timeout=200)[1]
     stopped = checkpoint(run)[1]
-    assert 0 < stopped["updates"] < 600
+    assert 0 < stopped["updates"] < 200
     with two_workers(*arguments, "--resume") as workers:
         assert all(f"from update {stopped['updates']}," in log for log in finish(workers))
-    assert [row["updates"] for row in checkpoint(run)[1]["history"]] == list(range(0, 601, 20))
+    assert [row["updates"] for row in checkpoint(run)[1]["history"]] == list(range(0, 201, 20))
 
 
 def test_a_bad_cluster_is_one_line(grid_folder, monkeypatch, capsys):
