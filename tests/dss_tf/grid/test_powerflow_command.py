@@ -76,10 +76,10 @@ def test_the_command_streams_the_tables_that_the_function_returns(tmp_path, monk
     frame = pd.concat([pd.read_csv(table)] * 8).assign(scenario=list("abcdefgh"))
     frame["load.4.p_mw"] *= np.linspace(1, 3, 8)
     frame.to_csv(table, index=False)
-    flags = ("--scenarios", table, "--n-1", "--voltage-limits", 0.99, 1.01, "--out", out)
+    flags = ("--scenarios", table, "--n-1", "--voltage-limits", 0.999, 1.01, "--out", out)
     assert run_command(app, "powerflow", grid, *flags) == 0
 
-    result = dss_tf.solve_power_flow(grid, table, "n-1", voltage_limits=(0.99, 1.01))
+    result = dss_tf.solve_power_flow(grid, table, "n-1", voltage_limits=(0.999, 1.01))
     assert json.loads((out / "study.json").read_text())["cases"] == len(result.status) > 64
     for name in ("vm_pu", "loading_percent", "slack_p_mw"):
         written = pd.read_csv(out / f"{name}.csv", index_col=[0, 1])
