@@ -38,11 +38,11 @@ class Pipes(dss_tf.Problem):
         return (0.1,)
 
 
-def random_network(rng: np.random.Generator) -> nx.Graph:
+def random_network(rng: np.random.Generator, missing: float = 0.05) -> nx.Graph:
     """A street grid with a few pipes missing, fed from reservoirs at two opposite corners."""
     while True:
         streets = nx.grid_2d_graph(*rng.integers(4, 6, 2))
-        streets.remove_edges_from([pipe for pipe in streets.edges if rng.random() < 0.05])
+        streets.remove_edges_from([pipe for pipe in streets.edges if rng.random() < missing])
         if nx.is_biconnected(streets):
             break
     for *_, pipe in streets.edges(data=True):
@@ -73,14 +73,16 @@ def reference(streets: nx.Graph) -> np.ndarray:
     return found.x[: len(streets)]
 
 
-def main(out: Path = Path("results/pipes"), updates: int = 10_000) -> float:
+def main(out: Path = Path("results/pipes"), updates: int = 8000) -> float:
     rng = np.random.default_rng(0)
-    counts = {"train": 10_000, "val": 300}
-    splits = {name: [encode(random_network(rng)) for _ in range(n)] for name, n in counts.items()}
+    splits = {
+        # Most of the error is in the rare networks with long detours, so training sees more.
+        "train": [encode(random_network(rng, missing=0.12)) for _ in range(6000)],
+        "val": [encode(random_network(rng)) for _ in range(300)],
+    }
     dss_tf.write_dataset(out / "data", Pipes, splits, overwrite=True)
-    model = dss_tf.train(
-        out / "data", out / "run", problem=Pipes, steps=20, updates=updates, overwrite=True
-    )
+    settings = dict(steps=18, batch_size=32, updates=updates)
+    model = dss_tf.train(out / "data", out / "run", problem=Pipes, overwrite=True, **settings)
     dss_tf.export(model, out / "exported", overwrite=True)
 
     unseen = [random_network(rng) for _ in range(100)]

@@ -96,6 +96,11 @@ def read_edges(path: Path, header: bool | None, weight: str, notes: list[str]) -
             f"{path}, line {top.line}: {top.cells[0]!r} is one field, and an edge needs two. "
             "Remove a title, and separate fields by commas, semicolons, tabs or spaces."
         )
+    if not named_ends(top.cells) and len(rows) > 1 and header is None and named_ends(rows[1].cells):
+        raise InputError(
+            f"{path}, line {rows[1].line} looks like the header. Remove the line above it, "
+            "or pass --header or --no-header."
+        )
     if header is None:
         header = _has_header(path, rows)
         notes.append(f"{path}: line {top.line} is {'a header' if header else 'an edge'}.")

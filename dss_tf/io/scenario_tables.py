@@ -149,6 +149,8 @@ def _file_blocks(table: TextTable, columns: Columns, reader: OutageReader) -> It
         for at, label in enumerate(labels):
             if label == "":
                 raise InputError(f"{places[at]}: the scenario's name is blank.")
+            if str(label).casefold() in ("total", "totals", "grand total", "sum"):
+                raise InputError(f"{places[at]} looks like a row of totals. Remove or rename it.")
             if seen.setdefault(label, part[at][0]) != part[at][0]:
                 raise InputError(
                     f"{places[at]}: {label!r} appears twice, first in row {seen[label]}."

@@ -74,6 +74,7 @@ def test_other_columns_are_named_and_can_be_the_weights(tmp_path):
         ('a,b\nb,"c\nc,d\n', "line 2.*quotation"),
         ("Roads\na,b\nb,c\n", "line 1.*Remove a title"),
         ("My roads\na,b\nb,c\n", "line 1.*Remove a title"),
+        ("Ends,,Values\nsource,target,weight\na,b,1\n", "line 2 looks like the header"),
         ("0,1,0,1\n1,0,1,0\n", "line 1 has 4 fields"),
         ("source,target\na,b\nsource,target\n", "line 3 repeats the header"),
         ("a,b\nb,é".encode("utf-16"), "not UTF-8"),

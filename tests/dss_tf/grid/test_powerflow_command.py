@@ -57,6 +57,7 @@ def test_csv_excel_and_frames_agree(network, tmp_path):
         ("outage", "weather", "Unknown column 'weather'"),
         ("load.1.q_mvar", "Load 0 P_MW", "duplicates"),
         ("summer", "winter", "appears twice"),
+        ("summer", "Total", "row of totals"),
         ("12.5", "", "row 3, load.0.p_mw is blank"),
         ("12.5", "high", "not a number"),
         ("25.5", '"25,500"', "decimals or thousands"),
