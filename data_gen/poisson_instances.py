@@ -18,6 +18,7 @@ MAX_NODES = 599 / 500
 # Thin domains are easy, since every node is near the boundary. The bound is on the interior
 # block's smallest eigenvalue times the node count, which is nearly independent of the mesh size.
 MAX_SCALED_EIGENVALUE = 0.054 * 555
+JUDGED_NODES = 10_000  # A larger mesh's domain is judged at this size, since many are refused.
 NODES_PER_SQUARE_SPACING = 1.33  # Interior nodes in an area of spacing², as gmsh places them.
 
 
@@ -26,12 +27,16 @@ def random_instance(seed: tuple[int, ...], nodes: int, assembler: str) -> Instan
     rng = np.random.default_rng(seed)
     fields = QuadraticFields.draw(rng)
     while True:
-        points, triangles = mesh_outline(domains.random_outline(rng), nodes * MEDIAN_NODES)
-        if len(points) > nodes * MAX_NODES:
+        outline, judged = domains.random_outline(rng), min(nodes, JUDGED_NODES)
+        points, triangles = mesh_outline(outline, judged * MEDIAN_NODES)
+        if len(points) > judged * MAX_NODES:
             continue
         instance = solved_instance(points, triangles, fields, assembler)
-        if smallest_eigenvalue(instance.graph) * len(points) <= MAX_SCALED_EIGENVALUE:
+        if smallest_eigenvalue(instance.graph) * len(points) > MAX_SCALED_EIGENVALUE:
+            continue
+        if judged == nodes:
             return instance
+        return solved_instance(*mesh_outline(outline, nodes * MEDIAN_NODES), fields, assembler)
 
 
 def mesh_outline(outline: np.ndarray, nodes: float) -> tuple[np.ndarray, np.ndarray]:

@@ -9,10 +9,24 @@ from pathlib import Path
 
 import networkx as nx
 import numpy as np
+import scipy.sparse as sp
 from keras import ops
 from scipy.optimize import root
+from scipy.sparse.csgraph import laplacian
+from scipy.sparse.linalg import factorized
 
 import dss_tf
+
+
+def linear_guess(graph: dss_tf.InteractionGraph) -> np.ndarray:
+    """Share the flows as in a linear network, and fit heads to the losses that they cause."""
+    demand, is_reservoir = graph.nodes.T
+    rows = sp.diags_array(1 - is_reservoir) @ laplacian(graph.to_scipy())
+    solve = factorized((rows + sp.diags_array(is_reservoir)).tocsc())
+    potential = solve(demand * (1 - is_reservoir))
+    gaps = potential[graph.senders] - potential[graph.receivers]
+    drops = np.bincount(graph.senders, graph.edges[:, 0] * gaps * np.abs(gaps))
+    return solve(drops * (1 - is_reservoir))[:, None]
 
 
 class Pipes(dss_tf.Problem):
@@ -24,6 +38,7 @@ class Pipes(dss_tf.Problem):
     node_features = 2
     logarithm = "none"  # An energy's minimum is not zero.
     discount = 0.6
+    starts = {"linear": linear_guess}  # noqa: RUF012
 
     def loss(self, state, graph):
         lost = state[..., 0]
@@ -35,14 +50,14 @@ class Pipes(dss_tf.Problem):
         return state * (1 - graph.nodes[..., 1:])
 
     def output_scale(self, sample, start):
-        return (0.1,)
+        return (0.01 if start else 0.1,)
 
 
-def random_network(rng: np.random.Generator, missing: float = 0.05) -> nx.Graph:
+def random_network(rng: np.random.Generator) -> nx.Graph:
     """A street grid with a few pipes missing, fed from reservoirs at two opposite corners."""
     while True:
         streets = nx.grid_2d_graph(*rng.integers(4, 6, 2))
-        streets.remove_edges_from([pipe for pipe in streets.edges if rng.random() < missing])
+        streets.remove_edges_from([pipe for pipe in streets.edges if rng.random() < 0.05])
         if nx.is_biconnected(streets):
             break
     for *_, pipe in streets.edges(data=True):
@@ -73,22 +88,21 @@ def reference(streets: nx.Graph) -> np.ndarray:
     return found.x[: len(streets)]
 
 
-def main(out: Path = Path("results/pipes"), updates: int = 8000) -> float:
+def main(out: Path = Path("results/pipes"), updates: int = 6000) -> float:
     rng = np.random.default_rng(0)
-    splits = {
-        # Most of the error is in the rare networks with long detours, so training sees more.
-        "train": [encode(random_network(rng, missing=0.12)) for _ in range(6000)],
-        "val": [encode(random_network(rng)) for _ in range(300)],
-    }
+    counts = {"train": 5000, "val": 300}
+    splits = {name: [encode(random_network(rng)) for _ in range(n)] for name, n in counts.items()}
     dss_tf.write_dataset(out / "data", Pipes, splits, overwrite=True)
-    settings = dict(steps=18, batch_size=32, updates=updates)
+    settings = dict(start="linear", steps=16, batch_size=32, updates=updates)
     model = dss_tf.train(out / "data", out / "run", problem=Pipes, overwrite=True, **settings)
     dss_tf.export(model, out / "exported", overwrite=True)
 
     unseen = [random_network(rng) for _ in range(100)]
     exact = np.concatenate([reference(streets) for streets in unseen])
-    ours = model.infer(dss_tf.InteractionGraph.concatenate(list(map(encode, unseen))))[:, 0]
-    return float(np.linalg.norm(ours - exact) / np.linalg.norm(exact))
+    graph = dss_tf.InteractionGraph.concatenate(list(map(encode, unseen)))
+    guess, ours = (np.linalg.norm(x(graph)[:, 0] - exact) for x in (linear_guess, model.infer))
+    print(f"Relative error of the linear guess alone: {guess / np.linalg.norm(exact):.2%}")
+    return float(ours / np.linalg.norm(exact))
 
 
 if __name__ == "__main__":

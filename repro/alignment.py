@@ -132,7 +132,7 @@ def main(
     out: Out = DEFAULT_OUT,
     count: Annotated[
         int, typer.Option(min=1, help="Pairs a point at n = 50. Larger graphs get a third.")
-    ] = 24,
+    ] = 10,
     part: Annotated[
         list[str] | None, typer.Option(help=f"Only some of: {', '.join(TITLES)}.")
     ] = None,
@@ -151,6 +151,7 @@ def main(
             transfer_part(results, count)
         else:
             (dense_part if name == "dense" else sparse_part)(results, fewer)
+        results.write(out)
     results.write(out, "\n".join(table(results, name) for name in parts))
     plotting.save(draw(results, parts), out / "alignment.png")
 
