@@ -20,6 +20,7 @@ from repro.timing import interleaved, spread
 
 RTOL = 1e-8
 DEGREES = range(2, 9)
+LARGEST_DIRECT = 250_000  # Nodes. At a million, one call of `spsolve` takes minutes.
 OURS = "solve_linear"
 Answer = tuple[np.ndarray, int]  # The solution, and its iterations.
 
@@ -73,8 +74,9 @@ def tolerance(
         "Chebyshev, equal cost": partial(by_cycles, model=Chebyshev(degree)),
         "pyamg, defaults": by_pyamg,
         "pyamg, tuned": by_tuned_pyamg,
-        "spsolve": lambda _, right: (spsolve(by_column, right), 0),
     }
+    if size <= LARGEST_DIRECT:
+        solvers["spsolve"] = lambda _, right: (spsolve(by_column, right), 0)
     results.add(dataset, "Chebyshev, equal cost", {"degree": degree})
     for name, solve in solvers.items():
         if name != "spsolve":

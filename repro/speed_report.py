@@ -88,9 +88,8 @@ def _draw(
 ) -> None:
     """A curve for each contender, over the tasks that have the metric `size`. Ours come first."""
     values = results.values
-    tasks = list(dict.fromkeys(key[0] for key in values if key[2] == size))
-    names = [key[1] for key in values if key[0] == tasks[0] and key[2] == size]
-    for place, name in enumerate(names):
+    for place, name in enumerate(dict.fromkeys(key[1] for key in values if key[2] == size)):
+        tasks = [key[0] for key in values if key[1:] == (name, size)]
         if not name.startswith(skipped):
             x, y = ([values[task, name, own] for task in tasks] for own in (size, metric))
             axes.plot(x, y, "o-", color=f"C{place}", label=name, linewidth=1.2 if place else 3)
