@@ -60,7 +60,8 @@ def as_matrices(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The smaller graph gains isolated nodes.
 
-    An edge is worth 1, or with weights from 0.5 to 1.5 by its rank, whatever their unit or sign.
+    An edge is worth 1, or with weights 0.75 to 1.25 by its rank, whatever their unit or sign.
+    The range is narrow because the count of common edges comes first.
     """
     n = max(map(len, graphs))
     parts = [
@@ -73,7 +74,7 @@ def as_matrices(
     for present, weights in parts:
         matrices.append(present.astype(np.float32))
         if all(weighted):
-            matrices[-1][present] = 0.5 + (rankdata(weights[present]) - 0.5) / present.sum()
+            matrices[-1][present] = 0.75 + (rankdata(weights[present]) - 0.5) / present.sum() / 2
     return matrices[0], matrices[1]
 
 
