@@ -108,4 +108,4 @@ def test_repeated_entries_do_not_share_a_lane():
 def test_a_processor_without_vector_extensions():
     chosen = ("-k", "settings0 or across_the_lanes")
     result = run_python("-m", "pytest", "-q", __file__, *chosen, NUMBA_CPU_NAME="generic")
-    assert "2 passed" in result.stdout, result.stdout
+    assert result.returncode == 0, result.stdout

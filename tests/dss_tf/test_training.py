@@ -90,7 +90,8 @@ def test_fit(poisson_folder, engine):
     before = dss_tf.evaluate(model, data)["loss p50"]
     model.compile(keras.optimizers.Adam(2e-2) if engine else Soap(1e-2), engine=engine)
     batches = dss_tf.batches(model, data)
-    batches = batches.take(1).cache().repeat() if engine else batches  # XLA compiles each shape.
+    if engine:  # XLA compiles each new shape.
+        batches = dss_tf.batches(model, data, 36, fresh=False).take(1).cache().repeat()
     model.fit(batches, steps_per_epoch=100, epochs=2, shuffle=False, verbose=0)
     assert model.training_engine == (engine or "fused")
     assert dss_tf.evaluate(model, data)["loss p50"] < before / 2
