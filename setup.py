@@ -29,6 +29,7 @@ setup(
         "rich>=13",
         "scikit-fem>=10",
         "scipy>=1.15",
+        "setuptools>=77",  # tensorflow-probability imports distutils, which Python 3.12 dropped.
         "simpleeval>=1",
         "tensorflow>=2.22",
         "tensorflow-probability>=0.25",
