@@ -40,6 +40,7 @@ LABELS = {
 BUDGET = {"training cpu minutes": "Training (CPU-minutes)"}
 FLAT, NEWTON = "DSS, flat start", "Newton-Raphson"
 REGRESSION_SAMPLES, OPTIMISED = 8000, 5
+REFINER_TIMED = 64  # Scenarios. It works on small parts of a batch anyway, and is slow.
 
 
 def scores_on(study: Study, state: np.ndarray) -> Scores:
@@ -100,10 +101,14 @@ def measure(results: Results, case: str, count: int | None, seed: int, training:
     results.add(case, NEWTON, {name: x for name, x in newton.items() if name.startswith("loss")})
 
     batched = {name: partial(model.infer, graph, threads=1) for name, model in networks.items()}
+    del batched[REFINER]
     times = {
         k: float(np.median(x))
         for k, x in times_a_scenario(study, {**batched, **guesses}, rounds=5).items()
     }
+    few = graph.split(REFINER_TIMED)[0]
+    turns = interleaved({"": lambda _: networks[REFINER].infer(few, threads=1)}, 3, warm_up=False)
+    times[REFINER] = float(np.median(turns[""])) / len(few.sizes)
     for method, milliseconds in times.items():
         results.add(case, method, {"time ms": milliseconds})
     singles = study.grid.encode(
@@ -137,7 +142,8 @@ def notes(training: Training) -> str:
     return (
         f"{training.sentence()} {REFINER_NOTE} {uncertainty.NOTE} "
         "Times are for the whole batch on one core of "
-        f"{processor_name()}, over its size. The Newton-Raphson column is our batched solver at "
+        f"{processor_name()}, over its size; the Refiner's is for its first 64. "
+        "The Newton-Raphson column is our batched solver at "
         "1e-8 per unit; the paper's is pandapower, and its networks trained for 48 GPU-hours and "
         "were timed on a GPU. Linear regression is fitted to labelled scenarios.\n\n"
         "The paper does not say which P and Q it scores, so its figures stand beside both "
