@@ -104,7 +104,7 @@ def measure(results: Results, case: str, count: int | None, seed: int, training:
     del batched[REFINER]
     times = {
         k: float(np.median(x))
-        for k, x in times_a_scenario(study, {**batched, **guesses}, rounds=5).items()
+        for k, x in times_a_scenario(study, {**batched, **guesses}, rounds=3).items()
     }
     few = graph.split(REFINER_TIMED)[0]
     turns = interleaved({"": lambda _: networks[REFINER].infer(few, threads=1)}, 3, warm_up=False)
