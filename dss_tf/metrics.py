@@ -32,11 +32,11 @@ class Agreement:
         return cls(np.vstack([p.sums for p in parts]), np.vstack([p.extremes for p in parts]))
 
     def of(self, instances: np.ndarray) -> "Agreement":
-        return Agreement(self.sums[instances], self.extremes[instances])
+        return Agreement(self.sums.take(instances, 0), self.extremes.take(instances, 0))
 
     def correlation(self) -> float:
         """Pearson's, pooled over all nodes of all instances, as in the paper."""
-        count, *totals = self.sums.sum(axis=0)
+        count, *totals = self._totals()
         r, e, rr, ee, re = np.divide(totals, count)
         reference, error, shared = rr - r * r, ee - e * e, re - r * e
         with np.errstate(invalid="ignore", divide="ignore"):  # NaN when either side is constant.
@@ -46,7 +46,7 @@ class Agreement:
 
     def nrmse(self) -> float:
         """The pooled root mean square error over the references' range, as in the paper."""
-        totals = self.sums.sum(axis=0)
+        totals = self._totals()
         return float(
             np.sqrt(totals[4] / totals[0]) / (self.extremes[:, 1].max() - self.extremes[:, 0].min())
         )
@@ -55,3 +55,6 @@ class Agreement:
         """‖p − r‖ / ‖r‖ for each instance. Pooling hides the instances whose values are small."""
         with np.errstate(invalid="ignore", divide="ignore"):
             return np.sqrt(self.sums[:, 4] / self.sums[:, 3])
+
+    def _totals(self) -> np.ndarray:
+        return np.einsum("gc->c", self.sums)  # Several times faster than `sum` on so few columns.

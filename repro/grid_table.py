@@ -16,7 +16,7 @@ from dss_tf.training.evaluation import Scores, score
 from repro import grid_peers, lbfgs, uncertainty
 from repro.grid_peers import Study
 from repro.models import REFINER, REFINER_NOTE, Training, shipped
-from repro.network_column import add_network
+from repro.network_column import add_network, seed_table
 from repro.results import Results, plain
 from repro.timing import Contender, interleaved, processor_name
 
@@ -127,6 +127,7 @@ def measure(results: Results, case: str, count: int | None, seed: int, training:
         f"### {case}\n\n"
         + results.table(case, LABELS | BUDGET, list(networks))
         + "\n"
+        + seed_table(results, case, LABELS)
         + results.table(case, LABELS, [NEWTON, *guesses])
         + f"\n{len(graph.sizes):,} new scenarios. "
         + (

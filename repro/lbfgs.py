@@ -34,6 +34,7 @@ def cost_to_match(
             shares = problem.loss(tf.reshape(flat, (-1, 1, problem.state_features)), graph)
             return graph.mean_by_graph(shares)[0, 0]
 
+        @tf.function(autograph=False)  # The line search calls it from a dozen places.
         def value_and_gradient(flat: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             value, gradient = tfp.math.value_and_gradient(loss, flat)
             # The optimiser cannot stop at a value, but it does stop where the gradient vanishes.

@@ -12,7 +12,7 @@ from dss_tf.training.evaluation import Scores, score
 from repro import lbfgs, linear_peers, uncertainty
 from repro.correlation import NETWORKS
 from repro.models import REFINER, REFINER_NOTE, Training, shipped
-from repro.network_column import add_network
+from repro.network_column import add_network, seed_table
 from repro.poisson_sets import as_batch
 from repro.results import Results
 from repro.timing import interleaved, processor_name
@@ -74,6 +74,7 @@ def measure(instances: list[Instances], training: Training) -> tuple[Results, st
         "## Table 1: linear systems from the Poisson equation\n\n"
         + results.table("poisson", LABELS, list(networks))
         + "\n"
+        + seed_table(results, "poisson", LABELS)
         + results.table("poisson", dict(list(LABELS.items())[:-1]), list(SOLVERS))
         + f"\n{len(graphs):,} new meshes, median {np.median(batch.graph.sizes):.0f} nodes. "
         f"{training.sentence()} {REFINER_NOTE} {uncertainty.NOTE}\n\n"

@@ -30,12 +30,13 @@ class Scores:
         for name, agreement in self.agreements.items():
             figures[f"correlation {name}"] = agreement.correlation()
             figures[f"nrmse {name}"] = agreement.nrmse()
-            for rank in PERCENTILES[1:]:
-                errors = agreement.relative_errors()
-                figures[f"relative error p{rank} {name}"] = float(np.percentile(errors, rank))
-        return figures | {
-            f"loss p{rank}": float(np.percentile(self.losses, rank)) for rank in PERCENTILES
-        }
+            errors = _percentiles(agreement.relative_errors(), PERCENTILES[1:])
+            figures |= {f"relative error p{rank} {name}": x for rank, x in errors}
+        return figures | {f"loss p{rank}": x for rank, x in _percentiles(self.losses, PERCENTILES)}
+
+
+def _percentiles(values: np.ndarray, ranks: tuple[int, ...]) -> Iterable[tuple[int, float]]:
+    return zip(ranks, np.percentile(values, ranks).tolist(), strict=True)
 
 
 def score(problem: Problem, predictions: Iterable[tuple[Instances, np.ndarray]]) -> Scores:

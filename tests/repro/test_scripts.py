@@ -1,4 +1,5 @@
 import csv
+import shutil
 
 import numpy as np
 import pytest
@@ -6,6 +7,7 @@ import pytest
 import dss_tf
 from dss_tf.io.models import shipped_names
 from dss_tf.metrics import Agreement
+from dss_tf.training.checkpoints import read_plan
 from dss_tf.training.evaluation import Scores
 from repro import (
     figure4,
@@ -21,8 +23,8 @@ from repro import (
     table2,
 )
 from repro.claims import Claim, _as_published
-from repro.models import REFINER, Candidate, card
-from repro.network_column import add_network
+from repro.models import REFINER, Candidate, Training, card
+from repro.network_column import add_network, seed_table
 from repro.results import COLUMNS, Results, published
 from repro.uncertainty import with_intervals
 from tests.helpers import assert_close
@@ -144,3 +146,18 @@ def test_the_worst_seed_is_reported_and_judged():
         False,
     )
     assert _as_published(results, [("poisson", "DSS", "correlation u")])[1]
+    table = seed_table(results, "poisson", {"nrmse u": "NRMSE", "time ms": "Time"})
+    header, _, row = ([x.strip() for x in line.split("|")[1:-1]] for line in table.split("\n")[:-2])
+    assert header == ["", "DSS seed 0", "DSS seed 1", "DSS seed 2"]
+    assert row == ["NRMSE", "1.1e-4", "1.0e-1", "1.1e-3"]
+    assert seed_table(Results("table1"), "poisson", {"nrmse u": "NRMSE"}) == ""
+
+
+def test_each_seed_trains_anew_as_the_shipped_model_did(grid_folder, tmp_path):
+    first, second = Training(2, 0.001, tmp_path).candidates(
+        {"Proxy": "case14-proxy"}, lambda data: shutil.copytree(grid_folder, data)
+    )["Proxy"]
+    assert first.model.settings.start == "dc"
+    assert not np.array_equal(first.model.get_weights()[0], second.model.get_weights()[0])
+    recipe = read_plan(tmp_path / "runs" / "case14-proxy-seed1")["recipe"]
+    assert (recipe["proxy"], recipe["seed"], recipe["cpu_minutes"]) == (True, 1, 0.001)
