@@ -3,10 +3,11 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from repro.correlation import METRIC
+from repro.correlation import METRIC, NETWORKS
 from repro.depth import STEPS, TRAINED
 from repro.figure5 import PAPER_SIZES
-from repro.results import Results, formatter, plain
+from repro.figure8 import NOISE_LEVELS
+from repro.results import Results, formatter, percent, plain, scientific
 
 GRID_QUANTITIES = ("|V|", "angle", "P flows", "Q flows", "P terms", "Q terms")
 
@@ -37,11 +38,18 @@ def _faster(results: Results, dataset: str, peer: str, factor: float) -> tuple[s
     return f"{plain(ours)} ms against {plain(theirs)} ms", theirs >= factor * ours
 
 
+def _listed(values: list[float]) -> str:
+    return ", ".join(map(scientific, values))
+
+
 def claims(results: Mapping[str, Results]) -> Iterator[Claim]:
     yield from _on_poisson(results["table1"])
-    yield from _on_figures(results)
     for case in ("case14", "case118"):
         yield from _on_grid(results["table2"], case)
+    yield from _on_steps(results["figure4"])
+    yield from _on_sizes(results["figure5"])
+    yield from _on_noise(results["figure8"])
+    yield from _on_depth(results["depth"])
 
 
 def _on_poisson(table: Results) -> Iterator[Claim]:
@@ -64,37 +72,70 @@ def _on_poisson(table: Results) -> Iterator[Claim]:
         )
 
 
-def _on_figures(results: Mapping[str, Results]) -> Iterator[Claim]:
-    losses = [x for key, x in results["figure4"].values.items() if key[2] == "loss"]
+def _on_steps(figure: Results) -> Iterator[Claim]:
+    losses = [x for key, x in figure.values.items() if key[2] == "loss"]
     yield Claim(
         "Figure 4",
         "The loss falls along the steps.",
         "The last step's is the lowest, and under a thousandth of the first's.",
-        f"from {losses[0]:.1e} to {losses[-1]:.1e}",
+        f"from {scientific(losses[0])} to {scientific(losses[-1])}, which is "
+        f"{losses[-1] / min(losses):.2f} times the lowest",
         losses[-1] == min(losses) and losses[-1] < losses[0] / 1000,
     )
+
+
+def _on_sizes(figure: Results) -> Iterator[Claim]:
+    keys = {method: [(f"n={n}", method, METRIC) for n in PAPER_SIZES] for method in NETWORKS}
+    for method in NETWORKS:
+        yield Claim(
+            "Figure 5",
+            f"The {method} generalises to meshes of 100 to 1,000 nodes.",
+            "1 − correlation is no worse than published at each of the five sizes.",
+            *_as_published(figure, keys[method]),
+        )
+    dss, proxy = ([figure.values[key] for key in keys[method]] for method in ("DSS", "Proxy"))
     yield Claim(
         "Figure 5",
-        "The DSS generalises to meshes of 100 to 1,000 nodes.",
-        "1 − correlation is no worse than published at each of the five sizes.",
-        *_as_published(results["figure5"], [(f"n={n}", "DSS", METRIC) for n in PAPER_SIZES]),
+        "The DSS's correlation is 99.99% at all five sizes.",
+        "As the text says, though the paper's own figure is lower at 750 and 1,000.",
+        f"the lowest is {percent(1 - max(dss))}",
+        max(dss) <= 1e-4,
     )
-    curve = [x for key, x in results["figure8"].values.items() if key[1:] == ("DSS", METRIC)]
+    trained = PAPER_SIZES.index(500)
+    yield Claim(
+        "Figure 5",
+        "Smaller meshes are easier for the DSS, while the proxy is best at its training size.",
+        "1 − correlation is lower at 100 and 250 than at 500, and for the proxy lowest at 500.",
+        f"DSS {_listed(dss)}; Proxy {_listed(proxy)}",
+        max(dss[:trained]) < dss[trained] and proxy[trained] == min(proxy),
+    )
+
+
+def _on_noise(figure: Results) -> Iterator[Claim]:
+    keys = [(f"tau={tau:g}", "DSS", METRIC) for tau in NOISE_LEVELS]
+    curve = [figure.values[key] for key in keys]
     yield Claim(
         "Figure 8",
         "The DSS stands small noise, and fails under large noise.",
         "The correlation is above 99.9% at τ = 0.001 and 0.01, and not above 50% at τ = 10.",
-        "1 − correlation: " + ", ".join(f"{x:.1e}" for x in curve),
+        f"1 − correlation: {_listed(curve)}",
         max(curve[:2]) < 1e-3 and not curve[-1] < 0.5,
     )
-    errors = [results["depth"].values[f"steps={steps}", TRAINED, "nrmse"] for steps in STEPS]
+    yield Claim(
+        "Figure 8",
+        "The DSS stands as much noise as published.",
+        "1 − correlation is no worse than published up to τ = 1.",
+        *_as_published(figure, keys[:-1]),
+    )
+
+
+def _on_depth(study: Results) -> Iterator[Claim]:
+    errors = [study.values[f"steps={steps}", TRAINED, "nrmse"] for steps in STEPS]
     yield Claim(
         "Corollary 1",
         "A DSS about as deep as the diameter can approximate the solution.",
         "At equal updates, the deepest's NRMSE is under 1e-2 and a tenth of the shallowest's.",
-        ", ".join(
-            f"{error:.1e} at {steps} steps" for steps, error in zip(STEPS, errors, strict=True)
-        ),
+        f"{_listed(errors)} at {', '.join(map(str, STEPS))} steps",
         errors[-1] < min(1e-2, errors[0] / 10),
     )
 
@@ -107,6 +148,23 @@ def _on_grid(table: Results, case: str) -> Iterator[Claim]:
         *_as_published(
             table, [(case, "DSS", f"correlation {name}") for name in GRID_QUANTITIES[2:]]
         ),
+    )
+    yield Claim(
+        "Table 2",
+        f"On {case}, the Proxy's voltages and flows correlate above 99.99%.",
+        "For |V|, the angle, and P and Q under both readings.",
+        *_as_published(table, [(case, "Proxy", f"correlation {name}") for name in GRID_QUANTITIES]),
+    )
+    loss, angle = (
+        [table.values[case, method, metric] for method in ("DSS", "Proxy")]
+        for metric in ("loss p50", "nrmse angle")
+    )
+    yield Claim(
+        "Table 2",
+        f"On {case}, each network is the better at what it minimises.",
+        "The DSS has the lower median loss, and the Proxy the lower NRMSE of the angles.",
+        f"losses {_listed(loss)}; angles {_listed(angle)}",
+        loss[0] < loss[1] and angle[1] < angle[0],
     )
     for method in ("DSS", "Proxy"):
         yield Claim(

@@ -35,6 +35,8 @@ def main(
     plotting.log_axes(
         axes, "Mesh size n (nodes)", "1 − correlation with LU", "Figure 5: other mesh sizes"
     )
+    axes.set_xticks(list(counts), [f"{n:,}" for n in counts], rotation=45)
+    axes.set_xticks([], minor=True)
     plotting.save(figure, out / "figure5.png")
 
 

@@ -11,7 +11,7 @@ DOMAINS = 4
 
 def main(out: Out = DEFAULT_OUT) -> None:
     """Draw Figure 7."""
-    results, figure = Results("figure7"), plotting.new_figure(11, 5.6)
+    results, figure = Results("figure7"), plotting.new_figure(11, 6)
     columns = figure.subplots(2, DOMAINS, sharex=True, sharey=True).T
     for number, (instance, (shape, mesh)) in enumerate(
         zip(unseen_meshes(500, DOMAINS), columns, strict=True), 1
