@@ -19,7 +19,7 @@ LABELS = {"paper": "The authors' settings (--preset paper)", "fast": "Our recipe
 
 def main(
     out: Out = DEFAULT_OUT,
-    cpu_minutes: Annotated[float, typer.Option(help="Each run's budget.")] = 2.0,
+    cpu_minutes: Annotated[float, typer.Option(help="Each run's budget.")] = 10.0,
     data: Annotated[
         Path | None, typer.Option(help="A Poisson dataset. [default: a new one]")
     ] = None,

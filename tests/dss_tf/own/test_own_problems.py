@@ -67,7 +67,7 @@ def test_the_command_line_trains_evaluates_and_exports(tmp_path, monkeypatch, ca
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
     (tmp_path / "doubling.py").write_text(MODULE)
-    graph = random_graph(np.random.default_rng(0), [8] * 60, (1, 1))
+    graph = random_graph(np.random.default_rng(0), [8] * 60, (1, 1), loops=False)
     known = dss_tf.Instances(graph, 2 * graph.nodes)
     dss_tf.write_dataset("data", "doubling", {"train": graph, "val": graph, "test": known})
     flag = ("--problem", "doubling:Doubling")
