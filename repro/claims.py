@@ -7,7 +7,7 @@ from repro.correlation import METRIC, NETWORKS
 from repro.depth import STEPS, TRAINED
 from repro.figure5 import PAPER_SIZES
 from repro.figure8 import NOISE_LEVELS
-from repro.results import Results, formatter, percent, plain, scientific
+from repro.results import Results, formatter, percent, plain, published_cell, scientific
 
 GRID_QUANTITIES = ("|V|", "angle", "P flows", "Q flows", "P terms", "Q terms")
 
@@ -25,10 +25,11 @@ def _as_published(results: Results, keys: list[tuple[str, str, str]]) -> tuple[s
     """Ours is no worse in every cell. The evidence is the cells that miss, or else all of them."""
     cells = []
     for key in keys:
-        ours, theirs = results.values[key], float(results.published(*key).removeprefix(">"))
+        printed = results.published(*key)
+        ours, theirs = results.values[key], float(printed.removeprefix(">"))
         met = ours >= theirs if key[2].startswith("correlation") else ours <= theirs
         show, label = formatter(key[2]), key[0] if key[2] == METRIC else key[2]
-        cells.append((met, f"{label} {show(ours)} against {show(theirs)}"))
+        cells.append((met, f"{label} {show(ours)} against {published_cell(key[2], printed)}"))
     missed = [text for met, text in cells if not met]
     return "; ".join(missed or [text for _, text in cells]), not missed
 

@@ -71,7 +71,7 @@ class Results:
             columns.append([method, *(self._cell(dataset, method, metric) for metric in labels)])
             paper = [self.published(dataset, method, metric) for metric in labels]
             if any(paper):
-                columns.append([f"{method}, published", *map(_published_cell, labels, paper)])
+                columns.append([f"{method}, published", *map(published_cell, labels, paper)])
         return markdown_table(zip(*columns, strict=True))
 
     def _cell(self, dataset: str, method: str, metric: str) -> str:
@@ -104,7 +104,7 @@ def formatter(metric: str) -> Callable[[float], str]:
     return scientific if metric.startswith(("nrmse", "loss", "relative", "1 - ")) else plain
 
 
-def _published_cell(metric: str, text: str) -> str:
+def published_cell(metric: str, text: str) -> str:
     if not text:
         return "–"
     bound, value = "> " * text.startswith(">"), float(text.removeprefix(">"))
