@@ -42,7 +42,9 @@ def page(claims: Sequence[Claim], tables: Sequence[Path], pictures: dict[str, Pa
         '<!doctype html><html lang="en"><meta charset="utf-8">'
         f"<title>Deep Statistical Solvers, reproduced</title><style>{STYLE}</style>\n"
         "<h1>Deep Statistical Solvers (Donon et al., NeurIPS 2020), reproduced</h1>\n"
-        f"<p>{sum(c.reproduced for c in claims)} of {len(claims)} claims are reproduced.</p>\n"
+        f"<p>{sum(c.reproduced for c in claims)} of {len(claims)} claims are reproduced. "
+        "Ours stands before “against”, and the published figure or the peer's time after it. "
+        "P and Q have two readings: branch flows, and the terms of equation 11.</p>\n"
         "<table><tr><th>Source<th>Claim<th>Rule<th>Our figures<th>Verdict</tr>\n"
         f"{rows}</table>\n"
         + "".join(render(path.read_text(encoding="utf-8")) for path in tables)
