@@ -72,6 +72,7 @@ def test_the_command_line_trains_evaluates_and_exports(tmp_path, monkeypatch, ca
     dss_tf.write_dataset("data", "doubling", {"train": graph, "val": graph, "test": known})
     flag = ("--problem", "doubling:Doubling")
     options = ["--out", "run", "--steps", 2, "--updates", 1200, "--batch-size", 8]
+    options += ["--logarithm", "batch"]  # The NRMSE is that of the worst graphs.
     assert run_command(app, "train", "data", *options, *flag) == 0
     assert "on the fused engine" in capsys.readouterr().err
     assert run_command(app, "evaluate", "run", "data", "--problem", "doubling.py:Doubling") == 0
