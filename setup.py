@@ -11,7 +11,7 @@ setup(
     license="MIT",
     python_requires=">=3.11",
     packages=find_packages(include=["dss_tf*", "data_gen*", "repro*"]),
-    package_data={"dss_tf": ["py.typed", "*.pyi", "pretrained/*"], "repro": ["*.csv"]},
+    package_data={"dss_tf": ["py.typed", "*.pyi", "pretrained/*"], "repro": ["common/*.csv"]},
     install_requires=[
         "gmsh>=4.13",
         "keras>=3.16",

@@ -12,14 +12,14 @@ import typer
 from rich.markup import escape
 
 from data_gen import generation
-from dss_tf.classical.grid import Grid, Scenarios
-from dss_tf.classical.grid_file import write_grid
-from dss_tf.classical.newton import solve_newton
 from dss_tf.errors import InputError
 from dss_tf.instances import Instances
 from dss_tf.io.datasets import SPLITS, write_dataset
-from dss_tf.io.grids import open_grid
-from dss_tf.sampling.scenarios import draw_scenarios
+from dss_tf.power.encoding.grid import Grid, Scenarios
+from dss_tf.power.encoding.grid_file import write_grid
+from dss_tf.power.encoding.newton import solve_newton
+from dss_tf.power.encoding.scenarios import draw_scenarios
+from dss_tf.power.formats.grids import open_grid
 
 PAPER_COUNTS = {"case14": 20_080, "case118": 23_040}
 LOWEST_VOLTAGE = {"case14": 0.95, "case118": 0.90}

@@ -9,12 +9,12 @@ from scipy.spatial import Delaunay
 
 from data_gen import domains
 from data_gen.poisson_instances import mesh_outline
-from dss_tf.classical.assembly import boundary_nodes
-from dss_tf.classical.finite_elements import stiffness_matrix
-from dss_tf.classical.hierarchy import galerkin, prolongation_of
+from dss_tf.fem.assembly import boundary_nodes
+from dss_tf.fem.finite_elements import stiffness_matrix
 from dss_tf.graph import InteractionGraph
 from dss_tf.instances import Instances
-from dss_tf.sampling.right_sides import fresh_right_sides
+from dss_tf.linear.hierarchy import galerkin, prolongation_of
+from dss_tf.linear.right_sides import fresh_right_sides
 
 DEPTH_ODDS = (0.72, 0.23, 0.05)  # Of the finest level, the next, and the one below.
 COARSENING = 7  # About how many unknowns become one.

@@ -11,9 +11,9 @@ import typer
 
 from data_gen import generation
 from data_gen.poisson_instances import random_instance
-from dss_tf.classical.assembly import default_assembler
 from dss_tf.console import notes
 from dss_tf.errors import InputError
+from dss_tf.fem.assembly import default_assembler
 from dss_tf.instances import Instances
 from dss_tf.io.datasets import SPLITS, write_dataset
 

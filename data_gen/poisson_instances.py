@@ -6,11 +6,11 @@ from scipy.sparse.linalg import splu
 
 from data_gen import domains
 from data_gen.meshing import triangulate
-from dss_tf.classical.assembly import assemble, boundary_nodes
-from dss_tf.classical.linear import poisson_graph, solve_by_lu
+from dss_tf.fem.assembly import assemble, boundary_nodes
+from dss_tf.fem.random_fields import QuadraticFields
 from dss_tf.graph import InteractionGraph
 from dss_tf.instances import Instances
-from dss_tf.sampling.fields import QuadraticFields
+from dss_tf.linear.graphs import poisson_graph, solve_by_lu
 
 # The authors' meshes of "about 500" nodes have a median of 555 and at most 599.
 MEDIAN_NODES = 555 / 500

@@ -4,7 +4,6 @@ from .instances import Instances as Instances
 from .io.datasets import Dataset as Dataset
 from .io.datasets import read_dataset as read_dataset
 from .io.datasets import write_dataset as write_dataset
-from .io.grids import open_network as open_network
 from .io.models import load as load
 from .io.saved_model import export as export
 from .models.aligner import Aligner as Aligner
@@ -14,6 +13,7 @@ from .models.refiner import Refiner as Refiner
 from .models.refiner import RefinerSettings as RefinerSettings
 from .models.settings import Settings as Settings
 from .models.solver import DeepStatisticalSolver as DeepStatisticalSolver
+from .power.formats.grids import open_network as open_network
 from .problems import LinearSystem as LinearSystem
 from .problems import Poisson as Poisson
 from .problems import PowerFlow as PowerFlow
@@ -32,7 +32,7 @@ from .solvers.power_flow import write_power_flow as write_power_flow
 from .solvers.status import Status as Status
 from .training.batches import batches as batches
 from .training.evaluation import evaluate as evaluate
-from .training.loop import train as train
+from .training.launch import train as train
 from .training.soap import Soap as Soap
 
 __version__: str

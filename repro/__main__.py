@@ -3,10 +3,10 @@
 from importlib import import_module
 
 from dss_tf.console import notes, run_script
-from dss_tf.io.atomic import write_text
-from repro import report
-from repro.claims import claims
-from repro.results import DEFAULT_OUT, Out, Results
+from dss_tf.files.atomic import write_text
+from repro.common.results import DEFAULT_OUT, Out, Results
+from repro.paper import report
+from repro.paper.claims import claims
 
 TABLES = ("table1", "table2")
 PICTURES = {

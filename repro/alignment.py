@@ -7,12 +7,12 @@ import typer
 
 from dss_tf.console import notes, run_script
 from dss_tf.errors import InputError
-from dss_tf.sampling.graph_pairs import FAMILIES, PairKind
+from dss_tf.matching.random_pairs import FAMILIES, PairKind
 from dss_tf.startup import start_keras
-from repro import alignment_methods as contenders
-from repro import plotting
-from repro.alignment_methods import OURS, best_of, measure, network, unseen_pairs
-from repro.results import DEFAULT_OUT, Out, Results, markdown_table, published
+from repro.common import plotting
+from repro.common.results import DEFAULT_OUT, Out, Results, markdown_table, published
+from repro.peers import alignment as contenders
+from repro.peers.alignment import OURS, best_of, measure, network, unseen_pairs
 
 NOISES = (0.0, 0.05, 0.1, 0.15, 0.2, 0.25, 0.3)
 SIGMAS = (0.0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7)

@@ -8,13 +8,13 @@ import networkx as nx
 import numpy as np
 import typer
 
-from dss_tf.classical.graph_matching import Matching
 from dss_tf.console import run_script
+from dss_tf.matching.assignment import Matching
 from dss_tf.solvers import alignment_input
 from dss_tf.solvers.alignment import align
 from dss_tf.startup import start_keras
-from repro.alignment_methods import FAQ_STARTS, OURS, best_of, faq_start, ours, warm_up
-from repro.results import DEFAULT_OUT, Out, Results
+from repro.common.results import DEFAULT_OUT, Out, Results
+from repro.peers.alignment import FAQ_STARTS, OURS, best_of, faq_start, ours, warm_up
 
 
 def hidden(graph: nx.Graph, rng: np.random.Generator, name: str | None) -> tuple[nx.Graph, list]:

@@ -15,9 +15,9 @@ from dss_tf.console import run_script
 from dss_tf.instances import Instances
 from dss_tf.metrics import Agreement
 from dss_tf.startup import start_keras
-from repro import plotting
-from repro.poisson_sets import as_batch, unseen_meshes
-from repro.results import DEFAULT_OUT, Out, Results
+from repro.common import plotting
+from repro.common.results import DEFAULT_OUT, Out, Results
+from repro.paper.poisson_sets import as_batch, unseen_meshes
 
 STEPS = (2, 5, 10, 20, 35)
 TRAINED, SHIPPED = "Trained with k steps", "Step k of the shipped model"

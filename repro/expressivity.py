@@ -7,11 +7,11 @@ import typer
 
 from dss_tf.console import run_script
 from dss_tf.startup import start_keras
-from repro.results import DEFAULT_OUT, Out, Results, markdown_table, plain, scientific
+from repro.common.results import DEFAULT_OUT, Out, Results, markdown_table, plain, scientific
 
 
 def layer_table(results: Results, epochs: int) -> str:
-    from repro.symmetries import findings
+    from repro.invariants.symmetries import findings
 
     cells: dict[str, list[str]] = {}
     for system, quantity, value in findings(epochs):
@@ -23,7 +23,7 @@ def layer_table(results: Results, epochs: int) -> str:
 
 
 def separation_table(results: Results) -> str:
-    from repro import separation
+    from repro.invariants import separation
 
     methods = ("1-WL", "MGNN", "LGNN", "3-WL", "FGNN")
     rows = [["Pairs told apart", "of", *methods]]

@@ -8,13 +8,13 @@ import dss_tf
 from data_gen.generation import parallel_map
 from data_gen.meshing import triangulate
 from data_gen.poisson_instances import solved_instance
-from dss_tf.classical.assembly import default_assembler
 from dss_tf.console import run_script
+from dss_tf.fem.assembly import default_assembler
+from dss_tf.fem.random_fields import QuadraticFields
 from dss_tf.instances import Instances
-from dss_tf.sampling.fields import QuadraticFields
 from dss_tf.startup import start_keras
-from repro import plotting
-from repro.results import DEFAULT_OUT, Out, Results
+from repro.common import plotting
+from repro.common.results import DEFAULT_OUT, Out, Results
 
 # Walls, eaves, a roof and a chimney, in the square that the training domains fill.
 HOUSE = [

@@ -6,11 +6,11 @@ import typer
 
 from dss_tf.console import run_script
 from dss_tf.startup import start_keras
-from repro import plotting
-from repro.correlation import METRIC, NETWORKS, correlations
-from repro.models import REFINER
-from repro.poisson_sets import as_batch, unseen_meshes
-from repro.results import DEFAULT_OUT, Out
+from repro.common import plotting
+from repro.common.models import REFINER
+from repro.common.results import DEFAULT_OUT, Out
+from repro.paper.correlation import METRIC, NETWORKS, correlations
+from repro.paper.poisson_sets import as_batch, unseen_meshes
 
 PAPER_SIZES = (100, 250, 500, 750, 1000)
 LARGER_SIZES = (2000, 5000, 10_000)

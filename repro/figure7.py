@@ -2,9 +2,9 @@
 
 from data_gen.poisson_instances import smallest_eigenvalue
 from dss_tf.console import run_script
-from repro import plotting
-from repro.poisson_sets import unseen_meshes
-from repro.results import DEFAULT_OUT, Out, Results
+from repro.common import plotting
+from repro.common.results import DEFAULT_OUT, Out, Results
+from repro.paper.poisson_sets import unseen_meshes
 
 DOMAINS = 4
 

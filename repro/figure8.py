@@ -5,15 +5,15 @@ from typing import Annotated
 import numpy as np
 import typer
 
-from dss_tf.classical.linear import solve_by_lu
 from dss_tf.console import run_script
 from dss_tf.graph import InteractionGraph
 from dss_tf.instances import Instances
+from dss_tf.linear.graphs import solve_by_lu
 from dss_tf.startup import start_keras
-from repro import plotting
-from repro.correlation import METRIC, correlations
-from repro.poisson_sets import as_batch, unseen_meshes
-from repro.results import DEFAULT_OUT, Out
+from repro.common import plotting
+from repro.common.results import DEFAULT_OUT, Out
+from repro.paper.correlation import METRIC, correlations
+from repro.paper.poisson_sets import as_batch, unseen_meshes
 
 NOISE_LEVELS = (0.001, 0.01, 0.1, 1, 10)
 

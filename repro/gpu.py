@@ -17,9 +17,9 @@ from dss_tf.console import notes, run_script
 from dss_tf.errors import MissingDependency
 from dss_tf.graph import InteractionGraph
 from dss_tf.startup import start_keras
-from repro.linear_peers import System
-from repro.results import DEFAULT_OUT, Out, Results, markdown_table, plain, scientific
-from repro.timing import interleaved
+from repro.common.results import DEFAULT_OUT, Out, Results, markdown_table, plain, scientific
+from repro.common.timing import interleaved
+from repro.peers.linear import System
 
 BATCHES = (1, 100, 1000)
 TRAINING_BATCHES = (2, 100)

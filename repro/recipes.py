@@ -11,8 +11,8 @@ import dss_tf
 from data_gen import poisson
 from dss_tf.console import run_script
 from dss_tf.startup import start_keras
-from repro import plotting
-from repro.results import DEFAULT_OUT, Out, Results, published
+from repro.common import plotting
+from repro.common.results import DEFAULT_OUT, Out, Results, published
 
 LABELS = {"paper": "The authors' settings (--preset paper)", "fast": "Our recipe (--preset fast)"}
 

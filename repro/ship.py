@@ -10,11 +10,11 @@ import typer
 import dss_tf
 from dss_tf.console import run_script
 from dss_tf.errors import InputError
+from dss_tf.files.documents import read_json, write_json
 from dss_tf.io.datasets import MANIFEST
-from dss_tf.io.documents import read_json, write_json
 from dss_tf.startup import start_keras
-from repro.models import SHIPPED
-from repro.timing import processor_name
+from repro.common.models import SHIPPED
+from repro.common.timing import processor_name
 
 GENERATORS = {"power_flow": "acpf", "linear_system": "linear"}
 OF_GENERATOR = ("case", "family", "n", "degree", "noise")

@@ -13,17 +13,17 @@ import typer
 from dss_tf.console import notes, run_script, usable_cores
 from dss_tf.errors import InputError, require_extra
 from dss_tf.startup import start_keras
-from repro import speed_report
-from repro.linear_peers import System
-from repro.poisson_sets import unseen_meshes
-from repro.results import DEFAULT_OUT, Out, Results
+from repro.benchmark import report as speed_report
+from repro.common.results import DEFAULT_OUT, Out, Results
+from repro.paper.poisson_sets import unseen_meshes
+from repro.peers.linear import System
 
 SIZES = {100: 90, 555: 500, 10_000: 9_000, 100_000: 90_000}  # Nodes, and the --n that gives them.
 SOLVED_SIZES = (1000, 10_000, 100_000, 250_000, 1_000_000)
 PARTS = {
-    **dict.fromkeys(("sizes", "batch", "training", "grids"), "repro.speed_parts"),
-    "tolerance": "repro.speed_linear",
-    "contingencies": "repro.speed_contingencies",
+    **dict.fromkeys(("sizes", "batch", "training", "grids"), "repro.benchmark.parts"),
+    "tolerance": "repro.benchmark.linear",
+    "contingencies": "repro.benchmark.contingencies",
 }
 BATCH = 32
 

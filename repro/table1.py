@@ -6,9 +6,9 @@ import typer
 
 from dss_tf.console import run_script
 from dss_tf.startup import start_keras
-from repro import models
-from repro.poisson_sets import TEST_SEED, unseen_meshes
-from repro.results import DEFAULT_OUT, Out
+from repro.common import models
+from repro.common.results import DEFAULT_OUT, Out
+from repro.paper.poisson_sets import TEST_SEED, unseen_meshes
 
 
 def main(
@@ -22,7 +22,7 @@ def main(
     """Reproduce Table 1 on new meshes, with the published figures beside ours."""
     instances = unseen_meshes(500, count, seed)
     start_keras(threads=1)
-    from repro.poisson_table import measure
+    from repro.paper.poisson_table import measure
 
     results, markdown = measure(
         instances, models.Training.from_flags(train, seeds, cpu_minutes, out)

@@ -4,12 +4,12 @@ from typing import Annotated
 
 import typer
 
-from dss_tf.classical.pandapower_grids import CASES, check_case
 from dss_tf.console import run_script
+from dss_tf.power.formats.pandapower_grids import CASES, check_case
 from dss_tf.startup import start_keras
-from repro import models
-from repro.poisson_sets import TEST_SEED
-from repro.results import DEFAULT_OUT, Out, Results
+from repro.common import models
+from repro.common.results import DEFAULT_OUT, Out, Results
+from repro.paper.poisson_sets import TEST_SEED
 
 
 def main(
@@ -27,7 +27,7 @@ def main(
     if case is not None:
         check_case(case)
     start_keras(threads=1)
-    from repro import grid_table
+    from repro.paper import grid_table
 
     results, training = (
         Results("table2"),

@@ -41,7 +41,7 @@ def align(
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the two files.")] = False,
 ) -> None:
     """Match the nodes of two graphs by their edges alone."""
-    from dss_tf.io.graph_files import write_mapping
+    from dss_tf.matching.graph_files import write_mapping
     from dss_tf.solvers import alignment, alignment_input
 
     table = out or Path("results")

@@ -78,9 +78,9 @@ def powerflow(
 
 
 def _write_template(grid: str, path: Path) -> None:
-    from dss_tf.io.atomic import write_text
-    from dss_tf.io.grids import open_network
-    from dss_tf.io.scenario_columns import scenario_template
+    from dss_tf.files.atomic import write_text
+    from dss_tf.power.formats.grids import open_network
+    from dss_tf.power.formats.scenario_columns import scenario_template
 
     if path.suffix.lower() != ".csv" or path.exists():
         raise InputError(f"The template must be a new .csv file: {path}.")

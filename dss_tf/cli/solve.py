@@ -45,11 +45,12 @@ def solve(
     """Solve a linear system, or a Poisson problem on a mesh, and check the answer."""
     import numpy as np
 
-    from dss_tf.io import matrices, meshes, solutions
+    from dss_tf.fem import mesh_files, solution_files
+    from dss_tf.linear import matrix_files
     from dss_tf.solvers.linear import solve_linear
     from dss_tf.solvers.mesh_problem import solve_mesh
 
-    on_mesh = not matrices.is_matrix_file(file)
+    on_mesh = not matrix_files.is_matrix_file(file)
     for_meshes = dict(source=source, coefficient=coefficient, dirichlet=dirichlet, neumann=neumann)
     for name, value in (dict(rhs=rhs, variable=variable) if on_mesh else for_meshes).items():
         if value is not None:
@@ -58,10 +59,10 @@ def solve(
         raise InputError(f"{picture} is one argument too many. A right-hand side follows --rhs.")
     out = out or _new_result(file, ".vtu" if on_mesh else ".npy")
     picture = picture or (out.with_suffix(".png") if plot else None)
-    solutions.check_targets(out, picture, on_mesh, overwrite)
+    solution_files.check_targets(out, picture, on_mesh, overwrite)
 
     options: dict[str, Any] = dict(rtol=rtol, fallback=fallback, model=model)
-    mesh = meshes.read_mesh(file) if on_mesh else None
+    mesh = mesh_files.read_mesh(file) if on_mesh else None
     if mesh:
         given = _by_group(dirichlet or []), _by_group(neumann or [])
         if both := given[0].keys() & given[1].keys():
@@ -70,8 +71,8 @@ def solve(
         start_keras()
         solution = solve_mesh(mesh, f, k, *given, **options)
     else:
-        matrix, right = matrices.read_system(file, variable)
-        right = matrices.read_right_side(rhs, matrix.shape[0]) if rhs else right
+        matrix, right = matrix_files.read_system(file, variable)
+        right = matrix_files.read_right_side(rhs, matrix.shape[0]) if rhs else right
         print(f"right side  {rhs or ('all ones' if right is None else 'from the file')}")
         start_keras()
         solution = solve_linear(
@@ -84,9 +85,9 @@ def solve(
     print(f"solver      {stats['solver']}" + f", since {stats['reason']}" * stats["fallback"])
     if solution.status != "converged":
         raise DssError(f"Not solved: {stats['reason']}.")
-    solutions.write_solution(out, solution.value, mesh)
+    solution_files.write_solution(out, solution.value, mesh)
     if picture:
-        solutions.draw_solution(picture, solution.value, mesh, file.name)
+        solution_files.draw_solution(picture, solution.value, mesh, file.name)
     print(f"Wrote {out}" + f" and {picture}" * bool(picture))
 
 

@@ -1,1 +1,1 @@
-"""Every file format, in and out."""
+"""What this package stores: datasets, models and SavedModels, and the original's files."""

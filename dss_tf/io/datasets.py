@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from dss_tf.errors import InputError
+from dss_tf.files.atomic import atomic_folder
+from dss_tf.files.documents import check_version, read_json, write_json
 from dss_tf.graph import InteractionGraph
 from dss_tf.instances import Instances
-from dss_tf.io.atomic import atomic_folder
-from dss_tf.io.documents import check_version, read_json, write_json
 from dss_tf.io.npy import NpySplit, write_split
 from dss_tf.io.padding import OF_GRAPH, Arrays, pad, unpad
 

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from dss_tf.errors import InputError
-from dss_tf.io.atomic import atomic_folder
+from dss_tf.files.atomic import atomic_folder
+from dss_tf.files.documents import write_json
 from dss_tf.io.datasets import FORMAT_VERSION, MANIFEST, SPLITS, problem_of
-from dss_tf.io.documents import write_json
-from dss_tf.sampling.graph_pairs import MAX_NODES, GraphPair
+from dss_tf.matching.random_pairs import MAX_NODES, GraphPair
 
 PROBLEM = "alignment"
 ARRAYS = ("sizes", "truth", "edge_counts", "edges")

@@ -6,8 +6,8 @@ from os import PathLike
 from pathlib import Path
 
 from dss_tf.errors import InputError
-from dss_tf.io.atomic import atomic_file
-from dss_tf.io.documents import check_version
+from dss_tf.files.atomic import atomic_file
+from dss_tf.files.documents import check_version
 from dss_tf.io.original_checkpoint import CONFIG, load_original
 from dss_tf.models import aligner, feedback, refiner, solver  # noqa: F401  # A class is known once it is imported.
 from dss_tf.models.stored import StoredModel, model_class

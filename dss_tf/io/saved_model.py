@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from dss_tf.errors import InputError
-from dss_tf.io.atomic import atomic_folder
+from dss_tf.files.atomic import atomic_folder
 from dss_tf.models import backend
 from dss_tf.models.stored import StoredModel
 

@@ -6,11 +6,11 @@ from dss_tf.errors import InputError
 from dss_tf.graph import InteractionGraph
 from dss_tf.kernels.forward import forward
 from dss_tf.kernels.groups import Grouped, group
-from dss_tf.kernels.lanes import decode_across_lanes
-from dss_tf.kernels.layout import Network, layout_of
+from dss_tf.kernels.layout import EngineSettings, layout_of
 from dss_tf.kernels.packing import Blocks, pack
-from dss_tf.kernels.threads import run_tasks, thread_count
+from dss_tf.kernels.side_by_side import decode_across_lanes
 from dss_tf.simd import Constants
+from dss_tf.simd.threads import run_tasks, thread_count
 
 NO_HISTORY = np.empty(0, np.float32)
 
@@ -18,7 +18,7 @@ NO_HISTORY = np.empty(0, np.float32)
 class FusedEngine:
     """A network with fixed weights, as the blocks that `pack` takes."""
 
-    def __init__(self, network: Network, blocks: Blocks) -> None:
+    def __init__(self, network: EngineSettings, blocks: Blocks) -> None:
         self.network, self.blocks = network, blocks
         self._packed: dict[bool, np.ndarray] = {}
 
@@ -44,7 +44,7 @@ class FusedEngine:
 
 
 def run_forward(
-    network: Network,
+    network: EngineSettings,
     layout: Constants,
     packed: np.ndarray,
     grouped: Grouped,

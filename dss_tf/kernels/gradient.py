@@ -9,17 +9,17 @@ import tensorflow as tf
 from dss_tf.kernels.backward import backward
 from dss_tf.kernels.engine import run_forward
 from dss_tf.kernels.groups import Grouped, group
-from dss_tf.kernels.layout import Network, layout_of
+from dss_tf.kernels.layout import EngineSettings, layout_of
 from dss_tf.kernels.packing import Blocks, pack, unpack_gradient
-from dss_tf.kernels.threads import run_tasks, thread_count
 from dss_tf.simd import aligned_empty
+from dss_tf.simd.threads import run_tasks, thread_count
 
 GRAPH = ("senders", "receivers", "edges", "nodes", "sizes")
 PADDING = ("edge_weights", "graph_weights")
 
 
 def decode_all_steps(
-    network: Network,
+    network: EngineSettings,
     weights: Sequence[tf.Tensor],
     inputs: Mapping[str, tf.Tensor],
     threads: int | None,
@@ -49,7 +49,7 @@ def decode_all_steps(
 
 
 class _Passes:
-    def __init__(self, network: Network, layer_count: int, threads: int) -> None:
+    def __init__(self, network: EngineSettings, layer_count: int, threads: int) -> None:
         self.network, self.layer_count, self.threads = network, layer_count, threads
 
     def forward(self, *arrays: np.ndarray) -> tuple[np.ndarray, ...]:

@@ -34,7 +34,7 @@ class Architecture:
 
 
 @dataclass(frozen=True)
-class Network:
+class EngineSettings:
     """All that the engine needs to know besides the weights.
 
     `scaling` is `[2, d_A + d_B]`: the means and the inverse deviations of equations 70 and 71.

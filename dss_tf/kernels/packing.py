@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from dss_tf.kernels.layout import INCOMING, LOOP, OUTGOING, Network
+from dss_tf.kernels.layout import INCOMING, LOOP, OUTGOING, EngineSettings
 from dss_tf.simd import Constants, aligned_zeros
 
 #: The outgoing, incoming, loop, update and decoder blocks, each a list of
@@ -13,7 +13,7 @@ Blocks = Sequence[Sequence[np.ndarray]]
 UPDATE, DECODER = 3, 4
 
 
-def pack(layout: Constants, blocks: Blocks, network: Network) -> np.ndarray:
+def pack(layout: Constants, blocks: Blocks, network: EngineSettings) -> np.ndarray:
     """`[steps, layout.size]`."""
     blocks = _at_least_two_layers(blocks)
     steps = len(blocks[UPDATE][0])
@@ -29,7 +29,7 @@ def pack(layout: Constants, blocks: Blocks, network: Network) -> np.ndarray:
 
 
 def unpack_gradient(
-    layout: Constants, packed: np.ndarray, blocks: Blocks, network: Network
+    layout: Constants, packed: np.ndarray, blocks: Blocks, network: EngineSettings
 ) -> list[np.ndarray]:
     """The gradient of each layer of each block, in order, from that of `pack`'s result."""
     full = _at_least_two_layers(blocks)
@@ -61,7 +61,7 @@ def _part(packed: np.ndarray, offset: int, rows: int, stride: int) -> np.ndarray
 
 
 def _copies(
-    layout: Constants, packed: np.ndarray, blocks: Blocks, network: Network
+    layout: Constants, packed: np.ndarray, blocks: Blocks, network: EngineSettings
 ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray | float | None]]:
     """Views of the same numbers in `packed` and in `blocks`, and any factor between them."""
     d, wide, features = layout.width, layout.wide, layout.edge_features

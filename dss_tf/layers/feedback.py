@@ -7,7 +7,7 @@ import numpy as np
 from keras import ops
 
 from dss_tf.layers.invariant.perceptron import Perceptron
-from dss_tf.problems.tensors import Tensor
+from dss_tf.tensor import Tensor
 
 #: An edge whose ends are both matched multiplies a match's odds by s/(1 − s)² over the density,
 #: where s is the share of edges that survive. These span s from about 0.4 to 0.85.

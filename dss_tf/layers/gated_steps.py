@@ -9,7 +9,8 @@ from keras import ops
 
 from dss_tf.layers.step_mlp import affine
 from dss_tf.layers.watched import WatchedVariable
-from dss_tf.problems.tensors import GraphTensors, Tensor
+from dss_tf.problems.tensors import GraphTensors
+from dss_tf.tensor import Tensor
 
 ROW_FEATURES = 5  # Beside two for each entry of the state: see `describe`.
 GATE_WIDTH = 8

@@ -7,7 +7,7 @@ import numpy as np
 from keras import ops
 
 from dss_tf.layers.step_mlp import Mlp, StepMlp, affine
-from dss_tf.problems.tensors import Tensor
+from dss_tf.tensor import Tensor
 
 MESSAGE_GAIN = 0.3  # Sums of several messages would otherwise swamp the update's other inputs.
 

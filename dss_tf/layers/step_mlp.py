@@ -11,7 +11,7 @@ import numpy as np
 from keras import ops
 
 from dss_tf.layers.watched import WatchedVariable
-from dss_tf.problems.tensors import Tensor
+from dss_tf.tensor import Tensor
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "leaky_relu": partial(ops.leaky_relu, negative_slope=0.2),

@@ -16,7 +16,7 @@ from dss_tf.layers.invariant.perceptron import Perceptron
 from dss_tf.models.any_size import traced
 from dss_tf.models.pair_model import PairModel, row_cross_entropy
 from dss_tf.models.stored import Signature
-from dss_tf.problems.tensors import Tensor
+from dss_tf.tensor import Tensor
 
 ENCODERS = {"fgnn": FolkloreGnn, "lgnn": LinearGnn, "mgnn": MessageGnn}
 EMBEDDING = 64

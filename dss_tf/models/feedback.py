@@ -12,7 +12,7 @@ from dss_tf.layers.feedback import MEMORY, FeedbackRound, balanced
 from dss_tf.models.any_size import traced
 from dss_tf.models.pair_model import PairModel, row_cross_entropy
 from dss_tf.models.stored import Signature
-from dss_tf.problems.tensors import Tensor
+from dss_tf.tensor import Tensor
 
 INPUTS = ("first", "second", "hint")
 MATRICES = (None, None, None)

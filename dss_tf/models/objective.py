@@ -9,7 +9,7 @@ from keras import ops
 
 from dss_tf.errors import InputError
 from dss_tf.models import replicas
-from dss_tf.problems.tensors import Tensor
+from dss_tf.tensor import Tensor
 
 LOGARITHMS = ("graph", "batch", "none")
 FLOOR = 1e-20  # Keeps the logarithm of an exact answer finite.

@@ -9,7 +9,7 @@ from keras import ops
 from dss_tf.errors import InputError
 from dss_tf.models import replicas
 from dss_tf.models.stored import StoredModel
-from dss_tf.problems.tensors import Tensor
+from dss_tf.tensor import Tensor
 
 LARGEST = {"width": 512, "steps": 100, "depth": 10}
 

@@ -9,20 +9,21 @@ import numpy as np
 import scipy.sparse as sp
 from keras import ops
 
-from dss_tf.classical.multigrid import Correction
 from dss_tf.errors import InputError
 from dss_tf.graph import InteractionGraph
 from dss_tf.kernels.gated import GatedNetwork, GatedSystem
-from dss_tf.kernels.threads import run_tasks, thread_count
 from dss_tf.layers.buckets import pad_to_bucket
 from dss_tf.layers.gated_steps import GatedSteps, describe
 from dss_tf.layers.watched import Snapshot
+from dss_tf.linear.multigrid import Correction
 from dss_tf.models import backend
 from dss_tf.models.objective import Objective
 from dss_tf.models.settings import check_counts
 from dss_tf.models.stored import Signature, StoredModel, graph_signature
 from dss_tf.problems import Problem, ResidualProblem, problem_named
-from dss_tf.problems.tensors import GraphArrays, GraphTensors, Tensor, as_inputs
+from dss_tf.problems.tensors import GraphArrays, GraphTensors, as_inputs
+from dss_tf.simd.threads import run_tasks, thread_count
+from dss_tf.tensor import Tensor
 
 TRAINED_CYCLES = 2
 RESOLVED = 1e-9  # Of the first loss. Below it float32's rounding is all that is left to learn.

@@ -6,7 +6,7 @@ import keras
 from keras import ops
 
 from dss_tf.models.backend import ON_TENSORFLOW
-from dss_tf.problems.tensors import Tensor
+from dss_tf.tensor import Tensor
 
 
 def count() -> int:

@@ -8,7 +8,7 @@ import numpy as np
 
 from dss_tf.errors import InputError
 from dss_tf.graph import InteractionGraph
-from dss_tf.kernels.layout import Architecture, Network
+from dss_tf.kernels.layout import Architecture, EngineSettings
 from dss_tf.layers.step_mlp import ACTIVATIONS
 from dss_tf.problems import Problem
 
@@ -109,12 +109,12 @@ class Settings:
         missing = {name: value for name, value in statistics.items() if getattr(self, name) is None}
         return replace(self, **missing).completed(problem)
 
-    def network(self, problem: Problem) -> Network:
+    def network(self, problem: Problem) -> EngineSettings:
         """The fused engine's view of completed settings."""
         counts = (problem.edge_features, problem.node_features, problem.state_features)
         means = np.concatenate([np.asarray(self.edge_mean), np.asarray(self.node_mean)])
         spreads = np.concatenate([np.asarray(self.edge_std), np.asarray(self.node_std)])
-        return Network(
+        return EngineSettings(
             Architecture(self.width, self.depth, self.activation, *counts),
             self.alpha,
             np.stack([means, 1 / spreads]),

@@ -20,7 +20,8 @@ from dss_tf.models.objective import Objective
 from dss_tf.models.settings import Settings
 from dss_tf.models.stored import Signature, StoredModel, graph_signature
 from dss_tf.problems import Problem, problem_named
-from dss_tf.problems.tensors import GraphArrays, GraphTensors, Tensor, as_inputs
+from dss_tf.problems.tensors import GraphArrays, GraphTensors, as_inputs
+from dss_tf.tensor import Tensor
 
 ENGINES = ("fused", "keras", "unfactored")
 DECODER_GAIN = 0.1  # The first states stay near the offset.

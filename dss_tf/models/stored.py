@@ -8,7 +8,7 @@ import keras
 from dss_tf.errors import InputError
 from dss_tf.models import replicas
 from dss_tf.problems import Problem
-from dss_tf.problems.tensors import Tensor
+from dss_tf.tensor import Tensor
 
 #: By name, an input's shape, with None for a dynamic size, and its type.
 Signature = dict[str, tuple[tuple[int | None, ...], str]]

@@ -12,7 +12,8 @@ from keras import ops
 from dss_tf.errors import InputError
 from dss_tf.graph import InteractionGraph
 from dss_tf.instances import Instances
-from dss_tf.problems.tensors import Graph, GraphTensors, Tensor, as_inputs
+from dss_tf.problems.tensors import Graph, GraphTensors, as_inputs
+from dss_tf.tensor import Tensor
 
 Resampler = Callable[[Instances, np.random.Generator], InteractionGraph]
 Converter = Callable[[InteractionGraph], InteractionGraph]

@@ -9,7 +9,8 @@ from keras import ops
 from dss_tf.errors import InputError
 from dss_tf.graph import InteractionGraph
 from dss_tf.problems.base import Problem, problem_named
-from dss_tf.problems.tensors import GraphArrays, Tensor, as_inputs
+from dss_tf.problems.tensors import GraphArrays, as_inputs
+from dss_tf.tensor import Tensor
 
 STEPS = 3
 TOLERANCE = 1e-3  # Of the largest loss, in float32.

@@ -5,13 +5,14 @@ from pathlib import Path
 
 import numpy as np
 
-from dss_tf.classical.linear import poisson_as_linear
 from dss_tf.graph import InteractionGraph
+from dss_tf.linear.graphs import poisson_as_linear
+from dss_tf.linear.right_sides import fresh_right_sides
 from dss_tf.problems.base import Resampler
 from dss_tf.problems.poisson import Poisson
 from dss_tf.problems.residual import ResidualProblem
-from dss_tf.problems.tensors import Graph, GraphArrays, Tensor
-from dss_tf.sampling.right_sides import fresh_right_sides
+from dss_tf.problems.tensors import Graph, GraphArrays
+from dss_tf.tensor import Tensor
 
 
 def _diagonal(graph: Graph) -> Tensor:
@@ -37,7 +38,7 @@ def mean_boundary_value(graph: InteractionGraph) -> np.ndarray:
 
 
 class LinearSystem(ResidualProblem):
-    """A holds the matrix's entries and B the right-hand side: see `classical.linear`.
+    """A holds the matrix's entries and B the right-hand side: see `linear.graphs`.
 
     Equation 64 stores no diagonal and assumes zero row sums, so it cannot hold a general matrix.
     """

@@ -6,10 +6,11 @@ from typing import Any
 
 from keras import ops
 
+from dss_tf.fem.random_fields import fresh_fields
 from dss_tf.graph import InteractionGraph
 from dss_tf.problems.base import Problem, Resampler
-from dss_tf.problems.tensors import Graph, Tensor
-from dss_tf.sampling.fields import fresh_fields
+from dss_tf.problems.tensors import Graph
+from dss_tf.tensor import Tensor
 
 
 class Poisson(Problem):

@@ -7,21 +7,22 @@ from typing import Any
 import numpy as np
 from keras import ops
 
-from dss_tf.classical.dc_flow import dc_state
-from dss_tf.classical.grid import BASE_MVA, IS_PQ, IS_SLACK, SETPOINT
-from dss_tf.classical.grid_file import read_grid
 from dss_tf.graph import InteractionGraph
+from dss_tf.power.encoding.dc_flow import dc_state
+from dss_tf.power.encoding.grid import BASE_MVA, IS_PQ, IS_SLACK, SETPOINT
+from dss_tf.power.encoding.grid_file import read_grid
+from dss_tf.power.encoding.scenarios import draw_connected
 from dss_tf.problems.base import Quantities, Resampler
 from dss_tf.problems.residual import ResidualProblem
-from dss_tf.problems.tensors import Graph, Tensor
-from dss_tf.sampling.scenarios import draw_connected
+from dss_tf.problems.tensors import Graph
+from dss_tf.tensor import Tensor
 
 MAGNITUDE, ANGLE = np.eye(2, dtype=np.float32)
 TYPICAL_DIAGONAL = 20.0  # |Y_ii|, per unit.
 
 
 class PowerFlow(ResidualProblem):
-    """The encoding is the authors' code's, which `classical.grid` describes. U is (|V|, angle)."""
+    """The authors' encoding, which `power.encoding.grid` describes. U is (|V|, angle)."""
 
     name = "power_flow"
     edge_features, node_features, state_features = 2, 5, 2

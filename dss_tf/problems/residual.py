@@ -3,7 +3,8 @@
 from abc import abstractmethod
 
 from dss_tf.problems.base import Problem
-from dss_tf.problems.tensors import Graph, Tensor
+from dss_tf.problems.tensors import Graph
+from dss_tf.tensor import Tensor
 
 
 class ResidualProblem(Problem, register=False):

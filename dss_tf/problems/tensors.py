@@ -9,8 +9,7 @@ import numpy as np
 from keras import ops
 
 from dss_tf.graph import InteractionGraph
-
-Tensor = Any
+from dss_tf.tensor import Tensor
 
 
 def as_inputs(graph: InteractionGraph) -> dict[str, np.ndarray]:

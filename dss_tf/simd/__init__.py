@@ -4,7 +4,8 @@ Nothing here checks a bound. Sizes and strides are compile-time constants, so th
 are plain offsets and short loops unroll.
 """
 
-from dss_tf.simd.constants import Constants, inline, kernel
+from dss_tf.simd.compiled import inline, kernel, routine
+from dss_tf.simd.constants import Constants
 from dss_tf.simd.product import multiply
 from dss_tf.simd.vectors import LANES, full, maximum, minimum, tanh, where_positive, whole_vectors
 from dss_tf.simd.views import (
@@ -36,6 +37,7 @@ __all__ = [
     "multiply",
     "outer",
     "repeated",
+    "routine",
     "store",
     "tanh",
     "transposed",

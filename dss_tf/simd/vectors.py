@@ -9,7 +9,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
-from dss_tf.simd.constants import inline
+from dss_tf.simd.compiled import inline
 
 LANES = 16  # One cache line, and one AVX-512 register.
 PIECE = ir.VectorType(ir.FloatType(), LANES)

@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import njit, types
+from numba import types
 from numba.extending import intrinsic, models, register_jitable, register_model
 
+from dss_tf.simd.compiled import kernel
 from dss_tf.simd.vectors import FUSABLE, LANES, PIECE, VectorType, are_literal, broadcast
 
 INDEX = ir.IntType(64)
@@ -58,7 +59,7 @@ def _indexed(result: Any, kinds: tuple[Any, ...], indices: int, emit: Any) -> An
     return result(*kinds), codegen
 
 
-@njit(cache=True)
+@kernel
 def aligned_zeros(count: int) -> np.ndarray:
     """A buffer that starts on a cache line, with a spare vector after it for loads that overrun."""
     return _aligned(np.zeros(count + 2 * LANES, np.float32), count)

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from dss_tf.classical.graph_matching import Matching
 from dss_tf.errors import InputError
-from dss_tf.io.atomic import atomic_file
+from dss_tf.files.atomic import atomic_file
+from dss_tf.matching.assignment import Matching
 from dss_tf.solvers import alignment_input as given
 from dss_tf.solvers.alignment_search import Model, Search
 
@@ -43,7 +43,7 @@ class Alignment:
 
     def draw(self, axes: Any) -> None:
         """Superpose the graphs on Matplotlib axes: common edges are green."""
-        from dss_tf.io.superposition import draw_superposed
+        from dss_tf.matching.superposition import draw_superposed
 
         draw_superposed(axes, *self._superposed)
         axes.set_title(

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.stats import rankdata
 
 from dss_tf.errors import InputError
-from dss_tf.io.graph_files import UNSTATED_DIRECTION, read_graph, read_known, require_size
+from dss_tf.matching.graph_files import UNSTATED_DIRECTION, read_graph, read_known, require_size
 
 Graph: TypeAlias = nx.Graph | str | PathLike[str]
 Known = Mapping[Hashable, Hashable] | Iterable[tuple[Hashable, Hashable]] | str | PathLike[str]

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from dss_tf.classical.annealing import anneal
-from dss_tf.classical.graph_matching import Matching, faq, grampa
 from dss_tf.errors import InputError
+from dss_tf.matching.annealing import anneal
+from dss_tf.matching.assignment import Matching, faq, grampa
 
 Model = str | PathLike[str] | Any
 EMBEDDED_NODES = 150  # Past this, FGNN's n³ costs more than its hint is worth.

@@ -7,10 +7,10 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from dss_tf.classical import polar
-from dss_tf.classical.branch_flows import Flows, branch_flows
-from dss_tf.classical.flow_solver import FAILED, METHODS, Solved
-from dss_tf.classical.network import NOWHERE, Network
+from dss_tf.power import polar
+from dss_tf.power.branch_flows import Flows, branch_flows
+from dss_tf.power.flow.solver import FAILED, METHODS, Solved
+from dss_tf.power.network import NOWHERE, Network
 from dss_tf.solvers.status import Status
 
 ROUNDING = 1e-9  # A bus that is held exactly at its limit does not violate it.

@@ -9,15 +9,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dss_tf.classical.cases import CaseBuilder, Cases
-from dss_tf.classical.flow_solver import METHODS, FlowSolver
-from dss_tf.classical.grid import NO_OUTAGE
-from dss_tf.classical.network import Network
-from dss_tf.classical.network_grid import NetworkGrid, as_grid
 from dss_tf.errors import InputError
-from dss_tf.io.grids import open_network
-from dss_tf.io.outage_lists import INTACT, NOTHING, OutageReader, as_arrays
-from dss_tf.io.scenario_tables import read_scenarios
+from dss_tf.power.cases import CaseBuilder, Cases
+from dss_tf.power.encoding.view import NetworkGrid, as_grid
+from dss_tf.power.flow.solver import METHODS, FlowSolver
+from dss_tf.power.formats.grids import open_network
+from dss_tf.power.formats.outage_lists import INTACT, NOTHING, OutageReader, as_arrays
+from dss_tf.power.formats.scenario_tables import read_scenarios
+from dss_tf.power.network import NO_OUTAGE, Network
 from dss_tf.solvers.flow_result import FlowStats, PowerFlowResult
 
 BATCH_VOLTAGES = 2**18  # Cases × nodes in a batch, which sets the memory of a streamed study.

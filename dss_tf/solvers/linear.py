@@ -12,11 +12,11 @@ from scipy.linalg import norm
 from scipy.sparse.csgraph import structural_rank
 from scipy.sparse.linalg import LinearOperator, splu
 
-from dss_tf.classical.krylov import flexible_gmres
-from dss_tf.classical.linear_input import as_matrix, as_vectors
-from dss_tf.classical.multigrid import Smoother, VCycle
-from dss_tf.classical.reduction import Reduction
 from dss_tf.errors import InputError
+from dss_tf.linear.arguments import as_matrix, as_vectors
+from dss_tf.linear.krylov import flexible_gmres
+from dss_tf.linear.multigrid import Smoother, VCycle
+from dss_tf.linear.reduction import Reduction
 from dss_tf.solvers.status import Status
 
 SHIPPED = "linear-smoother"

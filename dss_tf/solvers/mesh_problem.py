@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from dss_tf.classical.mesh import Mesh, poisson_on
-from dss_tf.io.expressions import formula
-from dss_tf.io.meshes import read_mesh
+from dss_tf.fem.formulas import formula
+from dss_tf.fem.mesh import Mesh, poisson_on
+from dss_tf.fem.mesh_files import read_mesh
 from dss_tf.solvers.linear import LinearSolution, solve_linear
 
 Values = Mapping[str, str | float]
@@ -27,7 +27,7 @@ def solve_mesh(
     """Solve −∇·(k ∇u) = f with piecewise-linear elements; `options` go to `solve_linear`.
 
     The value has one entry for each point of the file, which is NaN for a point in no cell. The
-    residual is that of the free nodes' system. `classical.mesh.poisson_on` says what holds on
+    residual is that of the free nodes' system. `fem.mesh.poisson_on` says what holds on
     the boundary outside the named groups.
     """
     fields = formula(str(source), "The source"), formula(str(coefficient), "The coefficient")

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from dss_tf.classical.flow_solver import Solved
 from dss_tf.errors import InputError
-from dss_tf.io.flow_folder import FlowReport, check_folder, flow_folder
+from dss_tf.power.flow.solver import Solved
+from dss_tf.power.formats.flow_folder import FlowReport, check_folder, flow_folder
 from dss_tf.solvers.flow_result import TABLES, PowerFlowResult
 from dss_tf.solvers.flow_study import Study
 

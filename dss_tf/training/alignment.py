@@ -15,10 +15,10 @@ from dss_tf.console import notes
 from dss_tf.errors import InputError
 from dss_tf.io.graph_pairs import PairSplit
 from dss_tf.io.models import load
+from dss_tf.matching.random_pairs import GraphPair
 from dss_tf.models.aligner import Aligner
 from dss_tf.models.feedback import FeedbackAligner
 from dss_tf.models.pair_model import PairModel
-from dss_tf.sampling.graph_pairs import GraphPair
 from dss_tf.training import run
 from dss_tf.training.batches import WHOLE, Batch
 from dss_tf.training.distribution import ALONE, Workers

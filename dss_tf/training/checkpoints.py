@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from dss_tf.errors import InputError
-from dss_tf.io.atomic import atomic_file, atomic_folder, write_text
-from dss_tf.io.documents import check_version, read_json, write_json
+from dss_tf.files.atomic import atomic_file, atomic_folder, write_text
+from dss_tf.files.documents import check_version, read_json, write_json
 from dss_tf.models.stored import StoredModel
 
 FORMAT_VERSION = 1

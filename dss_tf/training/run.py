@@ -12,7 +12,7 @@ import numpy as np
 
 from dss_tf.console import notes, progress_bar
 from dss_tf.errors import InputError, TrainingDiverged
-from dss_tf.io.atomic import require_free
+from dss_tf.files.atomic import require_free
 from dss_tf.io.models import BEST_MODEL, save
 from dss_tf.models import backend
 from dss_tf.models.stored import StoredModel, model_class

@@ -8,7 +8,7 @@ import numpy as np
 from keras import ops
 
 from dss_tf.errors import InputError
-from dss_tf.problems.tensors import Tensor
+from dss_tf.tensor import Tensor
 from dss_tf.training.soap_rule import Rule, first_state
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from dss_tf.kernels import soap
-from dss_tf.problems.tensors import Tensor
+from dss_tf.tensor import Tensor
 
 
 def _part_shapes(shape: Sequence[int]) -> list[tuple[int, int, int]]:

@@ -9,8 +9,8 @@ import numpy as np
 from dss_tf.graph import InteractionGraph
 from dss_tf.instances import Instances
 from dss_tf.io.datasets import Dataset
+from dss_tf.power.encoding.scenarios import draw_connected
 from dss_tf.problems import PowerFlow, problem_named
-from dss_tf.sampling.scenarios import draw_connected
 
 
 class Source(Protocol):
@@ -47,7 +47,7 @@ class GridSource:
     problem = PowerFlow.name
 
     def __init__(self, grids: Sequence[str | PathLike[str] | Any]) -> None:
-        from dss_tf.io.grids import open_grid
+        from dss_tf.power.formats.grids import open_grid
 
         self.grids = [open_grid(grid) for grid in grids]
         self.nodes = int(np.mean([len(grid.shunts) for grid in self.grids]))

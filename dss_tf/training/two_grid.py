@@ -3,10 +3,10 @@
 import numpy as np
 import scipy.sparse as sp
 
-from dss_tf.classical.hierarchy import galerkin, prolongation_of
-from dss_tf.classical.linear import linear_system
 from dss_tf.errors import InputError
 from dss_tf.graph import InteractionGraph
+from dss_tf.linear.graphs import linear_system
+from dss_tf.linear.hierarchy import galerkin, prolongation_of
 
 COARSE_UNKNOWNS = 384  # In a batch. Dense, and of one width, so that the step is traced once.
 

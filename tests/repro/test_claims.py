@@ -2,9 +2,9 @@
 
 import pytest
 
-from repro.claims import claims
+from repro.common.results import Results, published
 from repro.depth import STEPS, TRAINED
-from repro.results import Results, published
+from repro.paper.claims import claims
 
 TEXT_AGAINST_FIGURE = "The DSS's correlation is 99.99% at all five sizes."
 

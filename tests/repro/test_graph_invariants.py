@@ -2,8 +2,9 @@ import networkx as nx
 import numpy as np
 import pytest
 
-from repro import alignment, alignment_files, separation, symmetries
-from repro.results import Results
+from repro import alignment, alignment_files
+from repro.common.results import Results
+from repro.invariants import separation, symmetries
 from tests.conftest import SHARED
 
 GRAPHS = SHARED / "inputs" / "graphs"

@@ -9,24 +9,18 @@ from dss_tf.io.models import shipped_names
 from dss_tf.metrics import Agreement
 from dss_tf.training.checkpoints import read_plan
 from dss_tf.training.evaluation import Scores
-from repro import (
-    figure4,
-    figure7,
-    figure8,
-    grid_peers,
-    linear_peers,
-    report,
-    speed_contingencies,
-    speed_linear,
-    speed_report,
-    table1,
-    table2,
-)
-from repro.claims import Claim, _as_published
-from repro.models import REFINER, Candidate, Training, card
-from repro.network_column import add_network, seed_table
-from repro.results import COLUMNS, Results, published
-from repro.uncertainty import with_intervals
+from repro import figure4, figure7, figure8, table1, table2
+from repro.benchmark import contingencies as speed_contingencies
+from repro.benchmark import linear as speed_linear
+from repro.benchmark import report as speed_report
+from repro.common.models import REFINER, Candidate, Training, card
+from repro.common.network_column import add_network, seed_table
+from repro.common.results import COLUMNS, Results, published
+from repro.common.uncertainty import with_intervals
+from repro.paper import report
+from repro.paper.claims import Claim, _as_published
+from repro.peers import grids as grid_peers
+from repro.peers import linear as linear_peers
 from tests.helpers import assert_close
 
 

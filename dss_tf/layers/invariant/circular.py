@@ -6,7 +6,7 @@ import keras
 from keras import ops
 
 from dss_tf.layers.invariant.padding import keep_nodes, masked
-from dss_tf.problems.tensors import Tensor
+from dss_tf.tensor import Tensor
 
 
 @keras.saving.register_keras_serializable("dss_tf")

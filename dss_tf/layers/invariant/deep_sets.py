@@ -7,7 +7,7 @@ from keras import ops
 
 from dss_tf.layers.invariant.padding import keep_nodes, masked
 from dss_tf.layers.invariant.perceptron import PerceptronLayer
-from dss_tf.problems.tensors import Tensor
+from dss_tf.tensor import Tensor
 
 
 @keras.saving.register_keras_serializable("dss_tf")

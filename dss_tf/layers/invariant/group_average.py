@@ -8,7 +8,7 @@ from keras import ops
 from numpy.typing import ArrayLike
 
 from dss_tf.errors import InputError
-from dss_tf.problems.tensors import Tensor
+from dss_tf.tensor import Tensor
 
 
 @keras.saving.register_keras_serializable("dss_tf")

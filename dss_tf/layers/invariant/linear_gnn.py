@@ -9,7 +9,7 @@ from dss_tf.layers.invariant.linear_pairs import EquivariantPairLinear
 from dss_tf.layers.invariant.networks import PairNetwork
 from dss_tf.layers.invariant.padding import keep_pairs, masked
 from dss_tf.layers.invariant.perceptron import PerceptronLayer
-from dss_tf.problems.tensors import Tensor
+from dss_tf.tensor import Tensor
 
 
 @keras.saving.register_keras_serializable("dss_tf")

@@ -8,7 +8,7 @@ from keras import ops
 
 from dss_tf.layers.invariant.linear import BasisLayer
 from dss_tf.layers.invariant.padding import keep_nodes, masked, mean
-from dss_tf.problems.tensors import Tensor
+from dss_tf.tensor import Tensor
 
 
 @keras.saving.register_keras_serializable("dss_tf")

@@ -8,7 +8,7 @@ from keras import ops
 from dss_tf.layers.invariant import padding
 from dss_tf.layers.invariant.padding import PAIR_AXES, keep_nodes, keep_pairs, masked, standardise
 from dss_tf.layers.invariant.perceptron import PerceptronLayer
-from dss_tf.problems.tensors import Tensor
+from dss_tf.tensor import Tensor
 
 
 class GraphNetwork(PerceptronLayer):

@@ -6,7 +6,7 @@ means that nothing is padded, and costs nothing.
 
 from keras import ops
 
-from dss_tf.problems.tensors import Tensor
+from dss_tf.tensor import Tensor
 
 Axes = int | tuple[int, ...]
 PAIR_AXES = (-2, -1)

@@ -8,7 +8,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from dss_tf.problems.tensors import Tensor
+from dss_tf.tensor import Tensor
 
 Shape = tuple[int | None, ...]
 

@@ -1,1 +1,0 @@
-"""Assembly, the grid model, and the solvers that networks are compared with."""

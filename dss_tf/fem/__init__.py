@@ -1,0 +1,1 @@
+"""Finite elements: meshes, their files, assembly, formulas and random fields."""

@@ -1,0 +1,70 @@
+"""Write and draw the solution of a mesh or a matrix."""
+
+from pathlib import Path
+from typing import Any
+
+import meshio
+import numpy as np
+from matplotlib.figure import Figure
+
+from dss_tf.errors import InputError
+from dss_tf.fem.mesh import Mesh
+from dss_tf.fem.mesh_files import SIMPLICES
+from dss_tf.files.atomic import atomic_file
+
+PICTURES = (".png", ".pdf", ".svg", ".jpg")
+
+
+def check_targets(out: Path, picture: Path | None, on_mesh: bool, overwrite: bool) -> None:
+    """Call it before the solve."""
+    formats = (".vtu", ".npy", ".csv") if on_mesh else (".npy", ".csv")
+    for path, suffixes in ((out, formats), (picture, PICTURES)):
+        if path and path.suffix.lower() not in suffixes:
+            raise InputError(f"{path} must end in one of {', '.join(suffixes)}.")
+        if path and path.exists() and not overwrite:
+            raise InputError(f"{path} exists. Choose another name, or pass --overwrite.")
+
+
+def write_solution(path: Path, values: np.ndarray, mesh: Mesh | None) -> None:
+    """In the file's own order of nodes or rows."""
+    with atomic_file(path) as draft:
+        if path.suffix.lower() == ".npy":
+            with draft.open("wb") as file:
+                np.save(file, values)
+        elif mesh and path.suffix.lower() == ".vtu":
+            cells = [(SIMPLICES[mesh.cells.shape[1] - 1], mesh.cells)]
+            meshio.write(draft, meshio.Mesh(mesh.points, cells, {"u": values}), "vtu")
+        else:
+            columns = dict(zip("xyz", mesh.points.T, strict=True)) if mesh else {}
+            for number, column in enumerate(values.reshape(len(values), -1).T, 1):
+                name = "u" if mesh else "x" if values.ndim == 1 else f"x{number}"
+                parts = {f"{name}_real": column.real, f"{name}_imag": column.imag}
+                columns |= parts if np.iscomplexobj(column) else {name: column}
+            table = np.column_stack(list(columns.values()))
+            np.savetxt(draft, table, "%.17g", ",", header=",".join(columns), comments="")
+
+
+def draw_solution(path: Path, values: np.ndarray, mesh: Mesh | None, title: str) -> None:
+    figure = Figure((6.4, 4.8), layout="constrained")
+    spanned = np.flatnonzero(np.ptp(mesh.points, axis=0)) if mesh else np.zeros(0, int)
+    if mesh is None:
+        axes: Any = figure.add_subplot(
+            xlabel="Unknown", ylabel="x" if np.isrealobj(values) else "|x|"
+        )
+        axes.plot(values if np.isrealobj(values) else np.abs(values), linewidth=1)
+    elif len(spanned) == 1:
+        axes = figure.add_subplot(xlabel="xyz"[spanned[0]], ylabel="u")
+        axes.plot(mesh.points[:, spanned[0]], values, ".")
+    else:
+        labels = {f"{axis}label": "xyz"[own] for axis, own in zip("xyz", spanned, strict=False)}
+        axes = figure.add_subplot(projection="3d" if len(spanned) == 3 else None, **labels)
+        places = mesh.points[:, spanned].T
+        if len(spanned) == 2 and mesh.cells.shape[1] == 3:
+            shown = axes.tripcolor(*places, mesh.cells, values, shading="gouraud", rasterized=True)
+        else:
+            shown = axes.scatter(*places, c=values, marker=".", rasterized=True)
+        axes.set_aspect("equal")
+        figure.colorbar(shown, label="u", pad=0.1 if len(spanned) == 3 else 0.05)
+    axes.set_title(title, parse_math=False)
+    with atomic_file(path) as draft:
+        figure.savefig(draft, dpi=120)

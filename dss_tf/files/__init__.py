@@ -1,0 +1,1 @@
+"""Plumbing for files of any subject: atomic writes, JSON documents and text tables."""

@@ -1,0 +1,1 @@
+"""Sparse linear systems: multigrid, Krylov methods and matrix files."""

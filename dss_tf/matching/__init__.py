@@ -1,0 +1,1 @@
+"""Graph matching: its classical methods, graph files and random pairs."""

@@ -1,0 +1,127 @@
+"""Simulated annealing for graph matching, by swaps of two nodes' matches."""
+
+import numpy as np
+
+from dss_tf.matching.assignment import Matching
+from dss_tf.simd import kernel
+
+HOPELESS = 12.0  # Temperatures. A swap that loses more is refused without a random number.
+ENTRIES_A_UNIT = 24  # Updating this many gains takes as long as trying one swap.
+
+
+def anneal(
+    problem: Matching, start: np.ndarray, work: float, heat: tuple[float, float], seed: int = 0
+) -> np.ndarray:
+    """The best permutation seen, which is never worse than `start`.
+
+    `work` counts tried swaps, and an accepted one by its cost, so a seed gives one result however
+    busy the machine is. `heat` is the first and last temperature, in units of `freezing_point`.
+    """
+    first, second = (np.array(x, np.float32) for x in (problem.first, problem.second))
+    gains = np.outer(first.diagonal(), second.diagonal())
+    for matrix in (first, second):
+        np.fill_diagonal(matrix, 0)
+    gains += first @ second[:, start].T + first.T @ second[start]
+    symmetric = np.array_equal(first, first.T) and np.array_equal(second, second.T)
+    # A swap changes the gains through the edges that enter its nodes, and those that leave.
+    sides = [(2 * first, second)] if symmetric else [(first, second), (first.T, second.T)]
+    lefts, rights = (np.array(matrices) for matrices in zip(*sides, strict=True))
+    temperatures = np.multiply(heat, freezing_point(first, second))
+    room = problem.bound - problem.score(start)
+    best = _sweeps(
+        lefts,
+        rights,
+        gains,
+        start.astype(np.intp),
+        problem.free[0],
+        *temperatures,
+        work,
+        room,
+        seed,
+    )
+    return max(start, best, key=problem.score)
+
+
+def freezing_point(first: np.ndarray, second: np.ndarray) -> float:
+    """Roughly where a search between unrelated graphs gets stuck, and the truth is easiest found.
+
+    A node's best of n wrong matches gains a Gaussian amount in dense graphs, and an edge or two in
+    sparse ones. Either is weighed against the entropy, log n.
+    """
+    n, spread, edge, mutual = len(first), 1.0, 1.0, 1.0
+    for matrix in (first, second):
+        centred = matrix - matrix.mean()
+        variance = max(float(np.mean(centred**2)), 1e-12)
+        spread *= variance**0.5
+        edge *= (float(np.mean(centred**4)) / variance) ** 0.5
+        mutual *= float(np.mean(centred * centred.T)) / variance
+    entropy = np.log(n + 1)
+    return (1 + abs(mutual)) * (0.6 * spread * np.sqrt(n / entropy) + edge / entropy) + 1e-9
+
+
+@kernel
+def _sweeps(
+    lefts: np.ndarray,
+    rights: np.ndarray,
+    gains: np.ndarray,
+    match: np.ndarray,
+    free: np.ndarray,
+    hot: float,
+    cold: float,
+    work: float,
+    room: float,
+    seed: int,
+) -> np.ndarray:
+    """`gains[i, j]` is what node i would score at j, with every other node where it is."""
+    np.random.seed(seed)  # noqa: NPY002  # Numba's own generator, one a thread.
+    left, right = lefts.sum(0), rights[0] + rights[-1]
+    best, height, best_height, spent = match.copy(), 0.0, 0.0, 0.0
+    change = np.empty(len(match), np.float32)
+    while spent < work and best_height < room - 1e-3 and len(free) > 1:
+        temperature = hot * (cold / hot) ** (spent / work)
+        for place in range(1, len(free)):
+            r = free[place]
+            spent += place
+            for s in free[:place]:
+                a, b = match[r], match[s]
+                rise = gains[r, b] + gains[s, a] - gains[r, a] - gains[s, b]
+                rise += left[r, s] * right[a, b]
+                if rise < -HOPELESS * temperature:
+                    continue
+                if rise <= 0 and (
+                    spent > work or np.random.random() > np.exp(rise / temperature)  # noqa: NPY002
+                ):
+                    continue
+                spent += _update(lefts, rights, gains, change, r, s, a, b) / ENTRIES_A_UNIT
+                match[r], match[s] = b, a
+                height += rise
+                if height > best_height + 1e-4:
+                    best[:], best_height = match, height
+    return best
+
+
+@kernel
+def _update(
+    lefts: np.ndarray,
+    rights: np.ndarray,
+    gains: np.ndarray,
+    change: np.ndarray,
+    r: int,
+    s: int,
+    a: int,
+    b: int,
+) -> int:
+    """Node r moves from a to b, and s from b to a. Returns the number of entries touched."""
+    n, touched = len(change), 0
+    for side in range(len(lefts)):
+        for j in range(n):
+            change[j] = rights[side, b, j] - rights[side, a, j]
+        touched += 16 * n
+        for i in range(n):
+            weight = lefts[side, r, i] - lefts[side, s, i]
+            if weight != 0:
+                row = gains[i]
+                for j in range(n):
+                    row[j] += weight * change[j]
+                touched += n + 64
+    return touched

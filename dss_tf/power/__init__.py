@@ -1,0 +1,1 @@
+"""Power grids: the network, its cases and its branch flows."""

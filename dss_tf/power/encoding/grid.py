@@ -1,0 +1,96 @@
+"""A power grid, its scenarios, and their encoding as graphs (appendix D)."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.sparse.csgraph import connected_components
+
+from dss_tf.errors import InputError
+from dss_tf.graph import InteractionGraph
+from dss_tf.power.network import NO_OUTAGE
+
+BASE_MVA = 100.0  # Of every per-unit figure, whatever base the grid came with.
+# B's columns, as in the authors' data: net P in MW, −Qd in MVAr at PQ buses, a flag on PQ
+# buses, the voltage setpoint of the others, and a flag on the slack.
+ACTIVE, REACTIVE, IS_PQ, SETPOINT, IS_SLACK = range(5)
+
+
+@dataclass(frozen=True)
+class Scenarios:
+    load_power: np.ndarray  # [S, loads], complex, in MVA.
+    generation: np.ndarray  # [S, generators], in MW.
+    setpoints: np.ndarray  # [S, buses]; 0 at PQ buses.
+    outages: np.ndarray  # [S, any]: branches out of service, or NO_OUTAGE.
+
+    def of(self, chosen: np.ndarray) -> "Scenarios":
+        return Scenarios(*(rows[chosen] for rows in vars(self).values()))
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Admittances are in MVA at 1 per unit, that is, per unit × 100."""
+
+    ends: np.ndarray  # [branches, 2]: the from and to buses.
+    admittances: np.ndarray  # [branches, 2, 2], complex: each branch's own bus matrix.
+    shunts: np.ndarray  # [buses], complex.
+    load_buses: np.ndarray
+    load_power: np.ndarray  # Complex.
+    generator_buses: np.ndarray  # The slack's among them.
+    generation: np.ndarray  # The slack's is what it supplies in the base case.
+    setpoints: np.ndarray  # [buses]; 0 at PQ buses.
+    slack: int
+    lines: int  # The first branches, which outages choose from. The others are transformers.
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.slack < len(self.shunts) or not self.setpoints[self.slack] > 0:
+            raise InputError("The grid has no slack bus with a voltage setpoint.")
+
+    def base_case(self) -> Scenarios:
+        rows = (self.load_power, self.generation, self.setpoints, np.array([NO_OUTAGE]))
+        return Scenarios(*(row[None] for row in rows))
+
+    def in_service(self, outages: np.ndarray) -> np.ndarray:
+        """`[S, branches]`."""
+        return (outages[:, :, None] != np.arange(len(self.ends))).all(axis=1)
+
+    def is_connected(self, outages: np.ndarray) -> np.ndarray:
+        """`[S]`: whether every bus still reaches the slack."""
+        buses, (scenario, branch) = len(self.shunts), np.nonzero(self.in_service(outages))
+        ends, size = self.ends[branch].T + scenario * buses, len(outages) * buses
+        links = sp.csr_array((np.ones(len(branch)), tuple(ends)), shape=(size, size))
+        islands = connected_components(links, directed=False)[1].reshape(-1, buses)
+        return (islands == islands[:, :1]).all(axis=1)
+
+    def encode(self, scenarios: Scenarios) -> InteractionGraph:
+        """A is the bus admittance matrix as (|Y| × 100, arg Y), with its diagonal."""
+        buses, count = len(self.shunts), len(scenarios.outages)
+        pairs = (self.ends[:, :, None] * buses + self.ends[:, None, :]).reshape(-1, 4)
+        diagonal = np.arange(buses) * (buses + 1)
+        keys = np.union1d(pairs, diagonal)
+        places = (np.repeat(np.arange(len(pairs)), 4), np.searchsorted(keys, pairs.ravel()))
+        stamps = sp.csr_array((self.admittances.ravel(), places), shape=(len(pairs), len(keys)))
+        matrices = self.in_service(scenarios.outages).astype(float) @ stamps
+        matrices[:, np.searchsorted(keys, diagonal)] += self.shunts
+        scenario, slot = np.nonzero(matrices)
+        values, shift = matrices[scenario, slot], scenario * buses
+
+        power = np.zeros((count, buses), complex)
+        np.add.at(power.T, self.generator_buses, scenarios.generation.T)
+        np.subtract.at(power.T, self.load_buses, scenarios.load_power.T)
+        is_pq = scenarios.setpoints == 0
+        is_slack = np.broadcast_to(np.arange(buses) == self.slack, power.shape)
+        nodes = np.stack([power.real, power.imag * is_pq, is_pq, scenarios.setpoints, is_slack], -1)
+        return InteractionGraph(
+            keys[slot] // buses + shift,
+            keys[slot] % buses + shift,
+            np.stack([np.abs(values), np.angle(values)], axis=1),
+            nodes.reshape(-1, 5),
+            np.full(count, buses),
+        )
+
+    def branch_flows(self, state: np.ndarray, outages: np.ndarray) -> np.ndarray:
+        """The complex power into each branch at its from end, `[S, branches]`, in MVA."""
+        voltages = (state[:, 0] * np.exp(1j * state[:, 1])).reshape(len(outages), -1)[:, self.ends]
+        currents = (self.admittances[:, 0] * voltages).sum(axis=-1)
+        return voltages[..., 0] * currents.conj() * self.in_service(outages)

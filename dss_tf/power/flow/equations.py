@@ -1,0 +1,242 @@
+"""The AC power-flow equations and their Jacobian, for eight cases side by side.
+
+The unknowns of a node are its angle and the logarithm of |V|. With T = V_i conj(Y_ij V_j), the
+power S_i is the sum of its terms T, and its derivatives are −jT and T, plus jS_i and S_i at j = i.
+All lanes share the intact grid's Y, and each takes its own outages' terms away again.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from dss_tf.power.cases import Cases
+from dss_tf.power.network import NO_OUTAGE, Network
+from dss_tf.simd import inline, kernel, routine
+from dss_tf.simd.doubles import WIDTH, get, if_above, put, root, spread, zero_rows
+from dss_tf.sparse.block_lu import (
+    Elimination,
+    block,
+    blocks_of,
+    factorise,
+    plan_elimination,
+    put_block,
+)
+
+
+class Equations(NamedTuple):
+    """Nodes are in elimination order."""
+
+    order: np.ndarray  # [n]: the network's node at each place.
+    is_slack: np.ndarray  # [n]
+    first: np.ndarray  # [n + 1]: Y, row by row.
+    columns: np.ndarray
+    entries: np.ndarray  # Complex.
+    blocks: np.ndarray  # Of the Jacobian, for each entry.
+    scales: np.ndarray  # [n]: the size of a row's entries.
+    ends: np.ndarray  # [branches, 2]
+    admittances: np.ndarray  # [branches, 2, 2]
+    branch_blocks: np.ndarray  # [branches, 2, 2]
+    plan: Elimination
+
+
+class CaseGroup(NamedTuple):
+    """Eight cases at work. Rows 2k and 2k + 1 belong to node k."""
+
+    voltages: np.ndarray  # Real and imaginary parts.
+    wanted: np.ndarray  # P and Q.
+    free: np.ndarray  # 1 where P or Q must balance, and so the angle or |V| is unknown.
+    step: np.ndarray  # The mismatch, and then the correction.
+    outages: np.ndarray  # [WIDTH, any]
+    figures: np.ndarray  # The rows below.
+
+
+MISMATCH, MOVING = range(2)
+
+
+def bus_matrix(ends: np.ndarray, admittances: np.ndarray, shunts: np.ndarray) -> sp.csr_array:
+    nodes = np.arange(len(shunts))
+    rows = np.concatenate([np.repeat(ends, 2, axis=1).ravel(), nodes])
+    columns = np.concatenate([np.tile(ends, 2).ravel(), nodes])
+    return sp.csr_array((np.concatenate([admittances.ravel(), shunts]), (rows, columns)))
+
+
+def equations_of(network: Network) -> Equations:
+    order, plan = plan_elimination(network.nodes, network.ends)
+    ends = np.argsort(order)[network.ends]
+    matrix = bus_matrix(ends, network.admittances, network.shunts[order])
+    rows = np.repeat(np.arange(network.nodes), np.diff(matrix.indptr))
+    pairs = np.repeat(ends, 2, axis=1).ravel(), np.tile(ends, 2).ravel()
+    return Equations(
+        order.astype(np.uint32),
+        network.is_slack[order],
+        matrix.indptr.astype(np.uint32),
+        matrix.indices.astype(np.uint32),
+        matrix.data,
+        blocks_of(plan, rows, matrix.indices.astype(np.int64)),
+        np.minimum(1.0, np.maximum.reduceat(np.abs(matrix.data), matrix.indptr[:-1])),
+        ends,
+        network.admittances,
+        blocks_of(plan, *pairs).reshape(-1, 2, 2),
+        plan,
+    )
+
+
+@kernel
+def new_lanes(size: int, outages: int) -> CaseGroup:
+    rows, branches = 2 * size, np.empty((WIDTH, outages), np.int64)
+    return CaseGroup(
+        zero_rows(rows), zero_rows(rows), zero_rows(rows), zero_rows(rows), branches, zero_rows(2)
+    )
+
+
+@routine
+def load_lanes(
+    equations: Equations, cases: Cases, starts: np.ndarray, group: np.ndarray, lanes: CaseGroup
+) -> None:
+    """`starts` has a row for each case, or one for all. Spare lanes repeat the last case."""
+    voltages, wanted, free = lanes.voltages, lanes.wanted, lanes.free
+    for lane in range(WIDTH):
+        case = group[min(lane, len(group) - 1)]
+        start, power = starts[min(case, len(starts) - 1)], cases.power[case]
+        setpoints, supplied = cases.setpoints[case], cases.supplied[case]
+        for column in range(cases.outages.shape[1]):
+            lanes.outages[lane, column] = cases.outages[case, column]
+        for place in range(len(equations.order)):
+            node, row = equations.order[place], 2 * place
+            voltages[row, lane], voltages[row + 1, lane] = start[node].real, start[node].imag
+            wanted[row, lane], wanted[row + 1, lane] = power[node].real, power[node].imag
+            free[row, lane] = supplied[node] & ~equations.is_slack[place]
+            free[row + 1, lane] = supplied[node] & (setpoints[node] == 0)
+            lanes.step[row, lane] = setpoints[node]
+    for row in range(0, len(voltages), 2):
+        real, imaginary, setpoint = get(voltages, row), get(voltages, row + 1), get(lanes.step, row)
+        ratio = if_above(setpoint, 0.0, setpoint / root(real * real + imaginary * imaginary), 1.0)
+        put(voltages, row, real * ratio)
+        put(voltages, row + 1, imaginary * ratio)
+
+
+@routine
+def store_lane(equations: Equations, lanes: CaseGroup, lane: int, voltages: np.ndarray) -> None:
+    for place in range(len(equations.order)):
+        voltages[equations.order[place]] = voltage_of(lanes, place, lane)
+
+
+@inline
+def voltage_of(lanes: CaseGroup, node: int, lane: int) -> complex:
+    return complex(lanes.voltages[2 * node, lane], lanes.voltages[2 * node + 1, lane])
+
+
+@routine
+def find_mismatch(equations: Equations, lanes: CaseGroup) -> None:
+    """Set `step` to the wanted power less the true one, and MISMATCH to its largest, or NaN."""
+    voltages, step, first = lanes.voltages, lanes.step, equations.first
+    for node in range(len(first) - 1):
+        real, imaginary = spread(0.0), spread(0.0)
+        for entry in range(np.uint64(first[node]), np.uint64(first[node + 1])):
+            y, row = equations.entries[entry], 2 * equations.columns[entry]
+            e, f = get(voltages, row), get(voltages, row + 1)
+            real, imaginary = (
+                real + (y.real * e - y.imag * f),
+                imaginary + (y.real * f + y.imag * e),
+            )
+        row = 2 * node
+        e, f = get(voltages, row), get(voltages, row + 1)
+        put(step, row, get(lanes.wanted, row) - e * real - f * imaginary)
+        put(step, row + 1, get(lanes.wanted, row + 1) - f * real + e * imaginary)
+    for lane in range(WIDTH):
+        for column in range(lanes.outages.shape[1]):
+            branch = lanes.outages[lane, column]
+            for side in range(0 if branch == NO_OUTAGE else 2):
+                own, across = branch_terms(equations, lanes, branch, side, lane)
+                step[2 * equations.ends[branch, side], lane] += (own + across).real
+                step[2 * equations.ends[branch, side] + 1, lane] += (own + across).imag
+    largest, poison = spread(0.0), spread(0.0)
+    for row in range(0, len(step), 2):
+        p = get(step, row) * get(lanes.free, row)
+        q = get(step, row + 1) * get(lanes.free, row + 1)
+        put(step, row, p)
+        put(step, row + 1, q)
+        p, q = p * p, q * q
+        poison, worse = poison + (p + q), if_above(p, q, p, q)
+        largest = if_above(worse, largest, worse, largest)
+    put(lanes.figures, MISMATCH, root(largest) + 0.0 * poison)  # A maximum would drop a NaN.
+
+
+@inline
+def branch_terms(
+    equations: Equations, lanes: CaseGroup, branch: int, side: int, lane: int
+) -> tuple[complex, complex]:
+    """The two terms of the power into a branch at one side."""
+    near = voltage_of(lanes, equations.ends[branch, side], lane)
+    far = voltage_of(lanes, equations.ends[branch, 1 - side], lane)
+    own, across = (
+        equations.admittances[branch, side, side],
+        equations.admittances[branch, side, 1 - side],
+    )
+    return near * (own * near).conjugate(), near * (across * far).conjugate()
+
+
+@inline
+def branch_derivatives(own: complex, across: complex) -> tuple[tuple[float, ...], ...]:
+    """The blocks of that power by the near node's unknowns, and by the far one's."""
+    near = -across.imag, 2 * own.real + across.real, across.real, 2 * own.imag + across.imag
+    return near, (across.imag, across.real, -across.real, across.imag)
+
+
+@routine
+def factorise_jacobian(equations: Equations, lanes: CaseGroup, factors: np.ndarray) -> None:
+    """A fixed unknown's row is the identity's, so that all kinds of node share one pattern."""
+    voltages, first, free = lanes.voltages, equations.first, lanes.free
+    for row in range(len(factors)):
+        put(factors, row, 0.0)
+    for node in range(len(first) - 1):
+        near_e, near_f = get(voltages, 2 * node), get(voltages, 2 * node + 1)
+        free_p, free_q = get(free, 2 * node), get(free, 2 * node + 1)
+        p, q = spread(0.0), spread(0.0)
+        for entry in range(np.uint64(first[node]), np.uint64(first[node + 1])):
+            y, row = equations.entries[entry], 2 * equations.columns[entry]
+            e, f = get(voltages, row), get(voltages, row + 1)
+            e, f = y.real * e - y.imag * f, y.real * f + y.imag * e
+            e, f = near_e * e + near_f * f, near_f * e - near_e * f
+            p, q = p + e, q + f
+            entries = f * free_p, e * free_p, 0.0 - e * free_q, f * free_q
+            put_block(factors, equations.blocks[entry], entries)
+        a, b, c, d = block(factors, node)
+        a, d = a - q * free_p + (1.0 - free_p), d + q * free_q + (1.0 - free_q)
+        put_block(factors, node, (a, b + p * free_p, c + p * free_q, d))
+    for lane in range(WIDTH):
+        for column in range(lanes.outages.shape[1]):
+            branch = lanes.outages[lane, column]
+            for side in range(0 if branch == NO_OUTAGE else 2):
+                near, far = branch_derivatives(*branch_terms(equations, lanes, branch, side, lane))
+                blocks, row = (
+                    equations.branch_blocks[branch, side],
+                    2 * equations.ends[branch, side],
+                )
+                for entry in range(4):
+                    counts = free[row + entry // 2, lane]
+                    factors[4 * blocks[side] + entry, lane] -= counts * near[entry]
+                    factors[4 * blocks[1 - side] + entry, lane] -= counts * far[entry]
+    factorise(equations.plan, factors, equations.scales)
+
+
+@routine
+def take_step(lanes: CaseGroup) -> None:
+    """Turn and stretch the voltages of the MOVING lanes.
+
+    The turn is a squared Cayley transform of a series for tan(angle / 4): it needs no sine, and
+    whatever its error in the angle, it keeps |V| exactly.
+    """
+    voltages, moving = lanes.voltages, get(lanes.figures, MOVING)
+    for row in range(0, len(voltages), 2):
+        quarter = if_above(moving * get(lanes.free, row), 0.0, 0.25 * get(lanes.step, row), 0.0)
+        stretch = if_above(moving * get(lanes.free, row + 1), 0.0, get(lanes.step, row + 1), 0.0)
+        square = quarter * quarter
+        tangent = quarter + quarter * square * (1 / 3 + square * (2 / 15 + square * (17 / 315)))
+        inverse = 2.0 / (1.0 + tangent * tangent)
+        cosine, sine, stretch = inverse - 1.0, tangent * inverse, stretch + 1.0
+        cosine, sine = (1.0 - 2.0 * sine * sine) * stretch, 2.0 * sine * cosine * stretch
+        e, f = get(voltages, row), get(voltages, row + 1)
+        put(voltages, row, e * cosine - f * sine)
+        put(voltages, row + 1, e * sine + f * cosine)

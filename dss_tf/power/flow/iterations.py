@@ -1,0 +1,141 @@
+"""The two iterations: chord steps with one shared factorisation, and full Newton–Raphson."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dss_tf.power.cases import Cases
+from dss_tf.power.flow.equations import (
+    MISMATCH,
+    MOVING,
+    CaseGroup,
+    Equations,
+    factorise_jacobian,
+    find_mismatch,
+    load_lanes,
+    new_lanes,
+    store_lane,
+    take_step,
+)
+from dss_tf.power.flow.outage_update import apply_update, new_update, prepare_update
+from dss_tf.simd import kernel, routine
+from dss_tf.simd.doubles import WIDTH, put, zero_rows
+from dss_tf.sparse.block_lu import substitute
+
+SETTLING_STEPS, CHORD_STEPS, NEWTON_STEPS = 3, 16, 25
+DIVERGED = 1e12  # Per unit.
+
+
+class Outcome(NamedTuple):
+    voltages: np.ndarray  # [S, nodes], complex.
+    mismatch: np.ndarray  # [S]: the largest at those very voltages, per unit.
+    steps: np.ndarray  # [S]
+
+
+class SharedFactors(NamedTuple):
+    factors: np.ndarray  # [4 × blocks]
+    anchor: CaseGroup  # The state that they were computed at.
+
+
+@kernel
+def _new_factors(equations: Equations) -> np.ndarray:
+    return zero_rows(4 * (len(equations.order) + 2 * len(equations.plan.later)))
+
+
+@kernel
+def share_factors(equations: Equations, case: Cases, voltages: np.ndarray) -> SharedFactors:
+    lanes, factors = new_lanes(len(equations.order), case.outages.shape[1]), _new_factors(equations)
+    load_lanes(equations, case, voltages, np.zeros(1, np.int64), lanes)
+    factorise_jacobian(equations, lanes, factors)
+    return SharedFactors(factors[:, 0].copy(), lanes)
+
+
+@kernel
+def chord(
+    equations: Equations,
+    shared: SharedFactors,
+    cases: Cases,
+    starts: np.ndarray,
+    chosen: np.ndarray,
+    tol: float,
+    outcome: Outcome,
+) -> None:
+    """For cases with at most one outage.
+
+    A lane stops when it converges, or when at its rate it would not within `CHORD_STEPS`.
+    """
+    size = len(equations.order)
+    lanes, update = new_lanes(size, cases.outages.shape[1]), new_update(size)
+    mismatch, moving = lanes.figures[MISMATCH], lanes.figures[MOVING]
+    history = np.empty((CHORD_STEPS + 1, WIDTH))
+    for first in range(0, len(chosen), WIDTH):
+        group = chosen[first : first + WIDTH]
+        load_lanes(equations, cases, starts, group, lanes)
+        updated = prepare_update(equations, shared.factors, shared.anchor, lanes, update)
+        put(lanes.figures, MOVING, 1.0)
+        for step in range(CHORD_STEPS + 1):
+            find_mismatch(equations, lanes)
+            going = False
+            for lane in range(WIDTH):
+                history[step, lane] = mismatch[lane]
+                if not (mismatch[lane] >= tol and _is_on_course(history, step, lane, tol)):
+                    moving[lane] = 0.0
+                going |= moving[lane] > 0
+                if lane < len(group):
+                    outcome.steps[group[lane]] += moving[lane] > 0
+            if not going:
+                break
+            substitute(equations.plan, shared.factors, lanes.step)
+            if updated:
+                apply_update(update, lanes.step)
+            take_step(lanes)
+        _store(equations, lanes, group, outcome)
+
+
+@routine
+def _is_on_course(history: np.ndarray, step: int, lane: int, tol: float) -> bool:
+    """The rate is taken over two steps, since the mismatch often falls in zigzags."""
+    if step < SETTLING_STEPS:
+        return True
+    rate = history[step, lane] / history[step - 2, lane]
+    return history[step, lane] * rate ** ((CHORD_STEPS - step + 1) // 2) < tol
+
+
+@kernel
+def newton(
+    equations: Equations,
+    cases: Cases,
+    starts: np.ndarray,
+    chosen: np.ndarray,
+    tol: float,
+    outcome: Outcome,
+) -> None:
+    lanes, factors = (
+        new_lanes(len(equations.order), cases.outages.shape[1]),
+        _new_factors(equations),
+    )
+    mismatch, moving = lanes.figures[MISMATCH], lanes.figures[MOVING]
+    for first in range(0, len(chosen), WIDTH):
+        group = chosen[first : first + WIDTH]
+        load_lanes(equations, cases, starts, group, lanes)
+        for step in range(NEWTON_STEPS + 1):
+            find_mismatch(equations, lanes)
+            going = False
+            for lane in range(WIDTH):
+                moving[lane] = tol <= mismatch[lane] < DIVERGED and step < NEWTON_STEPS
+                going |= moving[lane] > 0
+                if lane < len(group):
+                    outcome.steps[group[lane]] += moving[lane] > 0
+            if not going:
+                break
+            factorise_jacobian(equations, lanes, factors)
+            substitute(equations.plan, factors, lanes.step)
+            take_step(lanes)
+        _store(equations, lanes, group, outcome)
+
+
+@routine
+def _store(equations: Equations, lanes: CaseGroup, group: np.ndarray, outcome: Outcome) -> None:
+    for lane in range(len(group)):
+        store_lane(equations, lanes, lane, outcome.voltages[group[lane]])
+        outcome.mismatch[group[lane]] = lanes.figures[MISMATCH, lane]

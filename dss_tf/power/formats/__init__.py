@@ -1,0 +1,1 @@
+"""Grids, scenario tables and outage lists in, and result folders out."""

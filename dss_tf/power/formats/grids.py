@@ -1,0 +1,84 @@
+"""Open a grid from a file, a pandapower net or the name of a built-in case."""
+
+import difflib
+import inspect
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from dss_tf.errors import InputError
+from dss_tf.power.encoding.grid import Grid
+from dss_tf.power.encoding.view import as_grid
+from dss_tf.power.formats.matpower import read_m_file, read_mat_file
+from dss_tf.power.formats.pandapower_grids import CASES, builtin_network, grid_from_pandapower
+from dss_tf.power.formats.pandapower_json import read_json_net
+from dss_tf.power.formats.pandapower_network import network_from_pandapower, quietly
+from dss_tf.power.network import Network
+
+MAX_BYTES = 200_000_000
+READERS: dict[str, Callable[[Path], Network]] = {
+    ".m": read_m_file,
+    ".mat": read_mat_file,
+    ".json": lambda path: network_from_pandapower(read_json_net(path), path.stem),
+}
+
+
+def open_network(source: Any) -> Network:
+    """Read a grid once, for several studies. A pandapower net is left unchanged."""
+    if isinstance(source, Network):
+        return source
+    if isinstance(source, Mapping) and hasattr(source, "ext_grid"):
+        return network_from_pandapower(source, str(source.get("name") or "grid"))
+    if not isinstance(source, str | os.PathLike):
+        raise InputError(
+            "A grid is a path, a pandapower net or a built-in case's name, "
+            f"not {type(source).__name__}."
+        )
+    path = Path(source)
+    if not path.is_file() and not path.suffix and len(path.parts) == 1:
+        return network_from_pandapower(builtin_net(path.name), path.name)
+    if not path.is_file():
+        raise InputError(f"{path} is missing, or not a file.")
+    if path.suffix.lower() not in READERS:
+        raise InputError(f"{path} must be a MATPOWER case (.m, .mat) or a pandapower net (.json).")
+    if path.stat().st_size > MAX_BYTES:
+        raise InputError(f"{path} is larger than the limit of {MAX_BYTES // 10**6} MB.")
+    try:
+        return READERS[path.suffix.lower()](path)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+
+
+def open_grid(source: Any) -> Grid:
+    """The same grids in the form that models train on. The paper's two are as in its datasets."""
+    if isinstance(source, str) and source in CASES:
+        return grid_from_pandapower(builtin_network(source))
+    return as_grid(open_network(source)).grid
+
+
+def builtin_net(name: str) -> Any:
+    """One of `pandapower.networks`, whose names may drop their "create_"."""
+    from pandapower import networks
+
+    makers = {
+        key.lower().removeprefix("create_"): maker
+        for key, maker in vars(networks).items()
+        if inspect.isfunction(maker)
+        and maker.__module__.startswith(networks.__name__)
+        and _needs_no_argument(maker)
+    }
+    wanted = name.lower().removeprefix("create_")
+    if wanted not in makers:
+        near = difflib.get_close_matches(wanted, makers) or [*CASES, "case1354pegase"]
+        raise InputError(
+            f"{name!r} is neither a file nor one of pandapower's built-in cases, "
+            f"such as {', '.join(near)}."
+        )
+    with quietly():
+        return makers[wanted]()
+
+
+def _needs_no_argument(function: Callable[..., Any]) -> bool:
+    parameters = inspect.signature(function).parameters.values()
+    return all(x.default is not x.empty or x.kind == x.VAR_KEYWORD for x in parameters)

@@ -1,0 +1,158 @@
+"""A user's grid: its electrical model, and the ids and units that results are reported in.
+
+A *bus* is the user's. A *node* is a point of the model: buses joined by closed switches share
+one, and a three-winding transformer or an open switch adds one.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+from scipy.sparse.csgraph import connected_components
+
+from dss_tf.errors import InputError
+
+NOWHERE = -1  # The node of whatever is out of service, or cut off from every slack.
+NO_OUTAGE = -1  # In a list of the branches that are out.
+MAX_BUSES = 100_000
+LOWEST_SETPOINT, HIGHEST_SETPOINT = 0.5, 1.5  # Anything else is in other units, or a slip.
+ENDS, RATINGS = ["from_node", "to_node"], ["from_rating", "to_rating"]
+DEVICE_DEFAULTS = {
+    "name": "",
+    "in_service": True,
+    "is_load": False,  # Counts as lost load when it is cut off.
+    "sign": 1.0,  # 1 if p_mw is produced, −1 if it is consumed.
+    "p_mw": 0.0,
+    "q_mvar": 0.0,
+    "scaling": 1.0,
+    "vm_pu": np.nan,  # Of a device that holds its node's voltage.
+    "va_degree": np.nan,  # Of a slack.
+    "min_q_mvar": -np.inf,
+    "max_q_mvar": np.inf,
+}
+
+
+@dataclass(frozen=True)
+class Network:
+    """Admittances and ratings are per unit on `base_mva`.
+
+    `buses` is indexed by the user's id, and has name, node, min_vm_pu and max_vm_pu.
+    `branches` is indexed by label ("line 3", "trafo3w 0 hv"), and has kind, id, name, the `ENDS`,
+    the `RATINGS` (infinite if unknown), by_current (or else by apparent power) and shift (radians).
+    `devices` is indexed by label ("load 3"), and has kind, id, node and the `DEVICE_DEFAULTS`.
+    """
+
+    name: str
+    base_mva: float
+    buses: pd.DataFrame
+    branches: pd.DataFrame
+    admittances: np.ndarray  # [branches, 2, 2], complex: each branch's own bus matrix.
+    shunts: np.ndarray  # [nodes], complex.
+    devices: pd.DataFrame
+    stored_voltages: np.ndarray | None = None  # [nodes], complex: a start that came with the file.
+    q_limits: bool = False  # The file itself asks for reactive limits.
+    notes: tuple[str, ...] = ()
+    source: Any = None  # The MATPOWER tables or the pandapower net, for their costs and limits.
+
+    @property
+    def nodes(self) -> int:
+        return len(self.shunts)
+
+    @cached_property
+    def ends(self) -> np.ndarray:
+        """`[branches, 2]`. A branch that is off loops on node 0, with no admittance."""
+        return np.ascontiguousarray(np.maximum(self.branches[ENDS].to_numpy(np.int64), 0))
+
+    @cached_property
+    def live(self) -> np.ndarray:
+        return self.branches.from_node.to_numpy() != NOWHERE
+
+    @cached_property
+    def regulators(self) -> pd.DataFrame:
+        return self.devices[self.devices.vm_pu.notna() & (self.devices.node != NOWHERE)]
+
+    @cached_property
+    def slacks(self) -> pd.DataFrame:
+        return self.regulators[self.regulators.va_degree.notna()]
+
+    @cached_property
+    def setpoints(self) -> np.ndarray:
+        """`[nodes]`; 0 at PQ nodes."""
+        setpoints = np.zeros(self.nodes)
+        setpoints[self.regulators.node] = self.regulators.vm_pu
+        return setpoints
+
+    @cached_property
+    def slack_angles(self) -> np.ndarray:
+        """`[nodes]`, in radians; NaN except at slacks."""
+        angles = np.full(self.nodes, np.nan)
+        angles[self.slacks.node] = np.radians(self.slacks.va_degree)
+        return angles
+
+    @cached_property
+    def is_slack(self) -> np.ndarray:
+        return ~np.isnan(self.slack_angles)
+
+
+def device_table(kind: str, ids: np.ndarray, **columns: object) -> pd.DataFrame:
+    labels = pd.Index([f"{kind} {number}" for number in ids], dtype=object)
+    return pd.DataFrame({"kind": kind, "id": ids} | DEVICE_DEFAULTS | columns, index=labels)
+
+
+def check_size(buses: int) -> None:
+    if not 0 < buses <= MAX_BUSES:
+        raise InputError(f"The grid has {buses:,} buses, and must have 1 to {MAX_BUSES:,}.")
+
+
+def require(valid: object, labels: object, fault: str) -> None:
+    """Name the first few elements that are not `valid`."""
+    wrong = np.asarray(labels)[~np.asarray(valid, bool)]
+    if len(wrong):
+        raise InputError(f"{some_of(wrong.tolist())}: {fault}.")
+
+
+def some_of(names: list, shown: int = 5) -> str:
+    more = f" and {len(names) - shown:,} more" * (len(names) > shown)
+    return ", ".join(map(str, names[:shown])) + more
+
+
+def supplied_part(network: Network) -> Network:
+    """Check a reader's network, and keep only the nodes that a slack supplies."""
+    devices, branches = network.devices, network.branches
+    on = devices[devices.in_service]
+    finite = np.isfinite(on[["p_mw", "q_mvar", "scaling"]].to_numpy(float)).all(axis=1)
+    require(finite, on.index, "the power is missing or not finite")
+    plausible = on.vm_pu.isna() | on.vm_pu.between(LOWEST_SETPOINT, HIGHEST_SETPOINT)
+    require(plausible, on.index, "the setpoint is not per unit")
+    if network.slacks.empty:
+        raise InputError("The grid has no slack in service.")
+
+    ends = branches[ENDS].to_numpy(np.int64)
+    closed = (ends != NOWHERE).all(axis=1)
+    links = sp.coo_array((closed[closed], tuple(ends[closed].T)), shape=(network.nodes,) * 2)
+    islands = connected_components(links, directed=False)[1]
+    kept = np.isin(islands, islands[network.is_slack])
+    number = np.append(np.where(kept, np.cumsum(kept) - 1, NOWHERE), NOWHERE)
+    ends = np.where(closed[:, None], number[ends], NOWHERE)
+    admittances = np.where(ends[:, :1, None] != NOWHERE, network.admittances, 0)
+    require(
+        np.isfinite(admittances).all(axis=(1, 2)),
+        branches.index,
+        "the impedance is zero, or a parameter is missing",
+    )
+    buses = network.buses.assign(node=number[network.buses.node])
+    finite = np.append(np.isfinite(network.shunts[kept]), True)
+    require(finite[buses.node], "bus " + buses.index.astype(str), "a shunt is not finite")
+    stored = network.stored_voltages
+    return replace(
+        network,
+        buses=buses,
+        branches=branches.assign(from_node=ends[:, 0], to_node=ends[:, 1]),
+        admittances=np.ascontiguousarray(admittances),
+        shunts=network.shunts[kept],
+        devices=devices.assign(node=number[devices.node]),
+        stored_voltages=None if stored is None else stored[kept],
+    )

@@ -1,1 +1,0 @@
-"""Random sources, boundary values and grid scenarios."""

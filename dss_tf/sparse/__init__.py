@@ -1,0 +1,1 @@
+"""Sparse patterns, and LU of many systems that share one."""

@@ -1,0 +1,1 @@
+"""What the commands share: results, timing, pictures and the models that they score."""

@@ -1,0 +1,1 @@
+"""The measurements behind the paper's tables, and the report that judges its claims."""

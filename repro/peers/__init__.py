@@ -1,0 +1,1 @@
+"""The other methods that ours are compared with."""

@@ -1,0 +1,154 @@
+import meshio
+import numpy as np
+import pytest
+import scipy.io
+import scipy.sparse as sp
+import skfem
+from skfem.models import laplace, unit_load
+
+import dss_tf
+from dss_tf import InputError
+from dss_tf.cli.main import app
+from dss_tf.fem.formulas import formula
+from dss_tf.fem.mesh_files import read_mesh
+from dss_tf.linear.matrix_files import read_right_side
+from tests.conftest import SHARED
+from tests.helpers import assert_close, run_command
+
+needs_shared = pytest.mark.skipif(not (SHARED / "inputs").is_dir(), reason="needs ../shared/inputs")
+MATRIX = np.array([[4.0, -1, 0], [-1, 4, -1], [0, -2, 4]])
+SIDES = {"left": lambda x: x[0] == 0, "right": lambda x: x[0] == 1}
+
+
+@pytest.fixture(autouse=True)
+def in_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    skfem.MeshTri().refined(3).with_boundaries(SIDES).save("square.vtu")
+    scipy.io.mmwrite("a.mtx", sp.coo_array(MATRIX))
+
+
+def solve(*arguments):
+    return run_command(app, "solve", *arguments)
+
+
+@pytest.mark.parametrize("kind", [skfem.MeshLine, skfem.MeshTri, skfem.MeshTet])
+def test_a_planted_solution_with_a_coefficient_and_both_conditions(kind):
+    mesh = kind().refined(2).with_boundaries(SIDES)
+    mesh.save("mesh.vtu")
+    conditions = ("--dirichlet", "LEFT=1", "--neumann", "right=2*(1+x)")
+    flags = ("--source", -2, "--coefficient", "1+x", "--out", "u.npy", "--plot")
+    assert solve("mesh.vtu", *conditions, *flags) == 0
+    assert_close(np.load("u.npy"), 1 + 2 * mesh.p[0], 1e-7)
+
+
+def test_each_format_holds_the_same_solution(capsys):
+    for name in ("u.npy", "u.csv", "u.vtu"):
+        assert solve("square.vtu", "--out", name) == 0
+    assert "status      converged" in capsys.readouterr().out
+    np.testing.assert_array_equal(
+        np.loadtxt("u.csv", delimiter=",", skiprows=1)[:, 3], np.load("u.npy")
+    )
+    np.testing.assert_array_equal(meshio.read("u.vtu").point_data["u"], np.load("u.npy"))
+    assert solve("square.vtu", "--out", "u.npy") == 1
+
+
+@pytest.mark.parametrize("name", ["a.mtx", "a.npz", "a.mat"])
+def test_matrix_files(name):
+    sp.save_npz("a.npz", sp.csr_array(MATRIX))
+    scipy.io.savemat("a.mat", {"Problem": {"A": sp.csc_array(MATRIX)}})
+    np.savetxt("b.txt", MATRIX @ [1, 2, 3])
+    assert solve(name, "--rhs", "b.txt", "--out", "x.npy") == 0
+    assert_close(np.load("x.npy").ravel(), [1, 2, 3], 1e-7)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "b,c\n1.5,2\n-3,4\n",
+        "\ufeffLoads\r\n\r\nB;C\r\n1,5;2\r\n;\r\n-3;4\r\n",
+        ",b,c\n0,1.5,2\n1,-3,4",
+        "1.5\t2\n-3\t4",
+    ],
+)
+def test_right_sides_as_people_save_them(text, tmp_path):
+    (tmp_path / "b.csv").write_text(text, encoding="utf-8", newline="")
+    assert read_right_side(tmp_path / "b.csv", 2).tolist() == [[1.5, 2], [-3, 4]]
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("square.vtu --dirichlet top=0", "no group 'top'. It has: boundary, left, right"),
+        ("square.vtu --neumann boundary=0", "singular"),
+        ("square.vtu --coefficient x-2", "not positive"),
+        ("a.mtx --source 1", "does not apply to a matrix"),
+        ("a.mtx --rhs short.txt", "3 rows"),
+        ("a.mtx --rhs commas.txt", "may be one number or two"),
+        ("huge.mtx", "The limits"),
+        ("short.txt", "cannot be read as a mesh"),
+        ("nothing.msh", "is missing"),
+    ],
+)
+def test_refusals_write_nothing(command, message, tmp_path, capsys):
+    (tmp_path / "short.txt").write_text("1\n2\n")
+    (tmp_path / "commas.txt").write_text("1,5\n2,5\n3,5\n")
+    header = "%%MatrixMarket matrix coordinate real general\n"
+    (tmp_path / "huge.mtx").write_text(header + "2000000000 2000000000 1\n1 1 1\n")
+    assert solve(*command.split()) == 1
+    assert message in capsys.readouterr().err
+    assert not (tmp_path / "results").exists()
+
+
+@pytest.mark.parametrize(
+    "text", ["__import__('os')", "x.real", "sin(x, y)", "[x]", "1,5", "9^9^9^9", "x+" * 300 + "x"]
+)
+def test_forbidden_expressions(text):
+    with pytest.raises(InputError):
+        formula(text, "The source")(np.ones((2, 3)))
+
+
+@needs_shared
+@pytest.mark.parametrize(
+    "name", ["annulus", "broken_rogue_point", "cylinder_stokes", "square_bin_physnames"]
+)
+def test_real_meshes_match_scikit_fem(name):
+    path = SHARED / "inputs" / "meshes" / f"{name}.msh"
+    stored = meshio.read(path)
+    triangles = np.unique(np.sort(stored.cells_dict["triangle"]), axis=0)
+    used, triangles = np.unique(triangles, return_inverse=True)
+    mesh = skfem.MeshTri(stored.points[used, :2].T.copy(), triangles.reshape(-1, 3).T.copy())
+    basis = skfem.Basis(mesh, skfem.ElementTriP1())
+    system = skfem.condense(laplace.assemble(basis), unit_load.assemble(basis), D=basis.get_dofs())
+    assert_close(dss_tf.solve_mesh(path).value[used], skfem.solve(*system), 1e-6)
+    if name in ("annulus", "cylinder_stokes"):
+        theirs = skfem.Mesh.load(path)
+        for group, facets in theirs.boundaries.items():
+            assert (
+                read_mesh(path).nodes_of(group).tolist()
+                == np.unique(theirs.facets[:, facets]).tolist()
+            )
+
+
+@needs_shared
+@pytest.mark.parametrize("name", ["5pt_10x10.mtx", "ani1.mtx", "nos6.mtx", "recirc_flow.mat"])
+def test_real_matrices_match_lapack(name):
+    path = SHARED / "inputs" / "matrices" / name
+    matrix = scipy.io.mmread(path) if name.endswith("mtx") else scipy.io.loadmat(path)["A"]
+    assert solve(path, "--out", "x.npy") == 0
+    assert_close(
+        np.load("x.npy"), np.linalg.solve(matrix.toarray(), np.ones(matrix.shape[0])), 1e-6
+    )
+
+
+@needs_shared
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("meshes/mixedtriquad.msh", "unsupported type quad"),
+        ("meshes/quadratic_tri.msh", "triangle6"),
+        ("matrices/unit_square.mat", "singular"),
+    ],
+)
+def test_real_files_that_are_refused(name, cause, capsys):
+    assert solve(SHARED / "inputs" / name) == 1
+    assert cause in capsys.readouterr().err

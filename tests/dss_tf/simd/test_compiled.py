@@ -1,0 +1,40 @@
+import re
+
+from tests.helpers import ROOT, run_python
+
+ENTRY = """
+from dss_tf.simd import kernel
+from own.middle import scaled
+
+@kernel
+def answer():
+    return scaled(1)
+"""
+MIDDLE = """
+from dss_tf.simd import routine
+from own import deepest
+
+@routine
+def scaled(x):
+    return deepest.FACTOR * x
+"""
+
+
+def test_a_kernel_is_compiled_again_when_anything_that_it_uses_changes(tmp_path):
+    (package := tmp_path / "own").mkdir()
+    for name, text in {"__init__": "", "entry": ENTRY, "middle": MIDDLE}.items():
+        (package / f"{name}.py").write_text(text)
+    program = "from own.entry import answer; print(answer(), len(answer.stats.cache_hits))"
+
+    def answer_and_hits(factor):
+        (package / "deepest.py").write_text(f"FACTOR = {factor}")
+        return run_python("-B", "-c", program, cwd=tmp_path, PYTHONPATH=str(ROOT)).stdout.split()
+
+    assert [answer_and_hits(factor) for factor in (2, 2, 3)] == [["2", "0"], ["2", "1"], ["3", "0"]]
+
+
+def test_the_checksum_sees_every_cached_function_and_every_import():
+    for file in [*(ROOT / "dss_tf").rglob("*.py"), *(ROOT / "repro").rglob("*.py")]:
+        text = file.read_text(encoding="utf-8")
+        assert "cache=True" not in text or file.name == "compiled.py", file
+        assert not re.search(r"^ *(from \.|import (dss_tf|repro)\.)", text, re.MULTILINE), file
