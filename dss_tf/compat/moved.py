@@ -94,4 +94,6 @@ MOVED = {
     "dss_tf.classical.doubles:routine": "dss_tf.simd.compiled:routine",
     "dss_tf.simd.constants:inline": "dss_tf.simd.compiled:inline",
     "dss_tf.simd.constants:kernel": "dss_tf.simd.compiled:kernel",
+    "dss_tf.solvers.flow_study:MAX_CASES": "dss_tf.power.formats.case_table:MAX_CASES",
+    "dss_tf.io.flow_folder:NUMBER": "dss_tf.power.formats.table_folder:NUMBER",
 }

@@ -12,11 +12,11 @@ import numpy as np
 from dss_tf.errors import InputError
 from dss_tf.power.flow.solver import Solved
 from dss_tf.power.formats.flow_folder import FlowReport, check_folder, flow_folder
+from dss_tf.power.formats.table_folder import BYTES_A_NUMBER
 from dss_tf.solvers.flow_result import TABLES, PowerFlowResult
 from dss_tf.solvers.flow_study import Study
 
 MAX_VOLTAGES = 100_000_000  # Cases × nodes, in memory.
-BYTES_A_NUMBER = 12
 
 
 def solve_power_flow(
@@ -80,7 +80,7 @@ def write_power_flow(
     `brief` leaves out the tables by bus and by branch. `progress` gets cases done and in all.
     """
     out, inputs = Path(out), (grid, scenarios, outages, options.get("model"))
-    check_folder(out, overwrite, [Path(x) for x in inputs if isinstance(x, str | os.PathLike)])
+    check_folder(out, overwrite, inputs)
     study = Study(grid, scenarios, outages, tol, **options)
     network, tables = study.network, () if brief else TABLES
     numbers = 12 + (0 if brief else 2 * len(network.buses) + 5 * len(network.branches))
