@@ -64,7 +64,8 @@ class InteractionGraph:
 
     def _check_graphs_are_apart(self) -> None:
         first, second = self.graph_of_node[self.senders], self.graph_of_node[self.receivers]
-        for edge in np.flatnonzero(first != second)[:1]:
+        if (first != second).any():
+            edge = np.argmax(first != second)
             raise InputError(
                 f"Edge {edge} joins two graphs: node {self.senders[edge]} of graph {first[edge]} "
                 f"and node {self.receivers[edge]} of graph {second[edge]}."
@@ -192,7 +193,8 @@ class InteractionGraph:
 def _attributes(kind: str, items: Iterable[tuple[Any, dict]], names: str | Sequence[str]) -> Any:
     names, rows = [names] if isinstance(names, str) else names, []
     for item, data in items:
-        for name in set(names) - data.keys():
+        if missing := set(names) - data.keys():
+            name = min(missing)
             raise InputError(f"{kind} {item!r} has no attribute {name!r}. It has {list(data)}.")
         rows.append([value for name in names for value in np.ravel(data[name])])
     return rows or np.zeros((0, len(names)))
@@ -230,9 +232,9 @@ def _features(name: str, values: ArrayLike) -> np.ndarray:
 
 def _integers(name: str, values: ArrayLike, low: int, high: int) -> np.ndarray:
     array = _numbers(name, values, 1)
-    if array.dtype.kind == "f":
-        for place in np.flatnonzero(array != np.floor(array))[:1]:
-            raise InputError(f"`{name}[{place}]` is {array[place]}, not a whole number.")
+    if array.dtype.kind == "f" and (broken := array != np.floor(array)).any():
+        place = broken.argmax()
+        raise InputError(f"`{name}[{place}]` is {array[place]}, not a whole number.")
     if array.size and (array.min() < low or array.max() > high):
         place = np.flatnonzero((array < low) | (array > high))[0]
         raise InputError(f"`{name}[{place}]` is {array[place]}, outside the range {low} to {high}.")

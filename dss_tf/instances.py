@@ -1,6 +1,7 @@
 """Samples of a dataset: graphs with what is known about them."""
 
 from dataclasses import dataclass, field
+from typing import Protocol
 
 import numpy as np
 
@@ -26,6 +27,18 @@ class Instances:
         shape, count = np.shape(self.states), len(self.graph.nodes)
         if len(shape) != 2 or shape[0] != count:
             raise InputError(f"`states` must have the shape [{count}, d_U], not {list(shape)}.")
+
+
+class Source(Protocol):
+    """Where training finds its graphs."""
+
+    problem: str
+    nodes: int  # Of a typical graph.
+
+    def draw(self, count: int, rng: np.random.Generator) -> Instances: ...
+
+    def first(self, nodes: int) -> Instances:
+        """The same instances at every call, up to about this many nodes."""
 
 
 def filled_rows(counts: np.ndarray, rows: int) -> np.ndarray:

@@ -20,7 +20,7 @@ from dss_tf.models import backend
 from dss_tf.models.objective import Objective
 from dss_tf.models.settings import check_counts
 from dss_tf.models.stored import Signature, StoredModel, graph_signature
-from dss_tf.problems import Problem, ResidualProblem, problem_named
+from dss_tf.problems import LinearSystem, Problem, ResidualProblem, problem_named
 from dss_tf.problems.tensors import GraphArrays, GraphTensors, as_inputs
 from dss_tf.simd.threads import run_tasks, thread_count
 from dss_tf.tensor import Tensor
@@ -74,6 +74,8 @@ class Refiner(StoredModel):
             )
         self.problem: ResidualProblem = problem
         self.settings = s = settings or RefinerSettings()
+        if s.two_grid and not isinstance(problem, LinearSystem):
+            raise InputError(f"A smoother trains on linear_system data, not on {problem.name}.")
         if s.width < problem.state_features:
             raise InputError(f"`width` must be at least {problem.state_features}, not {s.width}.")
         self.network = GatedSteps(s.steps, s.width, problem.state_features, name="network")

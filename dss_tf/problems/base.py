@@ -2,7 +2,7 @@
 
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -11,7 +11,7 @@ from keras import ops
 
 from dss_tf.errors import InputError
 from dss_tf.graph import InteractionGraph
-from dss_tf.instances import Instances
+from dss_tf.instances import Instances, Source
 from dss_tf.problems.tensors import Graph, GraphTensors, as_inputs
 from dss_tf.tensor import Tensor
 
@@ -41,6 +41,8 @@ class Problem(ABC):
     converters: ClassVar[Mapping[type["Problem"], Converter]] = {}
     #: What `dss train` builds unless told otherwise.
     network: ClassVar[str] = "dss"
+    #: The shipped model that `dss train --grid` adapts.
+    adapted_model: ClassVar[str | None] = None
     #: The training recipe's peak rate, and the settings of its `Objective`.
     learning_rate: ClassVar[float] = 6e-3
     discount: ClassVar[float] = 0.9
@@ -92,6 +94,10 @@ class Problem(ABC):
     def resampler(self, folder: Path, extras: Collection[str]) -> Resampler | None:
         """A way to draw fresh instances from a dataset's stored ones, if it allows one."""
         return None
+
+    def source(self, grids: Sequence[Any]) -> Source:
+        """Endless instances on the user's grids, for training without a dataset."""
+        raise InputError(f"The {self.name} problem trains on a dataset, not on grids.")
 
     def quantities(self, state: np.ndarray, graph: InteractionGraph) -> Quantities:
         """What a state is compared with its reference on: by name, values and each one's graph."""

@@ -21,9 +21,16 @@ def check_problem(
 ) -> None:
     """Raise an `InputError` that names the first fault of the problem's loss.
 
-    The loss must have the right shape, be finite, have a finite gradient, and
-    depend neither on how nodes and edges are numbered nor on the other graphs and steps of a
-    batch. Without a `graph` of your own it is tried on one with random positive features.
+    The loss must have the right shape, be finite, have a finite gradient, and depend neither on
+    how nodes and edges are numbered nor on the other graphs and steps of a batch.
+
+    Parameters:
+        problem: a `Problem`, its class or its name.
+        graph: one to try it on. By default, a small one with random positive features.
+        seed: of that graph and of the states.
+
+    Example:
+        >>> dss_tf.check_problem(dss_tf.LinearSystem)
     """
     problem, rng = problem_named(problem), np.random.default_rng(seed)
     graph = _random_graph(problem, rng) if graph is None else graph

@@ -1,6 +1,6 @@
 """AC power flow (section 5.2 and appendix D)."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from dss_tf.power.encoding.grid import BASE_MVA, IS_PQ, IS_SLACK, SETPOINT
 from dss_tf.power.encoding.grid_file import read_grid
 from dss_tf.power.encoding.scenarios import draw_connected
 from dss_tf.problems.base import Quantities, Resampler
+from dss_tf.problems.grid_source import GridSource
 from dss_tf.problems.residual import ResidualProblem
 from dss_tf.problems.tensors import Graph
 from dss_tf.tensor import Tensor
@@ -28,6 +29,7 @@ class PowerFlow(ResidualProblem):
     edge_features, node_features, state_features = 2, 5, 2
     state_names = ("|V|", "angle")
     precise_features = True
+    adapted_model = "grid"
     starts = {"dc": dc_state}  # noqa: RUF012
     learning_rate = 9e-3  # Twice this is better for a minute, and can diverge in ten.
     discount = 0.75
@@ -93,6 +95,9 @@ class PowerFlow(ResidualProblem):
             return None
         grid = read_grid(folder)
         return lambda stored, rng: grid.encode(draw_connected(grid, len(stored.graph.sizes), rng))
+
+    def source(self, grids: Sequence[Any]) -> GridSource:
+        return GridSource(grids)
 
     def quantities(self, state: np.ndarray, graph: InteractionGraph) -> Quantities:
         """Adds the terms of equation 11's sums, which the authors' code calls P_ij and Q_ij."""

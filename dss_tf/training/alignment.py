@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import keras
 import numpy as np
@@ -22,6 +22,7 @@ from dss_tf.models.pair_model import PairModel
 from dss_tf.training import run
 from dss_tf.training.batches import WHOLE, Batch
 from dss_tf.training.distribution import ALONE, Workers
+from dss_tf.training.presets import Choices
 from dss_tf.training.recipe import BUDGETS, DEFAULT_MINUTES, Recipe
 
 OF_MODEL = ("network", "width", "steps", "depth")
@@ -71,7 +72,7 @@ def train_aligner(
     resume: bool = False,
     overwrite: bool = False,
     initial_model: str | Path | None = None,
-    **choices: Any,
+    **choices: Unpack[Choices],
 ) -> PairModel:
     """Train on the folder `data`, write the run to `out`, and return its best model."""
     if unknown := choices.keys() - {*OF_MODEL, *OF_RECIPE}:
@@ -80,15 +81,15 @@ def train_aligner(
     training, held_out = PairSplit(Path(data), "train"), PairSplit(Path(data), "val")
     with workers.scope():
         if resume:
-            stored, recipe = run.stored_run(folder, choices)
+            stored, recipe = run.stored_run(folder, dict(choices))
             model = require_aligner(stored)
         else:
-            model, recipe = _new_run(initial_model, choices)
+            model, recipe = _new_run(initial_model, dict(choices))
             size = workers.batch_size(recipe.batch_size, "batch_size" in choices)
             recipe = replace(recipe, batch_size=size)
         model.compile(recipe.new_optimizer(), jit_compile=True)
     if not resume:
-        run.start_run(model, recipe, folder, overwrite, workers)
+        run.start_run(model, recipe, folder, overwrite, workers, [data, initial_model])
     enough = np.searchsorted(np.cumsum(held_out.sizes.astype(int) ** 2), VALIDATION_ENTRIES) + 1
     validation = [held_out[index] for index in range(min(int(enough), len(held_out)))]
     loop = run.Run(model, recipe, folder, lambda: measure(model, validation)["loss"], workers)

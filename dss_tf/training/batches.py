@@ -8,16 +8,16 @@ import numpy as np
 
 from dss_tf.errors import InputError
 from dss_tf.graph import InteractionGraph
-from dss_tf.instances import Instances
+from dss_tf.instances import Instances, Source
 from dss_tf.io.datasets import Dataset
 from dss_tf.layers.buckets import pad_to_bucket
 from dss_tf.models import backend
 from dss_tf.models.refiner import Refiner
 from dss_tf.models.stored import StoredModel
+from dss_tf.models.two_grid import coarse_correction
 from dss_tf.problems.tensors import as_inputs
 from dss_tf.training.evaluation import require_solves
-from dss_tf.training.sources import DatasetSource, Source
-from dss_tf.training.two_grid import coarse_correction
+from dss_tf.training.sources import DatasetSource
 
 Batch = dict[str, np.ndarray]
 WHOLE = slice(None)
@@ -73,7 +73,24 @@ def batches(
     seed: int = 0,
     fresh: bool = True,
 ) -> Any:
-    """Endless input for a compiled model's `fit`, which then needs `steps_per_epoch`."""
+    """Endless input for a compiled model's `fit`, which then needs `steps_per_epoch`.
+
+    Parameters:
+        model: a `DeepStatisticalSolver` or a `Refiner`.
+        data: a split, from `read_dataset`.
+        batch_size: graphs in a batch. Batches are padded to a few shapes.
+        seed: of the order, and of any fresh instances.
+        fresh: draw new instances from the stored ones, where the problem can.
+
+    Returns:
+        A `tf.data.Dataset`, or on JAX a generator.
+
+    Example:
+        >>> model = dss_tf.load("poisson")
+        >>> model.compile(dss_tf.Soap(1e-4))
+        >>> stream = dss_tf.batches(model, dss_tf.read_dataset("data/poisson500", "train"))
+        >>> history = model.fit(stream, steps_per_epoch=5, shuffle=False, verbose=0)
+    """
     stream = BatchStream(model, DatasetSource(data, fresh, model.objective.proxy), batch_size, seed)
     if not backend.ON_TENSORFLOW:
         return ((batch,) for batch in stream.starting_at(0))

@@ -60,7 +60,22 @@ def require_solves(model: StoredModel, problem: str, holder: object) -> None:
 
 
 def evaluate(model: StoredModel, data: Dataset, engine: str = "fused") -> dict[str, float]:
-    """Loss percentiles and, if the split has references, the paper's accuracy figures."""
+    """Score a model on a split of a dataset.
+
+    Parameters:
+        model: from `load` or `train`.
+        data: a split, from `read_dataset`.
+        engine: as in the model's `infer`.
+
+    Returns:
+        By name, percentiles of the loss and, if the split has references, the paper's
+        correlation and NRMSE, and percentiles of each instance's relative error.
+
+    Example:
+        >>> data = dss_tf.read_dataset("data/poisson500")
+        >>> dss_tf.evaluate(dss_tf.load("poisson"), data)["correlation u"] > 0.999
+        True
+    """
     require_solves(model, data.problem, data.folder)
     predictions = ((chunk, model.infer(chunk.graph, engine)) for chunk in data.chunks())
     return score(problem_named(data.problem), predictions).summary()

@@ -4,13 +4,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
 from dss_tf.console import notes
 from dss_tf.errors import InputError
-from dss_tf.instances import Instances
+from dss_tf.instances import Instances, Source
 from dss_tf.io.datasets import problem_of, read_dataset
 from dss_tf.io.models import load
 from dss_tf.models import backend
@@ -21,13 +21,14 @@ from dss_tf.problems.checks import check_problem
 from dss_tf.training.batches import BatchStream, as_batches
 from dss_tf.training.distribution import Workers
 from dss_tf.training.evaluation import require_solves
-from dss_tf.training.presets import network_of, plan
+from dss_tf.training.presets import Choices, network_of, plan
 from dss_tf.training.recipe import Recipe
 from dss_tf.training.run import Run, refuse_changes, start_run, stored_run
-from dss_tf.training.sources import DatasetSource, GridSource
+from dss_tf.training.sources import DatasetSource
 
 SAMPLE_NODES = 100_000  # Of the training split for the normalisation, and of the validation split.
 CHECKED_NODES = 200
+PROBLEM_OF_GRIDS = "power_flow"
 REFINER_VALIDATION_NODES = 20_000  # It validates on the layers, which are slower.
 
 
@@ -44,15 +45,33 @@ def train(
     initial_model: str | PathLike[str] | None = None,
     engine: str | None = None,
     threads: int | None = None,
-    **choices: Any,
+    **choices: Unpack[Choices],
 ) -> StoredModel:
-    """Train on the folder `data`, write the run to `out`, and return its best model.
+    """Train a model on its problem's own loss, as `dss train` does.
 
-    With `grids` in place of `data`, it trains on new scenarios of those grids, and adapts the
-    shipped `grid` Refiner unless `network` or `initial_model` says otherwise. `choices` are
-    `network` and the fields of the model's settings and of `Recipe`, which override the preset.
-    With `resume` the run in `out` continues with its stored settings. A `problem` of your own is
-    checked first. Under a `tf.distribute` `strategy`, the replicas share each batch.
+    Parameters:
+        data: a dataset's folder, with a train and a val split; or None, with `grids`.
+        out: the run's folder, which gets the best model, the history and a checkpoint.
+        preset: "fast", or "paper" for the authors' settings.
+        grids: train on new scenarios of these grids. That adapts the shipped `grid` Refiner,
+            unless `network` or `initial_model` says otherwise.
+        problem: your own `Problem`, which is checked first.
+        strategy: a `tf.distribute` strategy, whose replicas share each batch.
+        resume: continue the run in `out`, with its stored settings.
+        overwrite: replace the run in `out`.
+        initial_model: a name or path, as for `load`, to take the first weights from.
+        engine: "fused" or "keras". By default, "fused" wherever it applies.
+        threads: for the fused engine. By default, all cores.
+        choices: overrides of the preset, such as the budget (`minutes`, `cpu_minutes` or
+            `updates`), `network`, `steps`, `width` and `learning_rate`. `Choices` lists them all.
+
+    Returns:
+        The model, with the weights that had the least validation loss.
+
+    Example:
+        >>> model = dss_tf.train("data/poisson500", "runs/short", steps=3, updates=20)
+        >>> model.settings.steps
+        3
     """
     folder, sampled, workers = Path(out), "scenarios", Workers(strategy)
     if (data is None) == (not grids):
@@ -60,24 +79,29 @@ def train(
     if data is not None and problem_of(data) == "alignment":  # Pairs of graphs: not a `Problem`.
         from dss_tf.training.alignment import train_aligner
 
-        choices |= dict(resume=resume, overwrite=overwrite, initial_model=initial_model)
-        return train_aligner(Path(data), folder, workers, **choices)
+        return train_aligner(
+            Path(data),
+            folder,
+            workers,
+            resume=resume,
+            overwrite=overwrite,
+            initial_model=initial_model,
+            **choices,
+        )
 
-    source: DatasetSource | GridSource
     if data is None:
-        source = GridSource(grids)
+        of_grids = problem_named(problem or PROBLEM_OF_GRIDS)
+        source = held_out = of_grids.source(grids)
+        initial_model = initial_model or (None if "network" in choices else of_grids.adapted_model)
     else:
-        source = DatasetSource(read_dataset(data, "train", problem=problem))
-    held_out: DatasetSource | GridSource = source
+        source = held_out = DatasetSource(read_dataset(data, "train", problem=problem))
     if problem is not None:
         check_problem(problem, source.first(CHECKED_NODES).graph)
-    if grids and "network" not in choices:
-        initial_model = initial_model or "grid"
     with workers.scope():
         if resume:
-            model, recipe = stored_run(folder, choices)
+            model, recipe = stored_run(folder, dict(choices))
         else:
-            model, recipe = _new_run(source, preset, initial_model, choices)
+            model, recipe = _new_run(source, preset, initial_model, dict(choices))
             size = workers.batch_size(recipe.batch_size, "batch_size" in choices)
             recipe = replace(recipe, batch_size=size)
     require_solves(model, source.problem, "the training data")
@@ -96,7 +120,7 @@ def train(
         validate = _solver_validation(model, held_out.first(SAMPLE_NODES), threads)
 
     if not resume:
-        start_run(model, recipe, folder, overwrite, workers)
+        start_run(model, recipe, folder, overwrite, workers, [data, initial_model, *grids])
     run = Run(model, recipe, folder, validate, workers)
     notes.print(
         f"Training {model.count_params():,} weights for {model.problem.name} on the "
@@ -109,7 +133,7 @@ def train(
 
 
 def _new_run(
-    source: DatasetSource | GridSource,
+    source: Source,
     preset: str,
     initial_model: str | PathLike[str] | None,
     choices: dict[str, Any],

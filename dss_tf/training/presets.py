@@ -1,8 +1,9 @@
 """A new model and its recipe, from a preset and the user's choices."""
 
 import math
+from collections.abc import Callable
 from dataclasses import fields
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 
@@ -25,6 +26,45 @@ NETWORKS: dict[str, dict[str, Any]] = {
         steps=3, width=2, two_grid=True, learning_rate=5e-3, discount=0.3, logarithm="graph"
     ),
 }
+
+
+class Choices(TypedDict, total=False):
+    """What overrides a preset. `Settings`, `RefinerSettings` and `Recipe` explain their fields."""
+
+    network: str
+    steps: int
+    width: int
+    depth: int
+    activation: str | Callable
+    alpha: float
+    start: str | None
+    constrain: bool
+    edge_mean: tuple[float, ...]
+    edge_std: tuple[float, ...]
+    node_mean: tuple[float, ...]
+    node_std: tuple[float, ...]
+    node_mixing: tuple[tuple[float, ...], ...]
+    offset: tuple[float, ...]
+    output_scale: tuple[float, ...]
+    cycles: int
+    two_grid: bool
+    learning_rate: float
+    batch_size: int
+    optimizer: str
+    warmup: int
+    decay: bool
+    clip: float
+    discount: float
+    logarithm: str
+    proxy: bool
+    balanced: bool
+    fresh: bool
+    xavier: bool
+    minutes: float | None
+    cpu_minutes: float | None
+    updates: int | None
+    validate_every: int | None
+    seed: int
 
 
 def network_of(model: StoredModel) -> str:
@@ -51,8 +91,6 @@ def plan(
         raise InputError(f"Unknown network {network!r}. The networks are {', '.join(NETWORKS)}.")
     if preset not in PRESETS:
         raise InputError(f"Unknown preset {preset!r}. The presets are {', '.join(PRESETS)}.")
-    if network == "smoother" and problem.name != "linear_system":
-        raise InputError(f"A smoother trains on linear_system data, not on {problem.name}.")
     values |= NETWORKS[network]
     if preset == "paper":
         if network != "dss":
