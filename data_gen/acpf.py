@@ -17,9 +17,9 @@ from dss_tf.instances import Instances
 from dss_tf.io.datasets import SPLITS, write_dataset
 from dss_tf.power.encoding.grid import Grid, Scenarios
 from dss_tf.power.encoding.grid_file import write_grid
-from dss_tf.power.encoding.newton import solve_newton
+from dss_tf.power.encoding.references import ScenarioSolver
 from dss_tf.power.encoding.scenarios import draw_scenarios
-from dss_tf.power.formats.grids import open_grid
+from dss_tf.power.formats.grids import training_grid
 
 PAPER_COUNTS = {"case14": 20_080, "case118": 23_040}
 LOWEST_VOLTAGE = {"case14": 0.95, "case118": 0.90}
@@ -34,14 +34,15 @@ def solved_scenarios(
 ) -> tuple[Scenarios, np.ndarray, Counter[str]]:
     """`count` usable scenarios, their states `[count * buses, 2]`, and the others' faults."""
     parts, states, kept, dropped = [], [], 0, Counter[str]()
+    solver = ScenarioSolver(grid, flat=not dc_start)
     while kept < count:
         drawn = draw_scenarios(grid, DRAWS, rng)
-        result = solve_newton(grid.encode(drawn), dc_start=dc_start)
-        state = result.state.reshape(DRAWS, -1, 2)
+        state, converged = solver.solve(drawn)
+        state = state.reshape(DRAWS, -1, 2)
         faults = np.select(
             [
                 ~grid.is_connected(drawn.outages),
-                ~result.converged,
+                ~converged,
                 state[..., 0].min(1) < lowest_voltage,
             ],
             ["islanded", "did not converge", f"had a voltage under {lowest_voltage}"],
@@ -78,10 +79,10 @@ def _block(
 
 
 def _lowest_voltage(grid: Grid) -> float:
-    base = solve_newton(grid.encode(grid.base_case()), dc_start=True)
-    if not base.converged.all():
+    state, converged = ScenarioSolver(grid).solve(grid.base_case())
+    if not converged.all():
         raise InputError("The grid's base case does not converge, so its scenarios would not.")
-    return round(float(base.state[:, 0].min()) - VOLTAGE_MARGIN, 2)
+    return round(float(state[:, 0].min()) - VOLTAGE_MARGIN, 2)
 
 
 def write(
@@ -94,7 +95,7 @@ def write(
     tfrecords: bool = False,
 ) -> Counter[str]:
     """Write a dataset, and return how many scenarios were dropped for each cause."""
-    grid, dropped = open_grid(case), Counter[str]()
+    grid, dropped = training_grid(case), Counter[str]()
     tasks = {
         split: [
             ((seed, SPLITS.index(split), first), min(BLOCK, count - first))

@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse as sp
 
 from dss_tf.power.network import NO_OUTAGE, NOWHERE, Network
 from dss_tf.simd import kernel
@@ -37,17 +36,12 @@ class CaseBuilder:
         clipped = (devices.vm_pu.isna() & q_limits).to_numpy()[:, None]
         bounds = np.where(clipped, devices[["min_q_mvar", "max_q_mvar"]], [-np.inf, np.inf])
         self.bounds = np.ascontiguousarray(bounds)
-        ends, count = network.ends, len(network.ends)
-        places = (ends.ravel(), np.arange(2 * count))
-        incidence = sp.csr_array((np.ones(2 * count), places), (network.nodes, 2 * count))
-        links = incidence.indptr, incidence.indices // 2, ends.ravel()[incidence.indices ^ 1]
-        self.links = [array.astype(np.uint32) for array in links]
 
     def base_case(self) -> Cases:
         return self.build(np.zeros((0, 2), int), np.zeros((1, 0)), np.full((1, 1), NO_OUTAGE))
 
     def supplied(self, outages: np.ndarray) -> np.ndarray:
-        return _reached(*self.links, self.sources, np.ascontiguousarray(outages, np.int64))
+        return supplied_nodes(self.network.ends, self.network.nodes, self.sources, outages)
 
     def build(self, targets: np.ndarray, values: np.ndarray, outages: np.ndarray) -> Cases:
         """`targets` is `[columns, 2]`, a device and a quantity, and `values` is `[S, columns]`."""
@@ -62,6 +56,21 @@ class CaseBuilder:
         return Cases(power, setpoints, supplied, np.ascontiguousarray(outages, np.int64), lost)
 
 
+def links_of(ends: np.ndarray, nodes: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Node k has `sides[first[k] : first[k + 1]]`, each 2 × branch + end, and their `far` nodes."""
+    sides = np.argsort(ends.ravel().astype(np.min_scalar_type(nodes)), kind="stable")
+    first = np.append(0, np.bincount(ends.ravel(), minlength=nodes).cumsum())
+    return first.astype(np.uint32), sides.astype(np.uint32), ends.flat[sides ^ 1].astype(np.uint32)
+
+
+def supplied_nodes(
+    ends: np.ndarray, nodes: int, slacks: np.ndarray, outages: np.ndarray
+) -> np.ndarray:
+    """`[S, nodes]`: whether a slack still reaches the node, if it does in the intact grid."""
+    first, sides, far = links_of(ends, nodes)
+    return _reached(first, sides // 2, far, slacks, np.ascontiguousarray(outages, np.int64))
+
+
 @kernel
 def _reached(
     first: np.ndarray,
@@ -74,7 +83,7 @@ def _reached(
     supplied = np.ones((len(outages), size), np.bool_)
     is_out, queue = np.zeros(len(far) // 2 + 1, np.bool_), np.empty(size + 1, np.uint32)
     for case in range(len(outages)):
-        if outages[case, 0] == NO_OUTAGE:
+        if outages[case].max() == NO_OUTAGE:
             continue
         reached, head, tail = supplied[case], np.uint64(0), np.uint64(0)
         reached[:] = False

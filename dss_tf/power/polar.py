@@ -1,6 +1,6 @@
 """Magnitudes and angles of many voltages, in loops that the compiler turns into vectors.
 
-NumPy's arctangent is a scalar call on most processors, and took an eighth of a study's time.
+NumPy's arctangent is a scalar call on most processors.
 """
 
 import numpy as np

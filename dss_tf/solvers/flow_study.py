@@ -4,21 +4,30 @@ import os
 import time
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from dss_tf.errors import InputError
+from dss_tf.graph import InteractionGraph
 from dss_tf.power.cases import CaseBuilder, Cases
-from dss_tf.power.encoding.view import NetworkGrid, as_grid
+from dss_tf.power.encoding.view import NetworkGrid, as_grid, base_supply
 from dss_tf.power.flow.solver import METHODS, FlowSolver
-from dss_tf.power.formats.case_table import CaseTable
-from dss_tf.power.formats.grids import open_network
+from dss_tf.power.formats.case_table import CaseTable, OutageSource, ScenarioSource
+from dss_tf.power.formats.grids import GridLike, open_network
 from dss_tf.power.network import Network
 from dss_tf.solvers.flow_result import FlowStats, PowerFlowResult
 
+
+class Predictor(Protocol):
+    """A trained model, as `dss_tf.load` returns it."""
+
+    def infer(self, graph: InteractionGraph) -> np.ndarray: ...
+
+
 BATCH_VOLTAGES = 2**18  # Cases × nodes in a batch, which sets the memory of a streamed study.
 RATED_BY = ("current", "power")
+ModelSource = str | os.PathLike[str] | Predictor | None
 
 
 class Study:
@@ -26,12 +35,12 @@ class Study:
 
     def __init__(
         self,
-        grid: Any,
-        scenarios: Any = None,
-        outages: Any = None,
+        grid: GridLike,
+        scenarios: ScenarioSource = None,
+        outages: OutageSource = None,
         tol: float = 1e-8,
         *,
-        model: Any = None,
+        model: ModelSource = None,
         q_limits: bool = False,
         voltage_limits: tuple[float, float] | None = None,
         rating: str | None = None,
@@ -48,7 +57,7 @@ class Study:
         network = self.network
         solver = FlowSolver(network, self.tol, self.q_limits)
         builder = CaseBuilder(network, self.q_limits)
-        as_trained = None if self.model is None else as_grid(network)
+        as_trained = None if self.model is None else as_grid(network, base_supply(network))
         size = max(64, BATCH_VOLTAGES // network.nodes)
         for batch in self.cases.batches(size):
             cases = builder.build(self.cases.table.targets, batch.values, batch.outages)

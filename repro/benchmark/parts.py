@@ -12,8 +12,7 @@ import dss_tf
 from dss_tf.graph import InteractionGraph
 from dss_tf.instances import Instances
 from dss_tf.layers.buckets import bucket, pad_to_bucket
-from dss_tf.power.encoding.newton import solve_newton
-from dss_tf.power.formats.pandapower_grids import CASES
+from dss_tf.power.formats.grids import CASES
 from dss_tf.training.run import stepper
 from repro.common import machine
 from repro.common.results import Results
@@ -145,7 +144,7 @@ def grids(results: Results, threads: int) -> None:
         load(0)
         answers = {
             "fused": fused(),
-            grid_table.NEWTON: solve_newton(study.graph, grid_peers.TOLERANCE).state,
+            grid_table.NEWTON: grid_peers.newton_solver(study)(),
             "lightsim2grid": grid_peers.as_states(grid_peers.lightsim_solver(study)(), study.grid),
             "pandapower": solve(),
         }

@@ -10,7 +10,6 @@ from data_gen import acpf, generation
 from dss_tf.instances import Instances
 from dss_tf.metrics import Agreement
 from dss_tf.power.encoding.dc_flow import dc_state
-from dss_tf.power.encoding.newton import solve_newton
 from dss_tf.problems import PowerFlow
 from dss_tf.training.evaluation import Scores, score
 from repro.common import uncertainty
@@ -63,7 +62,7 @@ def times_a_scenario(
 ) -> dict[str, np.ndarray]:
     """Milliseconds, for the given solvers of the whole batch and for the classical peers."""
     count, (load, solve, _) = len(study.graph.sizes), grid_peers.pandapower_solver(study)
-    batched = batched | {NEWTON: partial(solve_newton, study.graph, grid_peers.TOLERANCE)}
+    batched = batched | {NEWTON: grid_peers.newton_solver(study)}
     if grid_peers.HAS_LIGHTSIM:
         batched["lightsim2grid"] = grid_peers.lightsim_solver(study)
     contenders: dict[str, Contender] = {"loading": lambda number: load(number % count)}
@@ -97,9 +96,7 @@ def measure(results: Results, case: str, count: int | None, seed: int, training:
     }
     for method, guess in guesses.items():
         results.add(case, method, uncertainty.with_intervals(scores_on(study, guess())))
-    newton = uncertainty.with_intervals(
-        scores_on(study, solve_newton(graph, grid_peers.TOLERANCE).state)
-    )
+    newton = uncertainty.with_intervals(scores_on(study, grid_peers.newton_solver(study)()))
     results.add(case, NEWTON, {name: x for name, x in newton.items() if name.startswith("loss")})
 
     batched = {name: partial(model.infer, graph, threads=1) for name, model in networks.items()}

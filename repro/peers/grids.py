@@ -12,7 +12,8 @@ import numpy as np
 from data_gen import acpf
 from dss_tf.graph import InteractionGraph
 from dss_tf.power.encoding.grid import Grid, Scenarios
-from dss_tf.power.formats.pandapower_grids import builtin_network, grid_from_pandapower
+from dss_tf.power.encoding.references import ScenarioSolver
+from dss_tf.power.formats.grids import open_network, paper_grid, paper_net
 
 TOLERANCE = 1e-8  # Per unit.
 HAS_LIGHTSIM = find_spec("lightsim2grid") is not None
@@ -30,10 +31,16 @@ class Study:
 
     @classmethod
     def draw(cls, case: str, count: int, seed: int) -> "Study":
-        network = builtin_network(case)
-        grid, rng = grid_from_pandapower(network), np.random.default_rng(seed)
+        network = paper_net(case)
+        grid, rng = paper_grid(open_network(network)), np.random.default_rng(seed)
         scenarios, states, _ = acpf.solved_scenarios(grid, count, rng, acpf.LOWEST_VOLTAGE[case])
         return cls(network, grid, scenarios, grid.encode(scenarios), states)
+
+
+def newton_solver(study: Study) -> Callable[[], np.ndarray]:
+    """Our own batched Newton–Raphson, from a flat start."""
+    solver = ScenarioSolver(study.grid, TOLERANCE, flat=True)
+    return lambda: solver.solve(study.scenarios)[0]
 
 
 def pandapower_solver(

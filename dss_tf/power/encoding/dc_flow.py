@@ -6,8 +6,8 @@ from dss_tf.errors import InputError
 from dss_tf.graph import InteractionGraph
 from dss_tf.power.encoding.grid import ACTIVE, IS_PQ, IS_SLACK, SETPOINT
 from dss_tf.simd import kernel
-from dss_tf.sparse.batched_lu import solve_batch
 from dss_tf.sparse.pattern import shared_pattern
+from dss_tf.sparse.shared_solve import solve_batch
 
 ABSURD_ANGLE = 1e3  # Radians. A singular system gives this or more, if not NaN.
 
@@ -16,9 +16,9 @@ def dc_state(graph: InteractionGraph) -> np.ndarray:
     """`[N, 2]`: |V| is the setpoint or 1. The surplus of generation stands for the losses, and
     is drawn evenly from all buses."""
     angles = dc_angles(graph)
-    for node in np.flatnonzero(~(np.abs(angles) < ABSURD_ANGLE))[:1]:
+    if len(absurd := np.flatnonzero(~(np.abs(angles) < ABSURD_ANGLE))):
         raise InputError(
-            f"Graph {graph.graph_of_node[node]} has no DC solution: it has no slack bus, "
+            f"Graph {graph.graph_of_node[absurd[0]]} has no DC solution: it has no slack bus, "
             "or some of its buses are cut off from the slack."
         )
     return np.stack([graph.nodes[:, IS_PQ] + graph.nodes[:, SETPOINT], angles], axis=1)

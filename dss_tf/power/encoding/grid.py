@@ -1,13 +1,13 @@
-"""A power grid, its scenarios, and their encoding as graphs (appendix D)."""
+"""The paper's view of a grid, as datasets store it, and its scenarios as graphs (appendix D)."""
 
 from dataclasses import dataclass
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.sparse.csgraph import connected_components
 
 from dss_tf.errors import InputError
 from dss_tf.graph import InteractionGraph
+from dss_tf.power.cases import supplied_nodes
 from dss_tf.power.network import NO_OUTAGE
 
 BASE_MVA = 100.0  # Of every per-unit figure, whatever base the grid came with.
@@ -56,11 +56,15 @@ class Grid:
 
     def is_connected(self, outages: np.ndarray) -> np.ndarray:
         """`[S]`: whether every bus still reaches the slack."""
-        buses, (scenario, branch) = len(self.shunts), np.nonzero(self.in_service(outages))
-        ends, size = self.ends[branch].T + scenario * buses, len(outages) * buses
-        links = sp.csr_array((np.ones(len(branch)), tuple(ends)), shape=(size, size))
-        islands = connected_components(links, directed=False)[1].reshape(-1, buses)
-        return (islands == islands[:, :1]).all(axis=1)
+        slacks = np.array([self.slack])
+        return supplied_nodes(self.ends, len(self.shunts), slacks, outages).all(axis=1)
+
+    def injections(self, scenarios: Scenarios) -> np.ndarray:
+        """`[S, buses]`, complex, in MVA."""
+        power = np.zeros(scenarios.setpoints.shape, complex)
+        np.add.at(power.T, self.generator_buses, scenarios.generation.T)
+        np.subtract.at(power.T, self.load_buses, scenarios.load_power.T)
+        return power
 
     def encode(self, scenarios: Scenarios) -> InteractionGraph:
         """A is the bus admittance matrix as (|Y| × 100, arg Y), with its diagonal."""
@@ -75,10 +79,7 @@ class Grid:
         scenario, slot = np.nonzero(matrices)
         values, shift = matrices[scenario, slot], scenario * buses
 
-        power = np.zeros((count, buses), complex)
-        np.add.at(power.T, self.generator_buses, scenarios.generation.T)
-        np.subtract.at(power.T, self.load_buses, scenarios.load_power.T)
-        is_pq = scenarios.setpoints == 0
+        power, is_pq = self.injections(scenarios), scenarios.setpoints == 0
         is_slack = np.broadcast_to(np.arange(buses) == self.slack, power.shape)
         nodes = np.stack([power.real, power.imag * is_pq, is_pq, scenarios.setpoints, is_slack], -1)
         return InteractionGraph(

@@ -3,14 +3,15 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 
 from dss_tf.errors import InputError
 from dss_tf.graph import InteractionGraph
 from dss_tf.power.cases import CaseBuilder, Cases
-from dss_tf.power.encoding.grid import NO_OUTAGE, Grid, Scenarios
+from dss_tf.power.encoding.grid import BASE_MVA, NO_OUTAGE, Grid, Scenarios
 from dss_tf.power.flow.solver import FAILED, FlowSolver
 from dss_tf.power.flow.starts import no_load_angles, with_slack_angles
-from dss_tf.power.network import NOWHERE, Network
+from dss_tf.power.network import ENDS, NOWHERE, Network, device_table
 
 VECTOR_GROUP = np.radians(30)
 
@@ -57,26 +58,38 @@ def _net_power(grid: Grid) -> np.ndarray:
     return produced - np.bincount(grid.load_buses, grid.load_power.real, size)
 
 
-def as_grid(network: Network) -> NetworkGrid:
+def base_supply(network: Network) -> float:
+    """The MW that the slacks supply in the base case, losses included, by a power flow."""
     base = FlowSolver(network).solve(CaseBuilder(network).base_case())
     if base.methods[0] == FAILED:
         raise InputError("The grid's base case does not converge, so its scenarios would not.")
+    return float(base.slack_power.real.sum())
+
+
+def as_grid(network: Network, supply: float | None = None, as_listed: bool = False) -> NetworkGrid:
+    """`supply` is the slack's MW; without it, the slack balances a grid that has no losses.
+
+    `as_listed` keeps what the paper's datasets do: empty loads, the windings' shifts, and the
+    lines whose outage cuts a bus off.
+    """
     slack = int(network.slacks.node.iloc[0])
     own = ~network.is_slack | (np.arange(network.nodes) == slack)
     buses = (np.cumsum(own) - 1)[np.where(own, np.arange(network.nodes), slack)]
     reference = network.slack_angles[slack]
     turns = np.round(np.nan_to_num(no_load_angles(network) - reference) / VECTOR_GROUP)
-    factors = np.exp(1j * (reference + turns * VECTOR_GROUP))
-    factors[network.is_slack] = base.voltages[0, network.is_slack] / network.setpoints[slack]
+    factors = np.exp(1j * (reference + turns * VECTOR_GROUP * (not as_listed)))
+    at_slacks = network.setpoints * np.exp(1j * network.slack_angles) / network.setpoints[slack]
+    factors[network.is_slack] = at_slacks[network.is_slack]
 
-    order, lines = _lines_first(network)
+    order, lines = _lines_first(network, as_listed)
     at_ends = factors[network.ends[order]]
     shunts = np.zeros(own.sum(), complex)
     np.add.at(shunts, buses, network.shunts * np.abs(factors) ** 2)
     devices = network.devices[network.devices.node != NOWHERE]
     power = ((devices.p_mw + 1j * devices.q_mvar) * devices.scaling * devices.sign).to_numpy()
     is_generator = (devices.vm_pu.notna() & devices.va_degree.isna()).to_numpy()
-    is_load = devices.vm_pu.isna().to_numpy() & (power != 0)
+    is_load = devices.vm_pu.isna().to_numpy() & ((power != 0) | as_listed)
+    supply = -power.real.sum() if supply is None else supply
     places = buses[devices.node]
     grid = Grid(
         ends=buses[network.ends[order]],
@@ -86,7 +99,7 @@ def as_grid(network: Network) -> NetworkGrid:
         load_buses=places[is_load],
         load_power=-power[is_load],
         generator_buses=np.append(places[is_generator], buses[slack]),
-        generation=np.append(power[is_generator].real, base.slack_power.real.sum()),
+        generation=np.append(power[is_generator].real, supply),
         setpoints=network.setpoints[own],
         slack=int(buses[slack]),
         lines=lines,
@@ -96,10 +109,30 @@ def as_grid(network: Network) -> NetworkGrid:
     return NetworkGrid(network, grid, buses, factors, branches)
 
 
-def _lines_first(network: Network) -> tuple[np.ndarray, int]:
+def _lines_first(network: Network, every_line: bool) -> tuple[np.ndarray, int]:
     """The live branches, led by the lines whose loss cuts nothing off, and how many those are."""
     builder, live = CaseBuilder(network), np.flatnonzero(network.live)
-    is_line = network.branches.kind.isin(["line", "branch"]).to_numpy()[live]
-    parts = np.array_split(live[:, None], 1 + len(live) * network.nodes // 2**24)
-    chosen = is_line & np.concatenate([builder.supplied(part).all(axis=1) for part in parts])
+    chosen = network.branches.kind.isin(["line", "branch"]).to_numpy()[live]
+    if not every_line:
+        parts = np.array_split(live[:, None], 1 + len(live) * network.nodes // 2**24)
+        chosen &= np.concatenate([builder.supplied(part).all(axis=1) for part in parts])
     return np.concatenate([live[chosen], live[~chosen]]), int(chosen.sum())
+
+
+def as_network(grid: Grid) -> Network:
+    """The network behind a stored grid, with one device a bus, and no names or ratings."""
+    nodes, power = np.arange(len(grid.shunts)), grid.injections(grid.base_case())[0]
+    devices = device_table(
+        "bus",
+        nodes,
+        node=nodes,
+        p_mw=power.real,
+        q_mvar=power.imag,
+        vm_pu=np.where(grid.setpoints > 0, grid.setpoints, np.nan),
+        va_degree=np.where(nodes == grid.slack, 0, np.nan),
+    )
+    shifts = np.angle(grid.admittances[:, 0, 1] * grid.admittances[:, 1, 0].conj()) / 2
+    branches = pd.DataFrame(grid.ends, columns=ENDS).assign(shift=shifts)
+    admittances, shunts = np.ascontiguousarray(grid.admittances / BASE_MVA), grid.shunts / BASE_MVA
+    buses = pd.DataFrame({"node": nodes})
+    return Network("grid", BASE_MVA, buses, branches, admittances, shunts, devices)

@@ -14,14 +14,8 @@ from dss_tf.power.cases import Cases
 from dss_tf.power.network import NO_OUTAGE, Network
 from dss_tf.simd import inline, kernel, routine
 from dss_tf.simd.doubles import WIDTH, get, if_above, put, root, spread, zero_rows
-from dss_tf.sparse.block_lu import (
-    Elimination,
-    block,
-    blocks_of,
-    factorise,
-    plan_elimination,
-    put_block,
-)
+from dss_tf.sparse.block_lu import Elimination, block, blocks_of, factorise, put_block
+from dss_tf.sparse.shared_solve import shared_plan
 
 
 class Equations(NamedTuple):
@@ -62,7 +56,7 @@ def bus_matrix(ends: np.ndarray, admittances: np.ndarray, shunts: np.ndarray) ->
 
 
 def equations_of(network: Network) -> Equations:
-    order, plan = plan_elimination(network.nodes, network.ends)
+    order, plan = shared_plan(network.nodes, *network.ends.T)
     ends = np.argsort(order)[network.ends]
     matrix = bus_matrix(ends, network.admittances, network.shunts[order])
     rows = np.repeat(np.arange(network.nodes), np.diff(matrix.indptr))

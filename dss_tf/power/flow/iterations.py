@@ -19,8 +19,8 @@ from dss_tf.power.flow.equations import (
 )
 from dss_tf.power.flow.outage_update import apply_update, new_update, prepare_update
 from dss_tf.simd import kernel, routine
-from dss_tf.simd.doubles import WIDTH, put, zero_rows
-from dss_tf.sparse.block_lu import substitute
+from dss_tf.simd.doubles import WIDTH, if_above, put, spread, zero_rows
+from dss_tf.sparse.block_lu import block, substitute
 
 SETTLING_STEPS, CHORD_STEPS, NEWTON_STEPS = 3, 16, 25
 DIVERGED = 1e12  # Per unit.
@@ -30,6 +30,11 @@ class Outcome(NamedTuple):
     voltages: np.ndarray  # [S, nodes], complex.
     mismatch: np.ndarray  # [S]: the largest at those very voltages, per unit.
     steps: np.ndarray  # [S]
+
+
+def blank_outcome(cases: Cases) -> Outcome:
+    count = len(cases.power)
+    return Outcome(np.empty_like(cases.power), np.full(count, np.nan), np.zeros(count, np.int64))
 
 
 class SharedFactors(NamedTuple):
@@ -109,29 +114,38 @@ def newton(
     chosen: np.ndarray,
     tol: float,
     outcome: Outcome,
-) -> None:
-    lanes, factors = (
-        new_lanes(len(equations.order), cases.outages.shape[1]),
-        _new_factors(equations),
-    )
+    limit: int = NEWTON_STEPS,
+) -> np.ndarray:
+    """Takes up to `limit` steps. Returns each chosen case's negative pivots, at its last step."""
+    size, negatives = len(equations.order), np.zeros(len(chosen), np.int64)
+    lanes, factors = new_lanes(size, cases.outages.shape[1]), _new_factors(equations)
     mismatch, moving = lanes.figures[MISMATCH], lanes.figures[MOVING]
     for first in range(0, len(chosen), WIDTH):
         group = chosen[first : first + WIDTH]
         load_lanes(equations, cases, starts, group, lanes)
-        for step in range(NEWTON_STEPS + 1):
+        for step in range(limit + 1):
             find_mismatch(equations, lanes)
             going = False
             for lane in range(WIDTH):
-                moving[lane] = tol <= mismatch[lane] < DIVERGED and step < NEWTON_STEPS
+                moving[lane] = tol <= mismatch[lane] < DIVERGED and step < limit
                 going |= moving[lane] > 0
                 if lane < len(group):
                     outcome.steps[group[lane]] += moving[lane] > 0
+            if going or step == 0:
+                factorise_jacobian(equations, lanes, factors)
             if not going:
                 break
-            factorise_jacobian(equations, lanes, factors)
             substitute(equations.plan, factors, lanes.step)
             take_step(lanes)
         _store(equations, lanes, group, outcome)
+        count = spread(0.0)
+        for node in range(size):
+            a, b, c, d = block(factors, node)
+            count = count + if_above(b * c, a * d, 1.0, 0.0)
+        put(lanes.step, 0, count)
+        for lane in range(len(group)):
+            negatives[first + lane] = lanes.step[0, lane]
+    return negatives
 
 
 @routine

@@ -6,7 +6,15 @@ import numpy as np
 
 from dss_tf.power.cases import Cases
 from dss_tf.power.flow.equations import bus_matrix, equations_of
-from dss_tf.power.flow.iterations import Outcome, SharedFactors, chord, newton, share_factors
+from dss_tf.power.flow.iterations import (
+    NEWTON_STEPS,
+    Outcome,
+    SharedFactors,
+    blank_outcome,
+    chord,
+    newton,
+    share_factors,
+)
 from dss_tf.power.flow.starts import cold_starts
 from dss_tf.power.network import NO_OUTAGE, Network, require
 
@@ -47,7 +55,7 @@ class FlowSolver:
         """`starts` are `[S, nodes]`, with the slacks' angles, and NaN in a row that has none."""
         if self.shared is None:
             self._set_anchor(cases)
-        outcome, methods = _blank_outcome(cases), np.full(len(cases.power), FAILED)
+        outcome, methods = blank_outcome(cases), np.full(len(cases.power), FAILED)
         if self.anchor is not None:
             self._from_anchor(cases, self.anchor, starts, outcome, methods)
         self._restart(cases, outcome, methods)
@@ -81,12 +89,20 @@ class FlowSolver:
             np.full((1, 1), NO_OUTAGE),
             np.zeros(1),
         )
-        outcome, methods = _blank_outcome(case), np.full(1, FAILED)
+        outcome, methods = blank_outcome(case), np.full(1, FAILED)
         self._restart(case, outcome, methods)
         if methods[0] != FAILED:
             # One step more costs nothing, and makes a lone case as exact as rounding allows.
             tol = max(ANCHOR_TOLERANCE, outcome.mismatch[0] / 2)
-            newton(self.equations, case, outcome.voltages, np.zeros(1, np.int64), tol, outcome)
+            newton(
+                self.equations,
+                case,
+                outcome.voltages,
+                np.zeros(1, np.int64),
+                tol,
+                outcome,
+                NEWTON_STEPS,
+            )
             self.anchor = outcome.voltages
             self.shared = share_factors(self.equations, case, self.anchor)
 
@@ -122,7 +138,7 @@ class FlowSolver:
         methods: np.ndarray,
         method: int,
     ) -> None:
-        newton(self.equations, cases, starts, chosen, self.tol, outcome)
+        newton(self.equations, cases, starts, chosen, self.tol, outcome, NEWTON_STEPS)
         methods[chosen] = np.where(outcome.mismatch[chosen] < self.tol, method, FAILED)
 
     def _restart(self, cases: Cases, outcome: Outcome, methods: np.ndarray) -> None:
@@ -179,8 +195,3 @@ class FlowSolver:
             self.network.slacks.node, return_inverse=True, return_counts=True
         )
         return (self._balance(cases, voltages, nodes) * self.network.base_mva / counts)[:, which]
-
-
-def _blank_outcome(cases: Cases) -> Outcome:
-    count = len(cases.power)
-    return Outcome(np.empty_like(cases.power), np.full(count, np.nan), np.zeros(count, np.int64))

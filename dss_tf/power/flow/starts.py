@@ -1,14 +1,12 @@
 """Voltages to start Newton–Raphson from when no solution is near."""
 
-import warnings
 from collections.abc import Iterator
 
 import numpy as np
-import scipy.sparse as sp
-from scipy.sparse.linalg import MatrixRankWarning, spsolve
 
 from dss_tf.power.cases import Cases
 from dss_tf.power.network import Network
+from dss_tf.sparse.shared_solve import solve_batch
 
 
 def cold_starts(network: Network, cases: Cases) -> Iterator[np.ndarray]:
@@ -32,26 +30,25 @@ def no_load_angles(network: Network) -> np.ndarray:
 
 
 def dc_angles(network: Network, cases: Cases, signed: bool = True) -> np.ndarray:
-    """`[S, nodes]`, from one block-diagonal system. NaN if it is singular."""
+    """`[S, nodes]`: the DC approximation. A case whose system is singular spoils no other."""
     count, size = cases.power.shape
-    shifts = network.branches["shift"].to_numpy(float) * network.live
-    shifts = np.nan_to_num(shifts)
+    shifts = np.nan_to_num(network.branches["shift"].to_numpy(float) * network.live)
     across = network.admittances[:, 0, 1] * np.exp(-1j * shifts)
     weights = np.abs(across) * np.where(signed & (across.imag < 0), -1, 1)
     weights = np.tile(np.append(weights, 0), (count, 1))
     np.put_along_axis(weights, cases.outages, 0, axis=1)  # NO_OUTAGE is the spare last place.
-    ends = (network.ends + size * np.arange(count)[:, None, None]).ravel()
-    places = (np.arange(len(ends)) // 2, ends)
-    incidence = sp.csr_array(
-        (np.resize([1.0, -1.0], len(ends)), places), (len(ends) // 2, count * size)
-    )
-    flows = incidence.T @ sp.diags_array(weights[:, :-1].ravel())
-    free = (cases.supplied & ~network.is_slack).ravel()
-    matrix = sp.diags_array(1.0 * free) @ flows @ incidence + sp.diags_array(1.0 - free)
-    power = (cases.power.real - signed * network.shunts.real).ravel() + flows @ np.tile(
-        shifts, count
-    )
-    right = np.where(free, power, np.tile(np.nan_to_num(network.slack_angles), count))
-    with warnings.catch_warnings(action="ignore", category=MatrixRankWarning):
-        angles = spsolve(matrix.tocsc(), right, permc_spec="MMD_AT_PLUS_A").reshape(count, size)
+    (near, far), nodes, weights = network.ends.T, np.arange(size), weights[:, :-1].T
+    power = (cases.power.real - signed * network.shunts.real).T
+    shifted = np.flatnonzero(shifts)
+    for end, sign in ((near, 1), (far, -1)):
+        np.add.at(power, end[shifted], sign * shifts[shifted, None] * weights[shifted])
+    free = (cases.supplied & ~network.is_slack).T
+    at_near, at_far = weights * free[near], weights * free[far]
+    angles = solve_batch(
+        np.concatenate([near, near, far, far, nodes]),
+        np.concatenate([near, far, far, near, nodes]),
+        np.vstack([at_near, -at_near, at_far, -at_far, ~free]),
+        np.where(free, power, np.nan_to_num(network.slack_angles)[:, None]),
+        nudge=1.0,
+    ).T
     return np.where(network.is_slack, network.slack_angles, angles)

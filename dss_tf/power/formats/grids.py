@@ -9,13 +9,14 @@ from typing import Any
 
 from dss_tf.errors import InputError
 from dss_tf.power.encoding.grid import Grid
-from dss_tf.power.encoding.view import as_grid
+from dss_tf.power.encoding.view import as_grid, base_supply
 from dss_tf.power.formats.matpower import read_m_file, read_mat_file
-from dss_tf.power.formats.pandapower_grids import CASES, builtin_network, grid_from_pandapower
 from dss_tf.power.formats.pandapower_json import read_json_net
 from dss_tf.power.formats.pandapower_network import network_from_pandapower, quietly
 from dss_tf.power.network import Network
 
+CASES = ("case14", "case118")  # The paper's.
+GridLike = str | os.PathLike[str] | Mapping[str, Any] | Network  # A net is a mapping.
 MAX_BYTES = 200_000_000
 READERS: dict[str, Callable[[Path], Network]] = {
     ".m": read_m_file,
@@ -24,8 +25,21 @@ READERS: dict[str, Callable[[Path], Network]] = {
 }
 
 
-def open_network(source: Any) -> Network:
-    """Read a grid once, for several studies. A pandapower net is left unchanged."""
+def open_network(source: GridLike) -> Network:
+    """Read a grid once, for several studies.
+
+    Parameters:
+        source: a MATPOWER `.m` or `.mat` file, a pandapower JSON file or net, which is left
+            unchanged, or the name of one of pandapower's built-in cases.
+
+    Returns:
+        The grid's model, whose `buses`, `branches` and `devices` are DataFrames.
+
+    Example:
+        >>> import dss_tf
+        >>> len(dss_tf.open_network("case14").branches)
+        20
+    """
     if isinstance(source, Network):
         return source
     if isinstance(source, Mapping) and hasattr(source, "ext_grid"):
@@ -50,11 +64,27 @@ def open_network(source: Any) -> Network:
         raise InputError(f"{path}: {error}") from error
 
 
-def open_grid(source: Any) -> Grid:
-    """The same grids in the form that models train on. The paper's two are as in its datasets."""
+def training_grid(source: GridLike) -> Grid:
+    """A grid to draw scenarios on. They vary about its base case, which is solved for its losses."""
+    network = open_network(source)
     if isinstance(source, str) and source in CASES:
-        return grid_from_pandapower(builtin_network(source))
-    return as_grid(open_network(source)).grid
+        return paper_grid(network)
+    return as_grid(network, base_supply(network)).grid
+
+
+def paper_grid(network: Network) -> Grid:
+    """As in the paper's datasets: lines and then transformers, generators and then the slack."""
+    return as_grid(network, base_supply(network), as_listed=True).grid
+
+
+def check_case(case: str) -> None:
+    if case not in CASES:
+        raise InputError(f"Unknown case {case!r}. The known ones are {', '.join(CASES)}.")
+
+
+def paper_net(case: str) -> Any:
+    check_case(case)
+    return builtin_net(case)
 
 
 def builtin_net(name: str) -> Any:

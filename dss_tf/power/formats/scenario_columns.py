@@ -92,8 +92,8 @@ def read_headings(network: Network, headings: Sequence[str]) -> Columns:
     chosen, quantity = devices.iloc[targets[:, 0]], targets[:, 1]
     names = np.array([headings[column] for column in numbers], object)
     holds, is_slack = chosen.vm_pu.notna().to_numpy(), chosen.va_degree.notna().to_numpy()
-    for name in names[(quantity == SETPOINT) & ~holds & (chosen.kind != "gen")][:1]:
-        raise InputError(f"Column {name}: that element has no voltage setpoint.")
+    if len(wrong := names[(quantity == SETPOINT) & ~holds & (chosen.kind != "gen")]):
+        raise InputError(f"Column {wrong[0]}: that element has no voltage setpoint.")
     off = (chosen.node == NOWHERE).to_numpy()
     decided = np.where(quantity == SETPOINT, ~holds, is_slack | (holds & (quantity == Q)))
     rescaled = np.isin(targets[:, 0], targets[quantity == SCALING, 0])

@@ -165,7 +165,7 @@ def _rectangle(part: list[Row], columns: Columns, places: _Places, commas: bool)
     unnamed = [at for at, heading in enumerate(columns.headings) if not heading]
     for at, (_, cells) in enumerate(part):
         cells += [""] * (width - len(cells))
-        for stray in filter(str.strip, [cells[column] for column in unnamed] + cells[width:]):
+        if stray := next(filter(str.strip, [cells[x] for x in unnamed] + cells[width:]), ""):
             hint = " With decimal commas, separate the cells by semicolons." * commas
             raise InputError(f"{places[at]}: {stray[:40]!r} is under no heading.{hint}")
     return [cells for _, cells in part]

@@ -3,17 +3,17 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from dss_tf.classical.newton import solve_newton
+from dss_tf.classical.pandapower_grids import builtin_network, grid_from_pandapower
 from scipy.sparse.linalg import spsolve
 
 import dss_tf
 from dss_tf import InputError, InteractionGraph
 from dss_tf.power.encoding.dc_flow import dc_state
-from dss_tf.power.encoding.newton import solve_newton
 from dss_tf.power.encoding.scenarios import draw_connected, draw_scenarios
-from dss_tf.power.formats.pandapower_grids import builtin_network, grid_from_pandapower
 from dss_tf.problems.tensors import GraphTensors, as_inputs
 from dss_tf.sparse import pattern
-from dss_tf.sparse.batched_lu import solve_batch
+from dss_tf.sparse.shared_solve import solve_batch
 from repro.peers.grids import Study, pandapower_solver
 from tests.helpers import assert_close, random_model
 

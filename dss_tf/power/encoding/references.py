@@ -1,0 +1,44 @@
+"""The solutions of a `Grid`'s scenarios, in the paper's encoding."""
+
+import numpy as np
+
+from dss_tf.power.cases import Cases, supplied_nodes
+from dss_tf.power.encoding.grid import BASE_MVA, Grid, Scenarios
+from dss_tf.power.encoding.view import as_network
+from dss_tf.power.flow.angles import walk_angles
+from dss_tf.power.flow.iterations import blank_outcome, newton
+from dss_tf.power.flow.solver import FAILED, FlowSolver
+
+FLAT_STEPS = 15
+
+
+class ScenarioSolver:
+    """With `flat` it is the paper's plain Newton–Raphson, from which large grids diverge."""
+
+    def __init__(self, grid: Grid, tol: float = 1e-10, flat: bool = False) -> None:
+        self.grid, self.flat = grid, flat
+        self.solver = FlowSolver(as_network(grid), tol)
+
+    def solve(self, scenarios: Scenarios) -> tuple[np.ndarray, np.ndarray]:
+        """|V| and the angle from the slack's, `[S × buses, 2]`, and which scenarios converged."""
+        grid, solver, count = self.grid, self.solver, len(scenarios.outages)
+        outages = -np.sort(-scenarios.outages.astype(np.int64))
+        outages[:, 1:][outages[:, 1:] == outages[:, :-1]] = -1  # A line that was drawn twice.
+        supplied = supplied_nodes(grid.ends, len(grid.shunts), np.array([grid.slack]), outages)
+        power, setpoints = grid.injections(scenarios) / BASE_MVA, scenarios.setpoints.copy()
+        cases = Cases(power, setpoints, supplied, outages, np.zeros(count))
+        if self.flat:
+            outcome, start = blank_outcome(cases), np.ones((1, len(grid.shunts)), complex)
+            every = np.arange(count)
+            newton(solver.equations, cases, start, every, solver.tol, outcome, FLAT_STEPS)
+            voltages, converged = outcome.voltages, outcome.mismatch < solver.tol
+        else:
+            solved = solver.solve(cases)
+            voltages, converged = solved.voltages, solved.methods != FAILED
+        angles = np.angle(voltages)
+        if len(wide := np.flatnonzero((voltages.real < 0).any(axis=1))):
+            unshifted = np.zeros(len(grid.ends))
+            angles[wide] = walk_angles(solver.network, voltages[wide], outages[wide], unshifted)[0]
+        magnitudes = np.where(setpoints > 0, setpoints, np.abs(voltages))
+        state = np.stack([magnitudes.ravel(), angles.ravel()], axis=1)
+        return state, converged & supplied.all(axis=1)

@@ -1,0 +1,58 @@
+"""Angles that run on past ±180°, found by walking the branches from the slacks."""
+
+import numpy as np
+
+from dss_tf.power.cases import links_of
+from dss_tf.power.network import Network
+from dss_tf.simd import kernel
+
+
+def walk_angles(
+    network: Network, voltages: np.ndarray, outages: np.ndarray, shifts: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Sum the angles across the branches, each less its `shifts`, from 0 at the slacks.
+
+    Returns the sums `[S, nodes]`; the widest angle across a branch `[S]`; and the largest sum
+    around a loop `[S]`, which is a whole turn if the voltages wind around it. All are radians.
+    """
+    first, sides, far = links_of(network.ends, network.nodes)
+    turns = np.exp(1j * np.outer(shifts, [1, -1])).ravel()[sides]
+    sources = np.flatnonzero(network.is_slack)
+    return _walk(first, sides // 2, far, turns, sources, voltages, np.ascontiguousarray(outages))
+
+
+@kernel
+def _walk(
+    first: np.ndarray,
+    branches: np.ndarray,
+    far: np.ndarray,
+    turns: np.ndarray,
+    slacks: np.ndarray,
+    voltages: np.ndarray,
+    outages: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    count, size = voltages.shape
+    sums, widest, loops = np.full((count, size), np.nan), np.zeros(count), np.zeros(count)
+    is_out, queue = np.zeros(len(far) // 2 + 1, np.bool_), np.empty(size, np.int64)
+    for case in range(count):
+        head, tail = 0, 0
+        for branch in outages[case]:
+            is_out[branch] = True  # NO_OUTAGE lands on the spare last place.
+        for slack in slacks:
+            sums[case, slack], queue[tail], tail = 0.0, slack, tail + 1
+        while head < tail:
+            node, head = queue[head], head + 1
+            for place in range(first[node], first[node + 1]):
+                other = far[place]
+                ratio = voltages[case, other] * voltages[case, node].conjugate() * turns[place]
+                across = np.arctan2(ratio.imag, ratio.real)
+                if other == node or is_out[branches[place]] or np.isnan(across):
+                    continue
+                if np.isnan(sums[case, other]):
+                    sums[case, other], queue[tail] = sums[case, node] + across, other
+                    tail += 1
+                widest[case] = max(widest[case], abs(across))
+                loops[case] = max(loops[case], abs(sums[case, node] + across - sums[case, other]))
+        for branch in outages[case]:
+            is_out[branch] = False
+    return sums, widest, loops
