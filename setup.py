@@ -13,6 +13,7 @@ setup(
     packages=find_packages(include=["dss_tf*", "data_gen*", "repro*"]),
     package_data={"dss_tf": ["py.typed", "*.pyi", "pretrained/*"], "repro": ["common/*.csv"]},
     install_requires=[
+        "filelock>=3.13",
         "gmsh>=4.13",
         "keras>=3.16",
         "lazy-loader>=0.4",

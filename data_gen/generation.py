@@ -1,7 +1,5 @@
 """What the generators share: their flags, the split sizes and the worker processes."""
 
-import multiprocessing
-import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -12,6 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from data_gen import ranks
+from data_gen.workers import run_task, use_one_thread, worker_pool
 from dss_tf.console import progress_bar, run_script, usable_cores
 from dss_tf.errors import InputError
 from dss_tf.io.datasets import SPLITS
@@ -38,7 +37,7 @@ def run(main: Callable[..., None]) -> None:
     world = ranks.world()
     if world is None:
         return run_script(main)
-    _use_one_thread()
+    use_one_thread()
     if world.rank:
         return ranks.serve(world)
     try:
@@ -60,9 +59,7 @@ def parallel_map(
             results = ranks.map_over(world, make, tasks)
         else:
             workers = min(jobs or usable_cores(), len(tasks))
-            context = multiprocessing.get_context("spawn")
-            pool = ProcessPoolExecutor(workers, context, initializer=_use_one_thread)
-            stack.callback(pool.shutdown, cancel_futures=True)
+            pool = stack.enter_context(worker_pool(workers))
             results = _in_order(pool, make, tasks, workers * TASKS_IN_FLIGHT)
         bar = stack.enter_context(progress_bar())
         yield iter(bar.track(results, len(tasks), description=description))
@@ -71,15 +68,8 @@ def parallel_map(
 def _in_order(
     pool: ProcessPoolExecutor, make: Callable[[Any], Any], tasks: Iterable[Any], ahead: int
 ) -> Iterator[Any]:
-    submitted = (pool.submit(make, task) for task in tasks)
+    submitted = (pool.submit(run_task, make, task) for task in tasks)
     waiting = list(islice(submitted, ahead))
     while waiting:
         waiting.extend(islice(submitted, 1))
         yield waiting.pop(0).result()
-
-
-def _use_one_thread() -> None:
-    from threadpoolctl import threadpool_limits
-
-    os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
-    threadpool_limits(1)

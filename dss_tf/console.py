@@ -1,8 +1,11 @@
-"""What every command shares: progress bars, one-line errors and the core count."""
+"""What every command shares: progress bars, one-line errors, signals and the core count."""
 
 import os
+import signal
 import sys
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 
 import typer
 from rich.console import Console
@@ -10,6 +13,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeRemaining
 
 from dss_tf.errors import DssError
 
+STOP_SIGNALS = ("SIGTERM", "SIGHUP")
 notes = Console(stderr=True, highlight=False, markup=False, soft_wrap=True)
 
 
@@ -34,10 +38,28 @@ def new_app(description: str | None = None) -> typer.Typer:
 def run_app(app: typer.Typer) -> None:
     """Run a command line, turning the errors that a user can fix into a line and status 1."""
     try:
-        app()
+        with _stopping_as_ctrl_c():
+            app()
     except (DssError, OSError) as error:
         notes.print(f"Error: {error}")
         sys.exit(1)
+
+
+@contextmanager
+def _stopping_as_ctrl_c() -> Iterator[None]:
+    """Let `kill` and a closed terminal unwind a command, which removes its drafts and workers."""
+    with ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            for number in signal.Signals:
+                # Under nohup, SIGHUP stays ignored.
+                if number.name in STOP_SIGNALS and signal.getsignal(number) is signal.SIG_DFL:
+                    stack.callback(signal.signal, number, signal.signal(number, _interrupt))
+        yield
+
+
+def _interrupt(*_: object) -> None:
+    if not isinstance(sys.exception(), KeyboardInterrupt):  # A repeat must not cut the clean-up.
+        raise KeyboardInterrupt
 
 
 def run_script(main: Callable[..., None]) -> None:

@@ -6,7 +6,6 @@ from typing import Annotated
 from typer import Argument, Option
 
 from dss_tf.console import notes
-from dss_tf.errors import InputError
 from dss_tf.startup import start_keras
 
 Graph = Annotated[Path, Argument(help="An edge list, a CSV file or GraphML.")]
@@ -41,6 +40,7 @@ def align(
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the two files.")] = False,
 ) -> None:
     """Match the nodes of two graphs by their edges alone."""
+    from dss_tf.files.atomic import require_writable
     from dss_tf.matching.graph_files import write_mapping
     from dss_tf.solvers import alignment, alignment_input
 
@@ -48,7 +48,7 @@ def align(
     if table.suffix.lower() != ".csv":
         table /= f"{first.stem}-{second.stem}.csv"
     picture = table.with_suffix(".png")
-    _require_writable([table, picture], [first, second, known], overwrite)
+    require_writable([table, picture], overwrite, [first, second, known])
     column = None if unweighted else weight
     decisions: list[str] = []
     graphs = [  # Read before Keras starts, so that a bad file is refused at once.
@@ -78,13 +78,3 @@ def align(
     print(f"{'common edges':<14}{result.common_edges} ({share:.0%} of the smaller count)")
     print(f"{'by chance':<14}{result.chance:.1f} (a search finds more, even in unrelated graphs)")
     print(f"Wrote {table} and {picture}")
-
-
-def _require_writable(outputs: list[Path], inputs: list[Path | None], overwrite: bool) -> None:
-    for path in outputs:
-        if path.resolve() in [given.resolve() for given in inputs if given]:
-            raise InputError(f"{path} is an input. Choose another --out.")
-        if path.is_dir() or any(parent.is_file() for parent in path.parents):
-            raise InputError(f"{path} cannot be a file. --out takes a .csv file or a folder.")
-        if path.exists() and not overwrite:
-            raise InputError(f"{path} exists. Choose another --out, or pass --overwrite.")

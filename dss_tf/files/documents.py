@@ -15,6 +15,8 @@ def read_json(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} is missing.") from error
     except ValueError as error:
         raise InputError(f"{path} is not valid JSON: {error}") from error
+    except RecursionError as error:
+        raise InputError(f"{path} is nested too deeply to be read as JSON.") from error
     if not isinstance(document, dict):
         raise InputError(f"{path} must hold a JSON object.")
     return document

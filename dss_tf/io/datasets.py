@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from dss_tf.errors import InputError
 from dss_tf.files.atomic import atomic_folder
 from dss_tf.files.documents import check_version, read_json, write_json
+from dss_tf.files.ownership import MANIFEST
 from dss_tf.graph import InteractionGraph
 from dss_tf.instances import Instances
 from dss_tf.io.npy import NpySplit, write_split
@@ -21,7 +22,6 @@ if TYPE_CHECKING:
     from dss_tf.io.tfrecords import TfRecordSplit
 
 FORMAT_VERSION = 1
-MANIFEST = "manifest.json"
 SPLITS = ("train", "val", "test")
 CHUNK = 256  # Samples read at a time.
 # The original's folders have no manifest, and their problem.py is never run: the column counts
@@ -207,4 +207,6 @@ def _read_manifest(path: Path) -> dict[str, Any]:
     for key, kind in (("problem", str), ("counts", dict), ("extras", list)):
         if not isinstance(manifest.get(key, kind()), kind):
             raise InputError(f"{path}: {key!r} must be a {kind.__name__}.")
+    if not all(isinstance(name, str) for name in manifest.get("extras", [])):
+        raise InputError(f"{path}: 'extras' must list names.")
     return manifest

@@ -1,7 +1,5 @@
 """Folders of graph pairs with known matchings: a manifest, and one `.npz` file a split."""
 
-import zipfile
-import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -9,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from dss_tf.errors import InputError
+from dss_tf.files.archives import require_intact
 from dss_tf.files.atomic import atomic_folder
 from dss_tf.files.documents import write_json
 from dss_tf.io.datasets import FORMAT_VERSION, MANIFEST, SPLITS, problem_of
@@ -31,13 +30,14 @@ class PairSplit:
         if problem_of(folder) != PROBLEM:
             raise InputError(f"{folder} holds no graph pairs: see python -m data_gen.alignment.")
         path = folder / f"{split}.npz"
+        if not path.exists():
+            raise InputError(f"{path} is missing.")
+        require_intact(path)
         try:
             with np.load(path) as stored:
                 self.sizes, truth, counts, edges = (stored[name] for name in ARRAYS)
             _check(self.sizes, truth, counts, edges)
-        except FileNotFoundError as error:
-            raise InputError(f"{path} is missing.") from error
-        except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError) as error:
+        except (EOFError, KeyError, ValueError) as error:
             raise InputError(f"{path} is damaged: {error}") from error
         self._truth = np.split(truth, np.cumsum(self.sizes)[:-1])
         self._edges = np.split(edges, np.cumsum(counts)[:-1])

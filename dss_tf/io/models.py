@@ -6,6 +6,7 @@ from os import PathLike
 from pathlib import Path
 
 from dss_tf.errors import InputError
+from dss_tf.files.archives import require_intact
 from dss_tf.files.atomic import atomic_file
 from dss_tf.files.documents import check_version
 from dss_tf.io.original_checkpoint import CONFIG, load_original
@@ -45,6 +46,7 @@ def save(model: StoredModel, path: Path) -> None:
 
 
 def _load_keras(path: Path) -> StoredModel:
+    require_intact(path)
     try:
         with zipfile.ZipFile(path) as archive:
             stored = json.loads(archive.read("config.json"))
@@ -56,7 +58,7 @@ def _load_keras(path: Path) -> StoredModel:
         model.load_weights(path)
     except InputError as error:
         raise error if str(path) in str(error) else InputError(f"{path}: {error}") from None
-    except (zipfile.BadZipFile, KeyError, TypeError, ValueError, OSError) as error:
+    except (KeyError, TypeError, ValueError, OSError, RecursionError) as error:
         cause = str(error).splitlines()[0]
-        raise InputError(f"{path} is truncated or not a saved model: {cause}") from error
+        raise InputError(f"{path} is not a saved model: {cause}") from error
     return model

@@ -6,6 +6,7 @@ from typing import Any
 
 from dss_tf.errors import InputError
 from dss_tf.files.atomic import atomic_folder
+from dss_tf.files.ownership import SAVED_MODEL
 from dss_tf.models import backend
 from dss_tf.models.stored import StoredModel
 
@@ -23,7 +24,7 @@ def export(model: StoredModel, folder: str | PathLike[str], overwrite: bool = Fa
     def serve(**inputs: Any) -> dict[str, Any]:
         return model.serve(inputs)
 
-    with atomic_folder(Path(folder), overwrite, "saved_model.pb") as draft:
+    with atomic_folder(Path(folder), overwrite, SAVED_MODEL) as draft:
         module = tf.Module()
         module.weights = [variable.value for variable in model.weights]
         options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)

@@ -1,7 +1,6 @@
 """A run's folder: its plan, the latest checkpoint, the best model and the history."""
 
 import json
-import zipfile
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,12 +8,14 @@ from typing import Any
 import numpy as np
 
 from dss_tf.errors import InputError
+from dss_tf.files.archives import require_intact
 from dss_tf.files.atomic import atomic_file, atomic_folder, write_text
 from dss_tf.files.documents import check_version, read_json, write_json
+from dss_tf.files.ownership import PLAN
 from dss_tf.models.stored import StoredModel
 
 FORMAT_VERSION = 1
-PLAN, CHECKPOINT, HISTORY = "run.json", "checkpoint.npz", "history.csv"
+CHECKPOINT, HISTORY = "checkpoint.npz", "history.csv"
 
 
 @dataclass
@@ -54,13 +55,16 @@ def restore_checkpoint(folder: Path, model: StoredModel) -> Progress:
     """A run that was stopped before its first checkpoint starts again."""
     path = folder / CHECKPOINT
     if not path.exists():
+        if (folder / HISTORY).exists():  # Starting again would replace the trained model.
+            raise InputError(f"{path} is missing. Start a new run from its model with --from.")
         return Progress()
+    require_intact(path)
     try:
         with np.load(path) as stored:
             for number, variable in enumerate(_variables(model)):
                 variable.assign(stored[f"arr_{number}"])
             return Progress(**json.loads(stored["progress"].item()))
-    except (zipfile.BadZipFile, EOFError, KeyError, ValueError) as error:
+    except (EOFError, KeyError, TypeError, ValueError) as error:
         raise InputError(f"{path} is damaged, or does not belong to {PLAN}: {error}") from error
 
 

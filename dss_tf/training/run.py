@@ -32,9 +32,14 @@ class Stream(Protocol):
 
 
 def start_run(
-    model: StoredModel, recipe: Recipe, folder: Path, overwrite: bool, workers: Workers = ALONE
+    model: StoredModel,
+    recipe: Recipe,
+    folder: Path,
+    overwrite: bool,
+    workers: Workers = ALONE,
+    inputs: Iterable[object] = (),
 ) -> None:
-    require_free(folder, overwrite, checkpoints.PLAN)  # So that all the workers stop, or none.
+    require_free(folder, overwrite, checkpoints.PLAN, inputs)  # All the workers stop, or none.
     plan = {"model": type(model).__name__, "config": model.get_config(), "recipe": asdict(recipe)}
     workers.of_each(0)
     if workers.is_chief:

@@ -51,6 +51,12 @@ def truncate(path, size):
     path.write_bytes(path.read_bytes()[:size])
 
 
+def blank(path, start, stop):
+    content = bytearray(path.read_bytes())
+    content[start:stop] = bytes(len(content[start:stop]))
+    path.write_bytes(content)
+
+
 def edit_array(path, change):
     np.save(path, change(np.load(path)))
 
@@ -61,6 +67,11 @@ def edit_array(path, change):
         (shutil.rmtree, "no dataset folder"),
         (lambda f: (f / "B_test.npy").unlink(), "B_test.npy is missing"),
         (lambda f: truncate(f / "A_test.npy", 500), "A_test.npy is truncated"),
+        (lambda f: blank(f / "A_test.npy", 4096, 8192), "A_test.npy is damaged: the checksum"),
+        (lambda f: blank(f / "U_test.npy", -600, None), "U_test.npy is damaged: the checksum"),
+        (lambda f: blank(f / "B_test.npy", 30, 60), "B_test.npy is truncated or not"),
+        (lambda f: truncate(f / "B_test.npy", -1), "B_test.npy is truncated"),
+        (lambda f: (f / "manifest.json").write_text("[" * 200_000), "nested too deeply"),
         (lambda f: truncate(f / "U_test.npy", 0), "U_test.npy is truncated"),
         (lambda f: edit_array(f / "U_test.npy", lambda u: u[:2]), "U_test.npy has the shape"),
         (lambda f: edit_array(f / "U_test.npy", lambda u: u * np.nan), "U holds NaN"),
@@ -83,6 +94,12 @@ def test_damage_names_the_file_and_the_cause(stored, damage, message):
         _ = dss_tf.read_dataset(stored[0]).graph
 
 
+def test_numpy_reads_an_array_and_may_save_it_again(stored):
+    before = dss_tf.read_dataset(stored[0]).states
+    edit_array(stored[0] / "U_test.npy", lambda u: 2 * u)
+    np.testing.assert_array_equal(dss_tf.read_dataset(stored[0]).states, 2 * before)
+
+
 def test_a_failed_write_loses_nothing(stored):
     folder, parts = stored
 
@@ -96,8 +113,10 @@ def test_a_failed_write_loses_nothing(stored):
         dss_tf.write_dataset(folder, "poisson", {"test": failing()}, overwrite=True)
     assert len(dss_tf.read_dataset(folder)) == 5
     assert list(folder.parent.iterdir()) == [folder]
+    (folder / "notes.txt").write_text("mine")
     dss_tf.write_dataset(folder, "poisson", {"test": parts[:1]}, overwrite=True)
     assert len(dss_tf.read_dataset(folder)) == 2
+    assert (folder / "notes.txt").exists() and not (folder / "test.tfrecords").exists()
 
 
 def test_a_folder_of_another_kind_is_never_replaced(tmp_path):
