@@ -40,6 +40,10 @@ MOVED = {
     "dss_tf.io.atomic": "dss_tf.files.atomic",
     "dss_tf.io.documents": "dss_tf.files.documents",
     "dss_tf.io.edge_lists": "dss_tf.matching.edge_lists",
+    "dss_tf.io.edge_lists:SAMPLE_LINES": "dss_tf.files.delimited:SAMPLE_LINES",
+    "dss_tf.io.edge_lists:SEPARATORS": "dss_tf.files.delimited:SEPARATORS",
+    "dss_tf.io.text_tables:MAX_LINE": "dss_tf.files.delimited:MAX_LINE",
+    "dss_tf.io.text_tables:MAX_WORKBOOK_BYTES": "dss_tf.files.workbooks:MAX_WORKBOOK_BYTES",
     "dss_tf.io.element_names": "dss_tf.power.formats.element_names",
     "dss_tf.io.expressions": "dss_tf.fem.formulas",
     "dss_tf.io.flow_folder": "dss_tf.power.formats.flow_folder",
@@ -107,5 +111,6 @@ MOVED = {
     "dss_tf.classical.pandapower_grids:grid_from_pandapower": "dss_tf.compat.power:grid_from_pandapower",
     "dss_tf.classical.pandapower_grids:builtin_network": "dss_tf.power.formats.grids:paper_net",
     "dss_tf.io.grids:open_grid": "dss_tf.power.formats.grids:training_grid",
+    "dss_tf.solvers.linear:MEANINGLESS": "dss_tf.linear.accuracy:MEANINGLESS",
     "dss_tf.solvers.linear:REFINEMENTS": "dss_tf.linear.direct:REFINEMENTS",
 }

@@ -1,6 +1,5 @@
 """Rows of a CSV or Excel file as people save them: any usual separator, titles and empty rows."""
 
-import csv
 import re
 import warnings
 import zipfile
@@ -13,14 +12,12 @@ from pathlib import Path
 import numpy as np
 
 from dss_tf.errors import InputError
+from dss_tf.files.delimited import SEPARATORS, Row, split_rows, text_lines
 
-SEPARATORS = ",;\t|"
 HEADER_WITHIN = 50  # Rows.
 MAX_ROWS = 1_000_000
-MAX_LINE = 20_000_000  # Characters.
 MAX_WORKBOOK_BYTES = 500_000_000  # Unpacked.
 WORKBOOKS = (".xlsx", ".xlsm")
-Row = tuple[int, list[str]]  # Its number in the file, and its cells.
 
 
 @dataclass(frozen=True)
@@ -45,7 +42,7 @@ def open_table(path: Path, is_heading: Callable[[str], bool], sheet_name: str) -
         raise InputError(f"{path}: save it as .xlsx or CSV.")
     sheet = _choose_sheet(path, sheet_name) if path.suffix.lower() in WORKBOOKS else None
     best, chosen = 0, (",", 0, list[str]())
-    for separator in SEPARATORS if sheet is None else ",":
+    for separator in dict.fromkeys("," + SEPARATORS) if sheet is None else ",":  # A tie is a comma.
         for number, cells in islice(_rows(path, sheet, separator), HEADER_WITHIN):
             known = sum(bool(cell) and is_heading(cell) for cell in cells)
             if known > best:
@@ -58,21 +55,9 @@ def open_table(path: Path, is_heading: Callable[[str], bool], sheet_name: str) -
 
 
 def _rows(path: Path, sheet: str | None, separator: str) -> Iterator[Row]:
-    rows = _csv_rows(path, separator) if sheet is None else _sheet_rows(path, sheet)
-    return (row for row in rows if any(map(str.strip, row[1])))
-
-
-def _csv_rows(path: Path, separator: str) -> Iterator[Row]:
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))  # A wrong separator gives one cell.
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        reader = csv.reader(file, delimiter=separator, skipinitialspace=True)
-        try:
-            for cells in reader:
-                yield reader.line_num, cells
-        except UnicodeDecodeError as error:
-            raise InputError(f'{path} is not UTF-8 text. Save it as "CSV UTF-8".') from error
-        except csv.Error as error:
-            raise InputError(f"{path}, row {reader.line_num}: {error}.") from error
+    if sheet is None:  # Under a wrong separator, any quotation mark is a stray one.
+        return split_rows(path, text_lines(path), separator, strict=False)
+    return (row for row in _sheet_rows(path, sheet) if any(map(str.strip, row[1])))
 
 
 @contextmanager

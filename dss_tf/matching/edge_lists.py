@@ -1,8 +1,6 @@
 """Edge lists and other short tables of names, as people save or type them."""
 
 import ast
-import csv
-import io
 import math
 import re
 from collections.abc import Iterator
@@ -10,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from dss_tf.errors import InputError
+from dss_tf.files.delimited import find_separator, split_rows, text_lines, without_trailing_blanks
 
 END_NAMES = (
     ("source", "target"),
@@ -18,12 +17,9 @@ END_NAMES = (
     ("node1", "node2"),
     ("first", "second"),
 )
-SEPARATORS = ("\t", ";", ",")
-SAMPLE_LINES = 100
 # networkx ends each line of its own edge lists with a dictionary.
 ATTRIBUTES = re.compile(r"\s(\{(?:'.*)?\})\s*$")
-# A name may be a hashtag. Excel's "sep=;" is no row either.
-COMMENT = re.compile(r"\s*[#%](\s|$)|sep=.$")
+COMMENT = re.compile(r"\s*[#%](\s|$)")  # A name may be a hashtag.
 
 
 @dataclass(frozen=True)
@@ -42,38 +38,19 @@ class Edge:
 
 def read_rows(path: Path) -> tuple[list[Row], str]:
     """The rows that hold anything, and the separator."""
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8, or as GraphML.") from error
-    lines = ["\n" if COMMENT.match(line) else line for line in io.StringIO(text)]
-    sample = [ATTRIBUTES.sub("", line) for line in lines if line.strip()][:SAMPLE_LINES]
-    unquoted = [re.sub(r'"[^"]*"', "", line).strip(" \n") for line in sample]
-    votes = {mark: sum(mark in line for line in unquoted) for mark in SEPARATORS}
-    separator = next((mark for mark in SEPARATORS if 2 * votes[mark] > len(sample)), " ")
-    if separator == " ":
-        lines = [_spaced(line) for line in lines]
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
-    rows, line = [], 1
-    try:
-        for raw in reader:
-            cells = [cell.strip() for cell in raw]
-            while cells and not cells[-1]:
-                cells.pop()
-            if cells:
-                rows.append(Row(line, cells))
-            line = reader.line_num + 1
-    except csv.Error as error:
-        raise InputError(f"{path}, line {line}: {error}. Check its quotation marks.") from error
-    return rows, separator
+    lines = list(text_lines(path, COMMENT))
+    separator = find_separator(ATTRIBUTES.sub("", line) for line in lines)
+    if separator == "|" and all(len(line.split()) != 1 for line in lines):
+        separator = " "  # The bars are inside names, such as UniProt's.
+    rows = split_rows(path, map(_spaced, lines) if separator == " " else lines, separator)
+    return [Row(number, without_trailing_blanks(cells)) for number, cells in rows], separator
 
 
 def _spaced(line: str) -> str:
     """A line of a list with blanks between the fields, where any # starts a comment."""
     if line.lstrip().startswith("#"):
         return "\n"
-    line = ATTRIBUTES.sub(lambda found: ' "' + found[1].replace('"', '""') + '"', line)
-    return line.replace("\t", " ").strip() + "\n"
+    return ATTRIBUTES.sub(lambda found: ' "' + found[1].replace('"', '""') + '"', line)
 
 
 def named_ends(cells: list[str]) -> tuple[int, int] | None:
