@@ -62,7 +62,13 @@ def parallel_map(
             pool = stack.enter_context(worker_pool(workers))
             results = _in_order(pool, make, tasks, workers * TASKS_IN_FLIGHT)
         bar = stack.enter_context(progress_bar())
-        yield iter(bar.track(results, len(tasks), description=description))
+        counter = bar.add_task(description, total=len(tasks))
+
+        def counted(result: Any) -> Any:
+            bar.advance(counter)
+            return result
+
+        yield map(counted, results)
 
 
 def _in_order(

@@ -1,22 +1,22 @@
 """Rows of a CSV or Excel file as people save them: any usual separator, titles and empty rows."""
 
 import re
-import warnings
-import zipfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from dss_tf.errors import InputError
 from dss_tf.files.delimited import SEPARATORS, Row, split_rows, text_lines
 
+if TYPE_CHECKING:
+    from dss_tf.files.workbooks import Sheet
+
 HEADER_WITHIN = 50  # Rows.
 MAX_ROWS = 1_000_000
-MAX_WORKBOOK_BYTES = 500_000_000  # Unpacked.
 WORKBOOKS = (".xlsx", ".xlsm")
 
 
@@ -28,9 +28,13 @@ class TextTable:
     header_row: int  # 0 if no row has a heading that is known.
     header: list[str]
     count: int  # Of rows under the header that are not empty.
+    content: "Sheet | None" = field(default=None, repr=False)  # A text file is read as needed.
 
     def rows(self) -> Iterator[Row]:
-        rows = _rows(self.path, self.sheet, self.separator)
+        if self.sheet is None:  # Under a wrong separator, any quotation mark is a stray one.
+            rows = split_rows(self.path, text_lines(self.path), self.separator, strict=False)
+        else:
+            rows = (self.content or _read_sheet(self.path, self.sheet)).rows()
         return (row for row in rows if row[0] > self.header_row)
 
 
@@ -40,57 +44,24 @@ def open_table(path: Path, is_heading: Callable[[str], bool], sheet_name: str) -
         raise InputError(f"{path} is missing, or not a file.")
     if path.suffix.lower() in (".xls", ".xlsb", ".ods", ".numbers"):
         raise InputError(f"{path}: save it as .xlsx or CSV.")
-    sheet = _choose_sheet(path, sheet_name) if path.suffix.lower() in WORKBOOKS else None
-    best, chosen = 0, (",", 0, list[str]())
-    for separator in dict.fromkeys("," + SEPARATORS) if sheet is None else ",":  # A tie is a comma.
-        for number, cells in islice(_rows(path, sheet, separator), HEADER_WITHIN):
-            known = sum(bool(cell) and is_heading(cell) for cell in cells)
-            if known > best:
-                best, chosen = known, (separator, number, [cell.strip() for cell in cells])
-    rows = (row for row in _rows(path, sheet, chosen[0]) if row[0] > chosen[1])
-    count = sum(1 for _ in islice(rows, MAX_ROWS + 1))
+    sheet = _read_sheet(path, sheet_name) if path.suffix.lower() in WORKBOOKS else None
+    best, table = 0, TextTable(path, sheet.name if sheet else None, ",", 0, [], 0, sheet)
+    for separator in "," if sheet else dict.fromkeys("," + SEPARATORS):  # A tie is a comma.
+        whole = replace(table, separator=separator, header_row=0)
+        for number, cells in islice(whole.rows(), HEADER_WITHIN):
+            if (known := sum(bool(cell) and is_heading(cell) for cell in cells)) > best:
+                header = [cell.strip() for cell in cells]
+                best, table = known, replace(whole, header_row=number, header=header)
+    count = sum(1 for _ in islice(table.rows(), MAX_ROWS + 1))
     if count > MAX_ROWS:
         raise InputError(f"{path} has more than the limit of {MAX_ROWS:,} rows.")
-    return TextTable(path, sheet, *chosen, count)
+    return replace(table, count=count)
 
 
-def _rows(path: Path, sheet: str | None, separator: str) -> Iterator[Row]:
-    if sheet is None:  # Under a wrong separator, any quotation mark is a stray one.
-        return split_rows(path, text_lines(path), separator, strict=False)
-    return (row for row in _sheet_rows(path, sheet) if any(map(str.strip, row[1])))
+def _read_sheet(path: Path, name: str) -> "Sheet":
+    from dss_tf.files.workbooks import read_sheet  # openpyxl is slow to import.
 
-
-@contextmanager
-def _workbook(path: Path) -> Iterator[dict]:
-    import openpyxl
-
-    try:
-        with zipfile.ZipFile(path) as archive:
-            if sum(part.file_size for part in archive.infolist()) > MAX_WORKBOOK_BYTES:
-                raise ValueError(f"it unpacks to over {MAX_WORKBOOK_BYTES // 10**6} MB. Use CSV")
-        with path.open("rb") as file:
-            with warnings.catch_warnings(action="ignore"):  # About styles.
-                book = openpyxl.load_workbook(file, read_only=True, data_only=True)
-            yield {page.title: page for page in book.worksheets if page.sheet_state == "visible"}
-    except (zipfile.BadZipFile, SyntaxError, ValueError, TypeError, LookupError, OSError) as error:
-        raise InputError(f"{path} cannot be read as an Excel workbook: {error}.") from error
-
-
-def _choose_sheet(path: Path, wanted: str) -> str:
-    with _workbook(path) as sheets:
-        used = [name for name, sheet in sheets.items() if any(map(any, sheet.values))]
-    named = [name for name in used if name.strip().lower().rstrip("s") == wanted.rstrip("s")]
-    if len(named or used) != 1:
-        found = f"the sheets {', '.join(used)}. Name one {wanted!r}" if used else "no data"
-        raise InputError(f"{path} has {found}.")
-    return (named or used)[0]
-
-
-def _sheet_rows(path: Path, name: str) -> Iterator[Row]:
-    with _workbook(path) as sheets:
-        sheets[name].reset_dimensions()  # Some programs record them wrongly.
-        for number, cells in enumerate(sheets[name].values, 1):
-            yield number, ["" if cell is None else str(cell) for cell in cells]
+    return read_sheet(path, name)
 
 
 class NumberReader:
@@ -99,13 +70,32 @@ class NumberReader:
     SPACED = re.compile(r"(?<=\d)[ '’\u00a0\u202f](?=\d{3}(?!\d))")
     GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}(?:(?:\1\d{3})+|(?:\1\d{3})*(?!\1)[.,]\d+)")
     THOUSANDS_OR_DECIMALS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+    THOUSANDS_OR_POINT = re.compile(r"\s*[-+−]?[1-9]\d{0,2}\.\d{3}\s*")
 
     def __init__(self, separator: str) -> None:
         self.comma_is_decimal = separator == ";"  # That is why spreadsheets write semicolons.
+        self.point_is_doubtful = separator == ";"  # Until a cell shows what it marks.
         self.marks: dict[str, str] = {}  # Where each decimal mark was first seen.
 
     def read(self, cells: list[str], place: Callable[[int], str]) -> np.ndarray:
         """`place` describes where a cell is."""
+        values = self._values(cells, place)
+        if self.point_is_doubtful and "." in self.marks:
+            self.require_clear_points(cells, place)
+        return values
+
+    def require_clear_points(self, cells: list[str], place: Callable[[int], str]) -> None:
+        """Refuse cells in which every point could separate thousands, as in 250.000."""
+        dotted = [at for at, cell in enumerate(cells) if "." in cell]
+        if dotted and all(self.THOUSANDS_OR_POINT.fullmatch(cells[at]) for at in dotted):
+            raise InputError(
+                f"{place(dotted[0])} holds {cells[dotted[0]].strip()!r}, whose point is ambiguous: "
+                "it may mark decimals or thousands. Between semicolons, write decimal commas and "
+                "no thousands separator."
+            )
+        self.point_is_doubtful &= not dotted
+
+    def _values(self, cells: list[str], place: Callable[[int], str]) -> np.ndarray:
         text = "\0".join(cells)
         has_comma = "," in text
         if "_" not in text and not (has_comma and ("." in text or not self.comma_is_decimal)):
@@ -137,7 +127,9 @@ class NumberReader:
                 f"{place(at)} holds {cell!r}, whose comma may mark decimals or thousands. "
                 "Write it with a decimal point and no thousands separator."
             )
-        for mark in {".", ","} & set(bare) - set(self.marks):
+        marks = {".", ","}
+        # 1.200.000 has no decimal mark, yet shows that the table's is the comma.
+        for mark in (marks - {grouped[1]} if grouped else marks & set(bare)) - set(self.marks):
             self._note_mark(mark, cell, place(at))
         if not np.isfinite(value := float(bare.replace(",", "."))):
             raise InputError(f"{place(at)} holds {cell[:40]!r}, which is too large.")

@@ -3,12 +3,19 @@
 import ast
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from dss_tf.errors import InputError
-from dss_tf.files.delimited import find_separator, split_rows, text_lines, without_trailing_blanks
+from dss_tf.files.delimited import (
+    QUOTED,
+    find_separator,
+    split_rows,
+    text_lines,
+    without_trailing_blanks,
+)
+from dss_tf.files.text_tables import NumberReader
 
 END_NAMES = (
     ("source", "target"),
@@ -20,6 +27,7 @@ END_NAMES = (
 # networkx ends each line of its own edge lists with a dictionary.
 ATTRIBUTES = re.compile(r"\s(\{(?:'.*)?\})\s*$")
 COMMENT = re.compile(r"\s*[#%](\s|$)")  # A name may be a hashtag.
+HASHTAG = re.compile(r'(^|\s)"?#\S')
 
 
 @dataclass(frozen=True)
@@ -36,20 +44,59 @@ class Edge:
     weight: float | None
 
 
-def read_rows(path: Path) -> tuple[list[Row], str]:
-    """The rows that hold anything, and the separator."""
-    lines = list(text_lines(path, COMMENT))
+def read_rows(
+    path: Path, notes: list[str] | None = None, names: Iterable[Hashable] = ()
+) -> tuple[list[Row], str]:
+    """The rows that hold anything, and the separator. `names` are nodes that are known to exist."""
+    notes = [] if notes is None else notes
+    written = list(text_lines(path))
+    lines = ["\n" if COMMENT.match(line) else line for line in written]
     separator = find_separator(ATTRIBUTES.sub("", line) for line in lines)
     if separator == "|" and all(len(line.split()) != 1 for line in lines):
         separator = " "  # The bars are inside names, such as UniProt's.
-    rows = split_rows(path, map(_spaced, lines) if separator == " " else lines, separator)
+    if separator == " ":
+        lines = _without_hash_comments(path, list(map(_quote_attributes, lines)), names, notes)
+    skipped = [at for at, line in enumerate(written) if line.strip() and not lines[at].strip()]
+    if skipped:
+        notes.append(
+            f"{path}: skipped {len(skipped)} comment line(s), such as line {skipped[-1] + 1}: "
+            f"{written[skipped[-1]].strip()[:40]!r}. Quote a name that starts with # or %."
+        )
+    rows = split_rows(path, lines, separator)
     return [Row(number, without_trailing_blanks(cells)) for number, cells in rows], separator
 
 
-def _spaced(line: str) -> str:
-    """A line of a list with blanks between the fields, where any # starts a comment."""
-    if line.lstrip().startswith("#"):
-        return "\n"
+def _without_hash_comments(
+    path: Path, lines: list[str], names: Iterable[Hashable], notes: list[str]
+) -> list[str]:
+    """Between blanks, "#rain alice" is a comment, unless names elsewhere are hashtags too."""
+    hashed = {at for at, line in enumerate(lines) if line.lstrip().startswith("#")}
+    if not hashed:
+        return lines
+    rest = [line for at, line in enumerate(lines) if at not in hashed and line.strip()]
+    width = len(_words((rest or [lines[max(hashed)]])[0]))
+    words = {at: _words(lines[at].lstrip()[1:]) for at in hashed}
+    rows = {at for at in hashed if len(words[at]) == width and not named_ends(words[at])}
+    has_hashtags = (
+        not rest
+        or any(map(HASHTAG.search, rest))
+        or any(word.startswith("#") for at in rows for word in words[at][1:])
+        or any(str(name).startswith("#") for name in names)
+    )
+    comments = hashed - rows if has_hashtags else hashed
+    if kept := hashed - comments:
+        notes.append(
+            f"{path}: {len(kept)} line(s) start with a name such as #{words[min(kept)][0]}, and "
+            "are not comments. A comment has a space after its #."
+        )
+    return ["\n" if at in comments else line for at, line in enumerate(lines)]
+
+
+def _words(line: str) -> list[str]:
+    return QUOTED.sub("_", line).split()
+
+
+def _quote_attributes(line: str) -> str:
     return ATTRIBUTES.sub(lambda found: ' "' + found[1].replace('"', '""') + '"', line)
 
 
@@ -64,7 +111,7 @@ def named_ends(cells: list[str]) -> tuple[int, int] | None:
 
 def read_edges(path: Path, header: bool | None, weight: str, notes: list[str]) -> Iterator[Edge]:
     """Rows of source, target and perhaps a weight. What is decided on the way joins `notes`."""
-    rows, separator = read_rows(path)
+    rows, separator = read_rows(path, notes)
     if not rows:
         return
     top = rows[0]
@@ -85,7 +132,7 @@ def read_edges(path: Path, header: bool | None, weight: str, notes: list[str]) -
     if header:
         ends, weights = _columns(path, top, weight, notes)
     if separator == ";" and weights is not None:
-        _require_one_decimal_mark(path, [row.cells[weights:][:1] for row in rows[header:]])
+        _require_clear_decimals(path, rows[header:], weights)
     needed = max(*ends, weights or 0) + 1
     for row in rows[header:]:
         where = f"{path}, line {row.line}"
@@ -124,10 +171,12 @@ def _has_header(path: Path, rows: list[Row]) -> bool:
     )
 
 
-def _require_one_decimal_mark(path: Path, cells: list[list[str]]) -> None:
-    """Beside 2,5 the point of 1.500 probably separates thousands."""
-    if {".", ","} <= {mark for cell in cells for mark in "".join(cell)}:
+def _require_clear_decimals(path: Path, rows: list[Row], column: int) -> None:
+    """Between semicolons, the point of 1.500 may separate thousands."""
+    cells = ["".join(row.cells[column : column + 1]) for row in rows]
+    if {".", ","} <= set("".join(cells)):
         raise InputError(f"{path}: the weights have both a decimal point and a decimal comma.")
+    NumberReader(";").require_clear_points(cells, lambda at: f"{path}, line {rows[at].line}")
 
 
 def _is_value(cell: str) -> bool:
@@ -154,6 +203,6 @@ def _weight(cell: str, name: str, separator: str, where: str) -> float | None:
             value = cell.replace(",", ".") if separator == ";" else cell
         if value is None or math.isfinite(value := float(value)):
             return value
-    except (ValueError, SyntaxError, TypeError, AttributeError):
+    except (ValueError, SyntaxError, TypeError, AttributeError, OverflowError, RecursionError):
         pass
-    raise InputError(f"{where}: the weight {cell!r} is not a finite number such as 2 or 0.5.")
+    raise InputError(f"{where}: the weight {cell[:40]!r} is not a finite number such as 2 or 0.5.")

@@ -2,11 +2,9 @@
 
 import csv
 import re
-import warnings
 from collections.abc import Hashable, Mapping
 from pathlib import Path
 from typing import Literal
-from xml.etree.ElementTree import ParseError
 
 import networkx as nx
 
@@ -14,6 +12,7 @@ from dss_tf.errors import InputError
 from dss_tf.files.atomic import atomic_file
 from dss_tf.files.spreadsheet import as_text
 from dss_tf.matching.edge_lists import named_ends, read_edges, read_rows
+from dss_tf.matching.graphml import read_graphml
 
 MAX_NODES = 2000
 MAX_MEGABYTES = 32
@@ -37,7 +36,8 @@ def read_graph(path: Path, header: bool | None, weight: str, notes: list[str]) -
             "or pass a networkx graph to dss_tf.align."
         )
     if path.suffix.lower() in GRAPHML:
-        return _read_graphml(path)
+        require_size(len(re.findall(rb"<node\s", path.read_bytes())), path)  # Parsing is slower.
+        return read_graphml(path)
     graph = nx.MultiDiGraph()
     graph.graph[UNSTATED_DIRECTION] = True
     for edge in read_edges(path, header, weight, notes):
@@ -55,22 +55,12 @@ def _require_file(path: Path) -> None:
         raise InputError(f"{path} is larger than {MAX_MEGABYTES} MB, which is the limit.")
 
 
-def _read_graphml(path: Path) -> nx.Graph:
-    content = path.read_bytes()
-    require_size(len(re.findall(rb"<node\s", content)), path)  # Parsing takes far longer.
-    try:
-        with warnings.catch_warnings(action="ignore"):  # About ports and untyped attributes.
-            return nx.read_graphml(path)
-    except (ParseError, nx.NetworkXError, LookupError, ValueError, TypeError) as error:
-        raise InputError(f"{path} is not valid GraphML: {error}") from error
-
-
 def read_known(
     path: Path, first: nx.Graph, second: nx.Graph, notes: list[str]
 ) -> list[tuple[Hashable, Hashable]]:
     """Rows of a node of each graph. A mapping that `write_mapping` wrote reads back."""
     _require_file(path)
-    rows = read_rows(path)[0]
+    rows = read_rows(path, notes, [*first, *second])[0]
     names = [
         {spell(str(node)): node for spell in (as_text, str) for node in graph}
         for graph in (first, second)

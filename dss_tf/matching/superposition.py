@@ -1,10 +1,10 @@
 """Draw two aligned graphs on top of each other."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import networkx as nx
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
 MOST_LABELS = 60
@@ -12,7 +12,7 @@ LABEL_LENGTH = 24
 
 
 def draw_superposed(
-    axes: Any, first: np.ndarray, second: np.ndarray, labels: Sequence[str]
+    axes: Axes, first: np.ndarray, second: np.ndarray, labels: Sequence[str]
 ) -> None:
     """Two boolean matrices in one order of nodes: edges in both are green, the rest orange or blue.
 

@@ -5,7 +5,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,6 +14,9 @@ from dss_tf.files.atomic import atomic_file
 from dss_tf.matching.assignment import Matching
 from dss_tf.solvers import alignment_input as given
 from dss_tf.solvers.alignment_search import Model, Search
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 MOST_EFFORT = 1000
 
@@ -41,7 +44,7 @@ class Alignment:
     notes: tuple[str, ...]
     _superposed: tuple[np.ndarray, np.ndarray, list[str]] = field(repr=False, compare=False)
 
-    def draw(self, axes: Any) -> None:
+    def draw(self, axes: "Axes") -> None:
         """Superpose the graphs on Matplotlib axes: common edges are green."""
         from dss_tf.matching.superposition import draw_superposed
 
@@ -74,17 +77,35 @@ def align(
     model: Model = "aligner",
     feedback: Model = "aligner-feedback",
 ) -> Alignment:
-    """Find the mapping with the most common edges that the search can reach. Names play no part.
+    """Match the nodes of two graphs so that as many edges as possible coincide.
 
-    Args:
-        first, second: networkx graphs, or paths of edge lists, CSV or GraphML files.
+    Only the edges count: the nodes' names and attributes play no part. Unless every edge is
+    common, a better mapping than the one found may exist.
+
+    Parameters:
+        first, second: networkx graphs, or paths of edge lists, CSV or GraphML files. Each may
+            have up to 2,000 nodes, and their sizes may differ.
         known: pairs to keep, as a dict, a list or the path of a two-column file.
         directed: whether directions count. By default they do if both graphs have them.
         weight: the edge attribute or column of the weights. None ignores weights.
         header: whether an edge list's first row names its columns. By default the file must
-            show it, and `notes` has the answer.
-        effort: multiplies the annealing that ends the search.
-        model, feedback: the two networks, as for `load`. None leaves one out.
+            show it, and the result's `notes` has the answer.
+        effort: multiplies the simulated annealing that ends the search. 0 leaves it out.
+        seed: the same seed gives the same mapping.
+        model: the network that embeds small graphs: a shipped name, a path or the model.
+        feedback: the network that improves a mapping, given likewise. None leaves either out.
+
+    Returns:
+        An `Alignment`. Its `mapping` goes from nodes of `first` to nodes of `second`, and
+        `common_edges` counts the edges that it keeps.
+
+    Example:
+        >>> import networkx as nx
+        >>> import dss_tf
+        >>> first, second = nx.DiGraph([("a", "b"), ("b", "c")]), nx.DiGraph([(3, 2), (2, 1)])
+        >>> alignment = dss_tf.align(first, second)
+        >>> alignment.mapping, alignment.common_edges
+        ({'a': 3, 'b': 2, 'c': 1}, 2)
     """
     if not 0 <= effort <= MOST_EFFORT or seed < 0:
         raise InputError(f"`effort` must be from 0 to {MOST_EFFORT}, and `seed` at least 0.")

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cache, cached_property
 from itertools import islice
 from os import PathLike
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias, Union
 
 import numpy as np
 
@@ -13,7 +13,10 @@ from dss_tf.errors import InputError
 from dss_tf.matching.annealing import anneal
 from dss_tf.matching.assignment import Matching, faq, grampa
 
-Model = str | PathLike[str] | Any
+if TYPE_CHECKING:
+    from dss_tf.models.stored import StoredModel
+
+Model: TypeAlias = Union[str, PathLike[str], "StoredModel", None]
 EMBEDDED_NODES = 150  # Past this, FGNN's n³ costs more than its hint is worth.
 BARYCENTER_NODES = 600
 ROUNDS = 40
@@ -26,7 +29,7 @@ EXPLORATIONS = 4
 
 
 @cache
-def _shipped(name: str) -> Any:
+def _shipped(name: str) -> "StoredModel":
     from dss_tf.io.models import load
 
     return load(name)

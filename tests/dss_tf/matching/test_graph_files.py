@@ -1,3 +1,6 @@
+import warnings
+from pathlib import Path
+
 import networkx as nx
 import pytest
 
@@ -25,6 +28,7 @@ def read(tmp_path, text, header=None, weight="weight", name="graph.csv", notes=N
         "#comment\n  007   NA 1.5 \nNA\té 2\né 007 -3e0\n",
         '"007", "NA", "1.5",\rNA, é, 2,\ré , 007, -3,\r',
         ",weight,target,type,source\n0,1.5,NA,x,007\n1,2,é,,NA\n2,-3,007,x,é\n",
+        "007|NA|1.5\nNA|é|2\né|007|-3\n",
         "gene,partner,weight\n007,NA,1.5\nNA,é,2\né,007,-3\n",
         "007 NA {'weight': 1.5, 'a': \"b\"}\nNA é {'weight': 2}\né 007 {'weight': -3}\n",
     ],
@@ -40,6 +44,40 @@ def test_names_may_hold_separators(tmp_path):
         ("New York", "#tag"),
         ("#tag", "a;b"),
     ]
+
+
+def test_hashtags_are_names(tmp_path):
+    text, notes = Path(__file__).with_name("hashtag_names.txt").read_text(), []
+    edges = read(tmp_path, text, notes=notes)
+    assert sorted(edge[:2] for edge in edges) == sorted(
+        map(tuple, map(str.split, text.splitlines()))
+    )
+    assert len(edges) == 5 and "2 line(s) start with a name such as #rain" in notes[0]
+
+
+@pytest.mark.parametrize(
+    ("text", "edges", "skipped"),
+    [
+        ("#a #b\n#b #c\nx y\n", 3, 0),
+        ("#a x 1\n#b x 2\n", 2, 0),
+        ("#source target\n# two words\n#made by me\n#a x\nx #b\n", 2, 3),
+        ("#a x\nx y\ny z\n", 2, 1),
+        ("x\ty\n#\tx\n%\tx\ny\tz\n", 2, 2),
+        ('"#a" x\n"%" x\n', 2, 0),
+        ("sp|P1|A sp|P2|B\nsp|P2|B sp|P3|C\n", 2, 0),
+    ],
+)
+def test_no_line_is_dropped_in_silence(tmp_path, text, edges, skipped):
+    notes = []
+    assert len(read(tmp_path, text, header=False, notes=notes)) == edges
+    assert (f"skipped {skipped} comment" if skipped else "") in "".join(notes)
+    assert any("skipped" in note for note in notes) == bool(skipped)
+
+
+def test_a_known_pair_may_start_with_a_hashtag(tmp_path):
+    (path := tmp_path / "known.txt").write_text("#rain 1\nbob 2\n")
+    pairs = read_known(path, nx.Graph([("#rain", "bob")]), nx.Graph([(1, 2)]), [])
+    assert pairs == [("#rain", 1), ("bob", 2)]
 
 
 def test_the_first_row_is_decided_aloud_or_not_at_all(tmp_path):
@@ -70,6 +108,7 @@ def test_other_columns_are_named_and_can_be_the_weights(tmp_path):
         ("a,b,heavy\nb,c,1\n", "line 1: the weight 'heavy'"),
         ("a,b,1\nb,c,nan\n", "line 2: the weight 'nan'"),
         ("a;b;1.500\nb;c;2,5\n", "both a decimal point and a decimal comma"),
+        ("a;b;900\nb;c;1.500\n", "line 2 holds '1.500'.*decimals or thousands"),
         ("a,b\n,a\n", "line 2 has an empty name"),
         ('a,b\nb,"c\nc,d\n', "line 2.*quotation"),
         ("Roads\na,b\nb,c\n", "line 1.*Remove a title"),
@@ -96,6 +135,25 @@ def test_graphml(tmp_path):
         read(tmp_path, text[:-30], name="a.graphml")
     with pytest.raises(InputError, match="the limit"):
         read(tmp_path, "\n".join(nx.generate_graphml(nx.empty_graph(2001))), name="a.graphml")
+
+
+def test_graphml_keeps_what_networkx_reads_and_leaves_the_process_alone(tmp_path, monkeypatch):
+    graph = nx.MultiGraph([("a", "b", {"source": "x"}), ("a", "b", {"weight": 2.5})])
+    graph.add_node("alone", id=7)
+    graph.graph["edge_default"] = {"weight": 3.0}
+    nx.write_graphml(graph, path := tmp_path / "a.graphml")
+    expected = nx.read_graphml(path)
+    monkeypatch.delattr(warnings, "catch_warnings")
+    found = read_graph(path, None, "weight", [])
+    monkeypatch.undo()
+    assert type(found) is nx.MultiGraph and nx.utils.graphs_equal(found, expected)
+
+
+def test_graphml_of_which_networkx_reads_a_part_is_refused(tmp_path):
+    parts = [f'<graph><edge source="{u}" target="{v}"/></graph>' for u, v in ("ab", "cd")]
+    text = f'<graphml xmlns="http://graphml.graphdrawing.org/xmlns">{"".join(parts)}</graphml>'
+    with pytest.raises(InputError, match="several graphs"):
+        read(tmp_path, text, name="a.graphml")
 
 
 def test_a_mapping_stays_text_and_reads_back_as_known_pairs(tmp_path):

@@ -1,4 +1,5 @@
 import csv
+import doctest
 from itertools import permutations
 
 import networkx as nx
@@ -69,6 +70,12 @@ def test_directions_and_loops_break_symmetries():
         assert align(nx.Graph(["ab", "bc", "aa"]), looped).mapping == {"a": end, "b": 1, "c": other}
     mixed = align(first, second.to_undirected())
     assert not mixed.directed and "directions are ignored" in mixed.notes[0]
+
+
+def test_the_docstrings_example():
+    (example,) = doctest.DocTestFinder().find(align)
+    failed, attempted = doctest.DocTestRunner().run(example)
+    assert attempted and not failed
 
 
 def test_weights_align_complete_graphs_in_any_unit():
