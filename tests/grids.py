@@ -11,7 +11,9 @@ import pandapower as pp
 import pandas as pd
 import pytest
 import scipy.io
+import scipy.sparse as sp
 from pandapower.converter.pypower import from_ppc
+from scipy.sparse.linalg import spsolve
 
 SHARED_GRIDS = Path(__file__).parents[2] / "shared" / "inputs" / "grids"
 needs_shared = pytest.mark.skipif(not SHARED_GRIDS.is_dir(), reason="needs ../shared/inputs/grids")
@@ -174,3 +176,48 @@ def _substation():
     pp.create_asymmetric_load(net, 22, 0.1, 0.2, 0.3, 0.05)
     pp.create_asymmetric_sgen(net, 22, 0.1, 0.0, 0.1)
     return net
+
+
+def bus_admittances(case):
+    """MATPOWER's Ybus, per unit."""
+    bus, branch = case["bus"], case["branch"][case["branch"][:, 10] > 0]
+    f, t = (pd.Index(bus[:, 0]).get_indexer(branch[:, end]) for end in (0, 1))
+    series = 1 / (branch[:, 2] + 1j * branch[:, 3])
+    tap = np.where(branch[:, 8], branch[:, 8], 1) * np.exp(1j * np.radians(branch[:, 9]))
+    own, every = series + 0.5j * branch[:, 4], np.arange(len(bus))
+    shunts = (bus[:, 4] + 1j * bus[:, 5]) / case["baseMVA"]
+    entries = np.r_[own / abs(tap) ** 2, -series / tap.conj(), -series / tap, own, shunts]
+    return sp.csr_array((entries, (np.r_[f, f, t, t, every], np.r_[f, t, f, t, every])))
+
+
+def matpower_newton(case):
+    """The voltages that MATPOWER's method reaches from the file's own state."""
+    bus, gen, matrix = case["bus"], case["gen"][case["gen"][:, 7] > 0], bus_admittances(case)
+    at = pd.Index(bus[:, 0]).get_indexer(gen[:, 0])
+    wanted, size, angle = -bus[:, 2] - 1j * bus[:, 3], bus[:, 7].copy(), np.radians(bus[:, 8])
+    np.add.at(wanted, at, gen[:, 1] + 1j * gen[:, 2])
+    size[at] = gen[:, 5]
+    free = np.flatnonzero(np.r_[bus[:, 1] != 3, bus[:, 1] == 1])
+    for _ in range(10):
+        voltages = size * np.exp(1j * angle)
+        power = voltages * (matrix @ voltages).conj()
+        error = wanted / case["baseMVA"] - power
+        if abs(error := np.r_[error.real, error.imag][free]).max() < 1e-8:
+            return voltages
+        terms = sp.diags_array(voltages) @ (matrix @ sp.diags_array(voltages)).conj()
+        both = sp.hstack([1j * (sp.diags_array(power) - terms), sp.diags_array(power) + terms])
+        step = np.zeros(2 * len(bus))
+        step[free] = spsolve(sp.vstack([both.real, both.imag]).tocsr()[free][:, free], error)
+        angle, size = angle + step[: len(bus)], size * (1 + step[len(bus) :])
+    raise AssertionError("The reference did not converge.")
+
+
+def ring(size, load=0.0):
+    """MATPOWER tables of a ring of generators."""
+    ids = np.arange(1, size + 1)
+    return {
+        "baseMVA": 100.0,
+        "bus": np.array([[x, 2 + (x == 1), load, 0, 0, 0, 1, 1, 0, 110, 1, 1.1, 0.9] for x in ids]),
+        "gen": np.array([[x, 0, 0, 99, -99, 1.0, 100, 1] for x in ids]),
+        "branch": np.array([[x, x % size + 1, 0, 0.1, 0, 0, 0, 0, 0, 0, 1] for x in ids]),
+    }

@@ -56,6 +56,7 @@ class Network:
     q_limits: bool = False  # The file itself asks for reactive limits.
     notes: tuple[str, ...] = ()
     source: Any = None  # The MATPOWER tables or the pandapower net, for their costs and limits.
+    shares_q: bool = False  # A slack reports its share of its node's Q, as in pandapower, not all.
 
     @property
     def nodes(self) -> int:

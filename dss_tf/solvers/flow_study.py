@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, Protocol
@@ -10,7 +11,7 @@ import numpy as np
 
 from dss_tf.errors import InputError
 from dss_tf.graph import InteractionGraph
-from dss_tf.power.cases import CaseBuilder, Cases
+from dss_tf.power.cases import Cases
 from dss_tf.power.encoding.view import NetworkGrid, as_grid, base_supply
 from dss_tf.power.flow.solver import METHODS, FlowSolver
 from dss_tf.power.formats.case_table import CaseTable, OutageSource, ScenarioSource
@@ -49,23 +50,34 @@ class Study:
             raise InputError(f"The tolerance is per unit, and must be between 0 and 1: {tol!r}.")
         network = self.network = _with_limits(open_network(grid), voltage_limits, rating)
         self.cases = CaseTable(network, scenarios, outages)
-        self.count, self.notes, self.stats = self.cases.count, self.cases.notes, FlowStats()
+        self.count, self.stats, self.past_limits = self.cases.count, FlowStats(), Counter[str]()
         self.tol, self.q_limits = float(tol), q_limits or network.q_limits
         self.model: Any = None if model is None else _power_flow_model(model)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """Some come up only as the cases are read and solved."""
+        exempt = (
+            f"{slack} is past its reactive limits in {count:,} of {self.stats.cases:,} cases. "
+            "It is a slack, which holds its voltage whatever its limits."
+            for slack, count in (+self.past_limits).items()
+        )
+        return (*self.cases.notes, *exempt)
 
     def __iter__(self) -> Iterator[PowerFlowResult]:
         network = self.network
         solver = FlowSolver(network, self.tol, self.q_limits)
-        builder = CaseBuilder(network, self.q_limits)
         as_trained = None if self.model is None else as_grid(network, base_supply(network))
         size = max(64, BATCH_VOLTAGES // network.nodes)
         for batch in self.cases.batches(size):
-            cases = builder.build(self.cases.table.targets, batch.values, batch.outages)
+            cases = solver.builder.build(self.cases.table.targets, batch.values, batch.outages)
             starts = None if as_trained is None else self._predict(as_trained, cases)
             began = time.perf_counter()
             solved = solver.solve(cases, starts)
             self.stats.solver_seconds += time.perf_counter() - began
             self._count(solved.methods, solved.steps)
+            if self.q_limits:
+                self._count_past_limits(solved.slack_power.imag)
             yield PowerFlowResult(
                 network, batch.index, batch.outage_labels, solved, self.stats, self.notes
             )
@@ -80,6 +92,15 @@ class Study:
         self.stats.network_starts += int(np.isfinite(starts).all(axis=1).sum())
         self.stats.network_seconds += time.perf_counter() - began
         return starts
+
+    def _count_past_limits(self, reactive: np.ndarray) -> None:
+        network, columns = self.network, ["min_q_mvar", "max_q_mvar"]
+        limits = network.slacks[columns]
+        if not network.shares_q:
+            limits = network.regulators.groupby("node")[columns].sum().loc[network.slacks.node]
+        low, high = limits.to_numpy().T
+        past = np.maximum(low - reactive, reactive - high) > self.tol * network.base_mva
+        self.past_limits.update(dict(zip(network.slacks.index, past.sum(axis=0), strict=True)))
 
     def _count(self, methods: np.ndarray, steps: np.ndarray) -> None:
         self.stats.cases += len(methods)

@@ -73,13 +73,13 @@ def solve_power_flow(
             f"{study.count:,} cases of {study.network.nodes:,} buses are past the limit of "
             f"{MAX_VOLTAGES:,} voltages in memory. Use write_power_flow or `dss powerflow`."
         )
-    for note in study.notes:
-        warnings.warn(note, stacklevel=2)
     voltages, parts, done = np.empty((study.count, study.network.nodes), complex), [], 0
     for part in study:
         voltages[done : done + len(part.index)] = part.solved.voltages
         parts.append((part.index, part.outage_labels, vars(part.solved) | {"voltages": None}))
         done += len(part.index)
+    for note in study.notes:
+        warnings.warn(note, stacklevel=2)
     indices, labels, fields = zip(*parts, strict=True)
     others = {key: _stacked([own[key] for own in fields]) for key in fields[0] if key != "voltages"}
     index, solved = indices[0].append(list(indices[1:])), Solved(voltages, **others)

@@ -22,6 +22,12 @@ def with_slack_angles(network: Network, voltages: np.ndarray) -> np.ndarray:
     return np.where(network.is_slack, np.exp(1j * np.nan_to_num(network.slack_angles)), voltages)
 
 
+def shifts_of(network: Network) -> np.ndarray:
+    """`[branches]`, in radians. A shift of 330° is one of −30°."""
+    shifts = np.nan_to_num(network.branches["shift"].to_numpy(float) * network.live)
+    return shifts - 2 * np.pi * np.round(shifts / (2 * np.pi))
+
+
 def no_load_angles(network: Network) -> np.ndarray:
     """`[nodes]`: what the slacks' angles and the transformers' shifts alone give."""
     nothing = np.zeros((1, network.nodes))
@@ -32,7 +38,7 @@ def no_load_angles(network: Network) -> np.ndarray:
 def dc_angles(network: Network, cases: Cases, signed: bool = True) -> np.ndarray:
     """`[S, nodes]`: the DC approximation. A case whose system is singular spoils no other."""
     count, size = cases.power.shape
-    shifts = np.nan_to_num(network.branches["shift"].to_numpy(float) * network.live)
+    shifts = shifts_of(network)
     across = network.admittances[:, 0, 1] * np.exp(-1j * shifts)
     weights = np.abs(across) * np.where(signed & (across.imag < 0), -1, 1)
     weights = np.tile(np.append(weights, 0), (count, 1))

@@ -35,7 +35,12 @@ class CaseTable:
         self.count = self.table.count * len(self.listed or [NOTHING])
         if self.count > MAX_CASES:
             raise InputError(f"The study has {self.count:,} cases; the limit is {MAX_CASES:,}.")
-        self.notes = (*network.notes, *self.table.notes)
+        self.network = network
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """Reading the batches may add some."""
+        return (*self.network.notes, *self.table.notes)
 
     def batches(self, size: int) -> Iterator[CaseBatch]:
         """Up to `size` cases at a time, each scenario followed by its outages."""

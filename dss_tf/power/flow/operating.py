@@ -1,0 +1,65 @@
+"""Tell the operating solution from the other solutions of the power-flow equations.
+
+As load grows from nothing, the operating solution moves smoothly, and its Jacobian stays regular
+until the grid can carry no more. So its determinant keeps the sign that it has with no load. A
+low-voltage solution lies beyond such a turning point, and a pivot has changed its sign. A wound-up
+solution may keep the signs, but its angles make a whole turn around some loop.
+"""
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from dss_tf.power.cases import Cases
+from dss_tf.power.flow.angles import walk_angles
+from dss_tf.power.flow.equations import Equations, equations_of
+from dss_tf.power.flow.iterations import blank_outcome, newton
+from dss_tf.power.flow.starts import no_load_angles, shifts_of
+from dss_tf.power.network import Network
+
+COLLAPSED, STRAINED = 0.1, 0.7  # Per unit. A bus with no load balances at a voltage of 0.
+
+
+class OperatingTest:
+    def __init__(self, network: Network) -> None:
+        self.network = network
+
+    def passes(
+        self, cases: Cases, voltages: np.ndarray, rows: np.ndarray, negatives: np.ndarray
+    ) -> np.ndarray:
+        """For the solved cases in `rows`, whose Jacobians have `negatives` negative pivots."""
+        turned = np.where(cases.supplied[rows], voltages[rows] * self._unturn, 1)
+        # Nearly all cases end here: voltages that stay in one half-plane cannot wind.
+        passes = (negatives == 0) & (turned.real.min(axis=1) > COLLAPSED)
+        if passes.all():
+            return passes
+        doubted, lowest = cases.of(rows[~passes]), np.abs(turned[~passes]).min(axis=1)
+        _, widest, loops = walk_angles(
+            self.network, voltages[rows[~passes]], doubted.outages, shifts_of(self.network)
+        )
+        extra = negatives[~passes]
+        if extra.any():
+            extra = np.where(extra > 0, extra - self._negatives_at_rest(doubted), 0)
+        # Two pivots may turn together beside a series capacitor, or where two buses collapse.
+        is_low = (extra % 2 == 1) | ((extra > 0) & ((lowest < STRAINED) | (widest > np.pi / 2)))
+        passes[~passes] = ~is_low & (lowest > COLLAPSED) & (loops < np.pi)
+        return passes
+
+    @cached_property
+    def _unturn(self) -> np.ndarray:
+        return np.exp(-1j * no_load_angles(self.network))
+
+    @cached_property
+    def _at_rest(self) -> Equations:
+        """Only the series admittances, through which equal voltages drive no current."""
+        network = self.network
+        across = network.admittances[:, 0, 1] * np.exp(-1j * shifts_of(network))
+        series = across[:, None, None] * np.array([[-1, 1], [1, -1]])
+        return equations_of(replace(network, admittances=series, shunts=0 * network.shunts))
+
+    def _negatives_at_rest(self, cases: Cases) -> np.ndarray:
+        """A negative reactance gives negative pivots even with no load."""
+        cases = cases._replace(setpoints=np.sign(cases.setpoints))
+        flat, every = np.ones((1, self.network.nodes), complex), np.arange(len(cases.power))
+        return newton(self._at_rest, cases, flat, every, np.inf, blank_outcome(cases), 0)
