@@ -1,13 +1,16 @@
 """`dss powerflow`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from dss_tf.console import notes, progress_bar
 from dss_tf.errors import DssError, InputError
 from dss_tf.startup import start_keras
+
+if TYPE_CHECKING:
+    from dss_tf.power.formats.flow_folder import FlowReport
 
 
 def powerflow(
@@ -29,7 +32,7 @@ def powerflow(
         typer.Option(metavar="LOW HIGH", help="Per unit, for every bus. [default: the grid's]"),
     ] = None,
     rating: Annotated[
-        str | None, typer.Option(help="Load branches by current or by power. [default: current]")
+        str | None, typer.Option(help="Load branches by current or power. [default: the grid's]")
     ] = None,
     tol: Annotated[float, typer.Option(help="The largest mismatch, per unit.")] = 1e-8,
     model: Annotated[
@@ -88,7 +91,7 @@ def _write_template(grid: str, path: Path) -> None:
     print(f"Wrote {path}")
 
 
-def _print_report(report: Any, out: Path) -> None:
+def _print_report(report: "FlowReport", out: Path) -> None:
     details = report.details
     cases, failed = details["cases"], details["finished_by"]["failed"]
     for note in details["notes"]:

@@ -3,6 +3,7 @@
 A row is a module, or `module:name` for a name that did not follow its module.
 """
 
+# ruff: noqa: E501
 MOVED = {
     "dss_tf.classical.annealing": "dss_tf.matching.annealing",
     "dss_tf.classical.assembly": "dss_tf.fem.assembly",
@@ -73,6 +74,7 @@ MOVED = {
     "dss_tf.training.loop": "dss_tf.training.launch",
     "dss_tf.training.sources:GridSource": "dss_tf.problems.grid_source:GridSource",
     "dss_tf.training.sources:Source": "dss_tf.instances:Source",
+    "dss_tf.graph:MAX_VALUE": "dss_tf.arrays:MAX_VALUE",
     "dss_tf.training.two_grid": "dss_tf.models.two_grid",
     "repro.alignment_methods": "repro.peers.alignment",
     "repro.chebyshev": "repro.peers.chebyshev",
@@ -113,4 +115,13 @@ MOVED = {
     "dss_tf.io.grids:open_grid": "dss_tf.power.formats.grids:training_grid",
     "dss_tf.solvers.linear:MEANINGLESS": "dss_tf.linear.accuracy:MEANINGLESS",
     "dss_tf.solvers.linear:REFINEMENTS": "dss_tf.linear.direct:REFINEMENTS",
+    "dss_tf.classical.pandapower_network:LARGEST_ID": "dss_tf.power.formats.pandapower_checks:LARGEST_ID",
+    "dss_tf.classical.pandapower_network:BRANCHES": "dss_tf.power.formats.pandapower_checks:BRANCHES",
+    "dss_tf.classical.pandapower_network:SUPPORTED": "dss_tf.power.formats.pandapower_checks:SUPPORTED",
+    "dss_tf.classical.pandapower_network:BUS_COLUMNS": "dss_tf.power.formats.pandapower_checks:BUS_COLUMNS",
+    "dss_tf.classical.pandapower_network:REFUSED_OPTIONS": "dss_tf.power.formats.pandapower_checks:REFUSED_OPTIONS",
+    "dss_tf.io.matrices:NUMERIC_START": "dss_tf.linear.text_vectors:NUMERIC_START",
+    "dss_tf.io.meshes:SIMPLICES": "dss_tf.fem.formats.contents:SIMPLICES",
+    "dss_tf.io.meshes:TAGS": "dss_tf.fem.formats.by_meshio:TAGS",
+    "dss_tf.io.meshes:SKFEM_FACETS": "dss_tf.fem.formats.by_meshio:SKFEM_FACETS",
 }

@@ -1,13 +1,13 @@
 """The picture of a power-flow study: the most loaded branches, and each bus's range of voltage."""
 
 import textwrap
-import warnings
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from dss_tf.power.formats.outage_lists import INTACT
+from dss_tf.power.formats.pandapower_network import quietly
 from dss_tf.power.network import Network
 
 BRANCHES_SHOWN = 15
@@ -47,7 +47,7 @@ def draw_study(path: Path, extremes: Extremes, details: dict[str, Any]) -> None:
 
     # Users' names are text, even with dollar signs or with letters that the font lacks.
     plain_text: Any = {"text.parse_math": False, "text.usetex": False}
-    with matplotlib.rc_context(plain_text), warnings.catch_warnings(action="ignore"):
+    with quietly(), matplotlib.rc_context(plain_text):
         figure = Figure((12, 5.2), layout="constrained")
         loading_axes, voltage_axes = figure.subplots(1, 2)
         _draw_loading(loading_axes, extremes)

@@ -10,6 +10,7 @@ from typing import Any
 from dss_tf.errors import InputError
 from dss_tf.power.encoding.grid import Grid
 from dss_tf.power.encoding.view import as_grid, base_supply
+from dss_tf.power.formats.mat_files import MAX_BYTES
 from dss_tf.power.formats.matpower import read_m_file, read_mat_file
 from dss_tf.power.formats.pandapower_json import read_json_net
 from dss_tf.power.formats.pandapower_network import network_from_pandapower, quietly
@@ -17,7 +18,6 @@ from dss_tf.power.network import Network
 
 CASES = ("case14", "case118")  # The paper's.
 GridLike = str | os.PathLike[str] | Mapping[str, Any] | Network  # A net is a mapping.
-MAX_BYTES = 200_000_000
 READERS: dict[str, Callable[[Path], Network]] = {
     ".m": read_m_file,
     ".mat": read_mat_file,
@@ -61,11 +61,11 @@ def open_network(source: GridLike) -> Network:
     try:
         return READERS[path.suffix.lower()](path)
     except InputError as error:
-        raise InputError(f"{path}: {error}") from error
+        raise InputError(f"{path}: " * (str(path) not in str(error)) + str(error)) from error
 
 
 def training_grid(source: GridLike) -> Grid:
-    """A grid to draw scenarios on. They vary about its base case, which is solved for its losses."""
+    """A grid to draw scenarios on. Its base case is solved, for the losses to share out."""
     network = open_network(source)
     if isinstance(source, str) and source in CASES:
         return paper_grid(network)

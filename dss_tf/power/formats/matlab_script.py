@@ -1,6 +1,7 @@
 """The little of MATLAB that case files use: assignments of tables, arithmetic and indexing.
 
-Nothing is executed. A statement outside this subset is refused, since it might change the data.
+An `if` on numbers is followed too. Nothing is executed. A statement outside this subset is
+refused, since it might change the data.
 """
 
 import re
@@ -20,6 +21,14 @@ BLOCK_COMMENT = re.compile(r"^[ \t]*%([{}])[ \t]*$")
 TEXT_OR_COMMENT = re.compile(rf"(?<![\w)\]])({TEXT})|[%#].*|(\.\.\.).*\n?")
 CONTINUED = "\f"  # Stands for "...": a space to the parser, and a line to the messages.
 CONSTANTS = {"pi": np.pi, "Inf": np.inf, "inf": np.inf, "NaN": np.nan, "nan": np.nan}
+CONSTANTS |= {"true": 1.0, "false": 0.0}
+COMPARISONS = {"==": np.equal, "~=": np.not_equal, "<=": np.less_equal, ">=": np.greater_equal}
+COMPARISONS |= {"<": np.less, ">": np.greater}
+OPENERS = ("if", "for", "parfor", "while", "switch", "try")
+# What matters in statements that are skipped: text, brackets, and the words that nest.
+NESTING = re.compile(
+    rf"(?<![\w)\]])(?:{TEXT})|[(\[{{)\]}}]|(?<![\w.])(?:{'|'.join(OPENERS)}|else(?:if)?|end(?:if)?)\b"
+)
 FUNCTIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     name: getattr(np, name)
     for name in ("sqrt", "abs", "exp", "log", "sin", "cos", "tan", "asin", "acos", "atan")
@@ -79,10 +88,48 @@ class _Script:
         self.take(r"\s*")
         if header := self.take(r"function\b[^\n]*"):
             self.variables["output"] = header[len("function") :].partition("=")[0].strip(" \t[]")
-        while self.take(r"[\s;,]*+(?:return\b|(?:end(?:function)?\b[\s;]*)?\Z)") is None:
-            self.take(r"[\s;,]*")
-            self.statement()
-            self.expect(r"[;,\n]", "only numbers, arithmetic and indexing are supported")
+        open_ifs = 0
+        while self.take(r"[\s;,]*+") is not None and not self.take(r"return\b"):
+            if self.take(r"if\b"):
+                open_ifs += self.enter_if()
+            elif open_ifs and (word := self.take(r"(?:else(?:if)?|end(?:if)?)\b")):
+                while word.startswith("else"):
+                    word = self.skip_branch()
+                open_ifs -= 1
+            elif self.take(r"(?:end(?:function)?\b[\s;]*)?\Z") is None:
+                self.statement()
+                self.expect(r"[;,\n]", "only numbers, arithmetic and indexing are supported")
+            elif open_ifs:
+                raise ValueError("the file ends inside an if")
+            else:
+                return
+
+    def enter_if(self) -> bool:
+        """Go to the first branch whose condition holds, or else past the `end`."""
+        while not self.condition():
+            if (word := self.skip_branch()) != "elseif":
+                return word == "else"
+        return True
+
+    def condition(self) -> bool:
+        bracketed, negated = self.take(r"\((?=[^()\n]*\)[ \t]*[;,\n])"), self.take("[~!]")
+        value = np.equal(self.atom(), 0) if negated else self.sum()
+        if symbol := self.take("|".join(COMPARISONS)):
+            value = self.combine(COMPARISONS[symbol], value, self.sum())
+        self.expect(r"\)" if bracketed else r"[;,\n]", "the condition is not supported")
+        return bool(value.size and value.all())
+
+    def skip_branch(self) -> str:
+        """Go past the `else`, `elseif` or `end` that closes this branch, and return it."""
+        brackets = blocks = 0
+        for found in NESTING.finditer(self.text, self.place):
+            word = found[0]
+            brackets += (word in "([{") - (word in ")]}")
+            if not brackets and not blocks and word.startswith(("else", "end")):
+                self.place = found.end()
+                return word
+            blocks += 0 if brackets else (word in OPENERS) - word.startswith("end")
+        raise ValueError("the file ends inside an if")
 
     def statement(self) -> None:
         unsupported = "only assignments are supported. Save the finished case with savecase"

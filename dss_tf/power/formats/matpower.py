@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import scipy.io
 
 from dss_tf.errors import InputError
+from dss_tf.power.formats.mat_files import read_variables
 from dss_tf.power.formats.matlab_script import run_script
 from dss_tf.power.network import (
     NOWHERE,
@@ -54,12 +54,7 @@ def read_m_file(path: Path) -> Network:
 
 
 def read_mat_file(path: Path) -> Network:
-    try:
-        stored = scipy.io.loadmat(path, simplify_cells=True)
-    except NotImplementedError as error:
-        raise InputError("It is a version 7.3 MAT-file. Save it again with -v7.") from error
-    except Exception as error:  # SciPy raises many kinds for a damaged file.
-        raise InputError(f"It is truncated or not a MAT-file: {error}") from error
+    stored = read_variables(path)
     cases = {key: x for key, x in stored.items() if isinstance(x, dict) and "bus" in x}
     if len(cases) > 1:
         raise InputError(f"It holds several cases ({some_of(list(cases))}). Save one alone.")
@@ -207,7 +202,7 @@ def _branches(branch: pd.DataFrame, buses: pd.DataFrame, base: float) -> pd.Data
         "to_node": nodes[second],
         "from_rating": rating,
         "to_rating": rating,
-        "by_current": True,
+        "by_current": False,  # RATE_A is in MVA.
         "shift": np.radians(branch.SHIFT.to_numpy()),
     }
     return pd.DataFrame(columns, index=labels)

@@ -19,6 +19,7 @@ from dss_tf.power.network import NO_OUTAGE, Network
 EVERY_BRANCH, INTACT = "n-1", "intact"
 HEADINGS = ("outage", "outages", "contingency", "contingencies")
 JOINERS = re.compile("[+,;&]")
+ROW_NUMBER = re.compile(r"\s*(\d+)[.)]?\s*[,;\t|]\s*([^\s,;|].*)")
 MAX_AT_ONCE = 100  # Branches in one outage.
 INTERNAL = ("xward", "switch")  # Branches of the model that are not equipment of their own.
 
@@ -113,12 +114,31 @@ def _file_entries(path: Path) -> list[tuple[str, str]]:
     columns = [at for at, cell in enumerate(table.header) if plain(cell) in HEADINGS]
     if not table.count:
         raise InputError(f"{path} lists no outage.")
-    entries = []
+    entries, numbered = [], {}
     for number, cells in table.rows():
         own = [cell for at, cell in enumerate(cells) if at in columns or at >= len(table.header)]
         if not (own := [cell for cell in own if cell.strip()]):
             raise InputError(f"{path}, row {number}: the outage is blank.")
         entries.append((f"{path}, row {number}", " + ".join(own)))
+        if (len(own) > 1 or not columns) and (found := ROW_NUMBER.fullmatch(",".join(own))):
+            numbered[entries[-1][0]] = (int(found[1]), found[2])
+    return _without_row_numbers(entries, numbered)
+
+
+def _without_row_numbers(
+    entries: list[tuple[str, str]], numbered: dict[str, tuple[int, str]]
+) -> list[tuple[str, str]]:
+    """A bare number in a row's first cell may count the rows, or be a branch's id."""
+    named = [place for place, (_, rest) in numbered.items() if re.search(r"[^\W\d]", rest)]
+    numbers = [number for number, _ in numbered.values()]
+    if len(named) == len(entries) == len(set(numbers)):
+        return [(place, rest) for place, (_, rest) in numbered.items()]
+    counts_rows = len(numbers) == len(entries) > 1 and set(np.diff(numbers)) == {1}
+    if named or counts_rows:
+        raise InputError(
+            f"{(named or list(numbered))[0]}: the first number may count the rows, or be a branch. "
+            'Head the columns "number,outage", or join branches that fail together with +.'
+        )
     return entries
 
 

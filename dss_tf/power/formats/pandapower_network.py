@@ -2,6 +2,7 @@
 
 import copy
 import logging
+import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,38 +12,37 @@ import numpy as np
 import pandas as pd
 
 from dss_tf.errors import InputError
+from dss_tf.power.formats.pandapower_checks import (
+    INJECTIONS,
+    MODEL_OPTIONS,
+    PHASES,
+    check_net,
+    flag,
+    labels_of,
+)
 from dss_tf.power.network import (
     NOWHERE,
     Network,
     check_size,
     device_table,
-    require,
     supplied_part,
 )
 
-LARGEST_ID = 100_000_000  # pandapower allocates arrays as long as the largest id.
-PHASES = ("asymmetric_load", "asymmetric_sgen")
-INJECTIONS = ("load", "sgen", "storage", "motor", "ward", "xward", *PHASES)
-BRANCHES = ("line", "trafo", "trafo3w", "impedance")
-SUPPORTED = ("bus", "switch", "shunt", "gen", "ext_grid", *INJECTIONS, *BRANCHES)
-BUS_COLUMNS = ("bus", "from_bus", "to_bus", "hv_bus", "mv_bus", "lv_bus")
 WINDINGS = ("hv", "mv", "lv")
-REFUSED_OPTIONS = ("distributed_slack", "tdpf", "enforce_p_lims", "run_control")
-MODEL_OPTIONS = ["trafo_model", "trafo3w_losses", "switch_rx_ratio", "consider_line_temperature"]
-MODEL_OPTIONS += ["neglect_open_switch_branches", "calculate_voltage_angles", "trafo_loading"]
+_FILTERS = threading.RLock()  # Two threads that swapped the filters would leave them swapped.
 
 
 @contextmanager
 def quietly() -> Iterator[None]:
     """pandapower warns about its own deprecations, which a user of ours cannot act on."""
     logger = logging.getLogger("pandapower")
-    level = logger.level
-    logger.setLevel(logging.ERROR)
-    try:
-        with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+    with _FILTERS, warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+        level = logger.level
+        logger.setLevel(logging.ERROR)
+        try:
             yield
-    finally:
-        logger.setLevel(level)
+        finally:
+            logger.setLevel(level)
 
 
 def network_from_pandapower(original: Any, name: str) -> Network:
@@ -50,64 +50,12 @@ def network_from_pandapower(original: Any, name: str) -> Network:
         check_size(len(original.bus))
         net = copy.deepcopy(original)
         with quietly():
-            _refuse_unsupported(net)
-            _check_references(net)
-            return supplied_part(_convert(net, name))
+            notes = check_net(net)
+            return supplied_part(_convert(net, name, notes))
     except InputError:
         raise
     except (UserWarning, ValueError, TypeError, LookupError, AttributeError, ArithmeticError) as e:
         raise InputError(f"pandapower cannot model this net: {type(e).__name__}: {e}") from e
-
-
-def _labels(kind: str, table: pd.DataFrame) -> list[str]:
-    return [f"{kind} {number}" for number in table.index]
-
-
-def _refuse_unsupported(net: Any) -> None:
-    """An element is any row with an `in_service` flag, whatever its table."""
-    for kind, table in list(net.items()):
-        if isinstance(table, pd.DataFrame) and "in_service" in table and kind not in SUPPORTED:
-            fault = "not supported. Take it out of service to study the grid without it"
-            require(~table.in_service.astype(bool), _labels(kind, table), fault)
-            net[kind] = table[:0]
-    loads = net.load[net.load.in_service]
-    constant = (loads.filter(regex="^const_[zi]_").fillna(0) == 0).all(axis=1)
-    require(constant, _labels("load", loads), "voltage-dependent loads are not supported")
-    for kind in ("trafo", "trafo3w"):
-        require(
-            ~_flag(net[kind], "tap_dependent_impedance"),
-            _labels(kind, net[kind]),
-            "tap_dependent_impedance is not supported. Use a tap_dependency_table",
-        )
-    for option in REFUSED_OPTIONS:
-        if net.user_pf_options.get(option):
-            raise InputError(f"The net's user_pf_options ask for {option}, which is not supported.")
-    if not net.ext_grid.in_service.any() and not (net.gen.in_service & net.gen.slack).any():
-        raise InputError(
-            "The grid has no slack in service: no ext_grid, and no gen with slack=True."
-        )
-
-
-def _check_references(net: Any) -> None:
-    for kind in SUPPORTED:
-        table, labels = net[kind], _labels(kind, net[kind])
-        require(~table.index.duplicated(), labels, "the id is used twice")
-        fits = (table.index >= 0) & (table.index <= LARGEST_ID)
-        require(fits, labels, f"an id must be from 0 to {LARGEST_ID:,}")
-        for column in table.columns.intersection(BUS_COLUMNS):
-            require(table[column].isin(net.bus.index), labels, f"its {column} does not exist")
-    require(net.bus.vn_kv > 0, _labels("bus", net.bus), "vn_kv must be positive")
-    for code, kind in {"b": "bus", "l": "line", "t": "trafo", "t3": "trafo3w"}.items():
-        known = (net.switch.et != code) | net.switch.element.isin(net[kind].index)
-        require(known, _labels("switch", net.switch), f"its {kind} does not exist")
-    for kind, column in [("gen", "vm_pu"), ("xward", "vm_pu"), ("ext_grid", "vm_pu")]:
-        given = net[kind][column].notna() | ~net[kind].in_service
-        require(given, _labels(kind, net[kind]), f"{column} is missing")
-    require(net.ext_grid.va_degree.notna(), _labels("ext_grid", net.ext_grid), "it has no angle")
-
-
-def _flag(table: pd.DataFrame, column: str) -> np.ndarray:
-    return table.get(column, pd.Series(False, table.index)).fillna(False).to_numpy(bool)
 
 
 def _numbers(table: pd.DataFrame, column: str, default: float) -> np.ndarray:
@@ -130,7 +78,7 @@ def _build_case(net: Any) -> dict[str, Any]:
     return _pd2ppc(net)[0]
 
 
-def _convert(net: Any, name: str) -> Network:
+def _convert(net: Any, name: str, notes: tuple[str, ...]) -> Network:
     from pandapower.pypower import idx_brch, idx_bus
     from pandapower.pypower.makeYbus import branch_vectors
 
@@ -181,18 +129,21 @@ def _convert(net: Any, name: str) -> Network:
         (bus[:, idx_bus.GS] + 1j * bus[:, idx_bus.BS]) / net.sn_mva,
         pd.concat([table for table in devices if len(table)]),
         q_limits=q_limits,
+        notes=notes,
         source=net,
+        shares_q=True,
     )
 
 
 def _devices(net: Any, kind: str, nodes_of: Any) -> pd.DataFrame:
     table, columns = net[kind], dict[str, Any]()
+    counts = bool(net._options["calculate_voltage_angles"])  # Or else every slack is at 0°.
     if kind == "ext_grid":
-        columns = {"vm_pu": table.vm_pu, "va_degree": table.va_degree}
+        columns = {"vm_pu": table.vm_pu, "va_degree": table.va_degree * counts}
     elif kind == "gen":
         # A slack gen has the angle of an ext_grid on its node, or else 0.
         feeds = net.ext_grid[net.ext_grid.in_service]
-        angles = dict(zip(nodes_of(feeds.bus), feeds.va_degree, strict=True))
+        angles = dict(zip(nodes_of(feeds.bus), feeds.va_degree * counts, strict=True))
         angle = np.array([angles.get(node, 0.0) for node in nodes_of(table.bus)])
         columns = {"p_mw": table.p_mw.where(~table.slack, 0), "vm_pu": table.vm_pu}
         columns["va_degree"] = np.where(table.slack, angle, np.nan)
@@ -209,9 +160,11 @@ def _devices(net: Any, kind: str, nodes_of: Any) -> pd.DataFrame:
     else:
         columns = {"p_mw": table.p_mw, "q_mvar": table.q_mvar}
     if kind in ("gen", "sgen"):  # A capability curve is marked by limits that are NaN.
-        curved = _flag(table, "reactive_capability_curve")
-        columns["min_q_mvar"] = np.where(curved, np.nan, _numbers(table, "min_q_mvar", -np.inf))
-        columns["max_q_mvar"] = np.where(curved, np.nan, _numbers(table, "max_q_mvar", np.inf))
+        curved = flag(table, "reactive_capability_curve")
+        margin = net._options["delta"] * (kind == "gen")
+        low, high = _numbers(table, "min_q_mvar", -np.inf), _numbers(table, "max_q_mvar", np.inf)
+        columns["min_q_mvar"] = np.where(curved, np.nan, low - margin)
+        columns["max_q_mvar"] = np.where(curved, np.nan, high + margin)
     if kind not in ("ext_grid", "ward", "xward"):
         columns["scaling"] = table.scaling
     on = table.in_service.to_numpy(bool) & net.bus.in_service.loc[table.bus].to_numpy(bool)
@@ -237,7 +190,7 @@ def _branches(net: Any, kv: np.ndarray) -> pd.DataFrame:
         for suffix in [f" {winding}" for winding in WINDINGS] if kind == "trafo3w" else [""]:
             kinds += [kind] * len(table)
             ids += table.index.tolist()
-            labels += [label + suffix for label in _labels(kind, table)]
+            labels += [label + suffix for label in labels_of(kind, table)]
             names += _names(table).tolist()
         rated, end_kv = ratings[first:last], kv[first:last]
         if kind in ("line", "switch"):

@@ -1,6 +1,8 @@
 """Scenario tables, from a DataFrame, CSV or Excel: one row a scenario, read in blocks."""
 
+import calendar
 import os
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -17,6 +19,8 @@ from dss_tf.power.formats.scenario_columns import EXPECTED, Columns, is_heading,
 from dss_tf.power.network import Network, some_of
 
 BLOCK_CELLS, FRAME_CELLS = 2**18, 2**21  # At a time: of text, and of a DataFrame.
+DATE_AND_HOUR = re.compile(r"(\d{1,4})[-./](\d\d?)[-./](\d{1,4})[ T,]+(\d\d?)(?!\d)")
+CLOCK_NOTE = "An hour comes twice, as the clocks go back. Both are solved, in their order."
 
 
 class Block(NamedTuple):
@@ -97,6 +101,19 @@ def _read_cells(
     return numbers.read(cells, place).reshape(len(places), -1)
 
 
+def _is_repeated_hour(label: object) -> bool:
+    """Whether local time goes back then: in Europe, North America, Australia or New Zealand."""
+    if not (found := DATE_AND_HOUR.search(str(label))):
+        return False
+    first, second, third, hour = map(int, found.groups())
+    orders = [(first, second, third), (third, second, first), (third, first, second)]
+    return hour <= 4 and any(
+        ((10, 25) <= (month, day) <= (10, 31) or (month in (4, 11) and 1 <= day <= 7))
+        and calendar.weekday(year if year > 99 else 2000 + year, month, day) == calendar.SUNDAY
+        for year, month, day in orders
+    )
+
+
 def _frame_blocks(frame: pd.DataFrame, columns: Columns, reader: OutageReader) -> Iterator[Block]:
     if not all(map(str.strip, columns.headings)):
         raise InputError(f"A column has no heading. {EXPECTED}")
@@ -104,9 +121,11 @@ def _frame_blocks(frame: pd.DataFrame, columns: Columns, reader: OutageReader) -
     labels = labels.to_flat_index()
     if labels.hasnans:
         raise InputError(f"The scenario in row {np.argmax(labels.isna())} has no name.")
-    if labels.has_duplicates:
-        twice = some_of(labels[labels.duplicated()].unique().tolist())
-        raise InputError(f"These scenarios appear twice: {twice}. Each needs its own name.")
+    again = labels[labels.duplicated()]
+    if again.has_duplicates or not all(map(_is_repeated_hour, again)):
+        names = some_of(again.unique().tolist())
+        raise InputError(f"These scenarios appear twice: {names}. Each needs its own name.")
+    columns.notes.extend([CLOCK_NOTE] if len(again) else [])
     size, numbers = max(1, FRAME_CELLS // len(columns.headings)), NumberReader(",")
     is_numeric = all(kind.kind in "iuf" for kind in frame.dtypes.iloc[columns.numbers])
     for first in range(0, len(frame), size):
@@ -151,6 +170,9 @@ def _file_blocks(table: TextTable, columns: Columns, reader: OutageReader) -> It
                 raise InputError(f"{places[at]}: the scenario's name is blank.")
             if str(label).casefold() in ("total", "totals", "grand total", "sum"):
                 raise InputError(f"{places[at]} looks like a row of totals. Remove or rename it.")
+            if label in seen and f"{label} (2)" not in seen and _is_repeated_hour(label):
+                columns.notes.extend({CLOCK_NOTE} - set(columns.notes))
+                label = labels[at] = f"{label} (2)"
             if seen.setdefault(label, part[at][0]) != part[at][0]:
                 raise InputError(
                     f"{places[at]}: {label!r} appears twice, first in row {seen[label]}."

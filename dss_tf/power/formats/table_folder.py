@@ -1,6 +1,5 @@
 """A folder of result tables, written batch by batch, and moved into place when whole."""
 
-import os
 import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -20,10 +19,7 @@ BYTES_A_NUMBER = 12
 
 def check_out(out: Path, overwrite: bool, marker: str, inputs: Iterable[object]) -> None:
     """Refuse before any work. Those of the `inputs` that are paths are never replaced."""
-    require_free(out, overwrite, marker)
-    for path in (Path(x) for x in inputs if isinstance(x, str | os.PathLike)):
-        if os.path.exists(path) and path.resolve().is_relative_to(out.resolve()):
-            raise InputError(f"Replacing {out} would delete {path}. Choose another folder.")
+    require_free(out, overwrite, marker, inputs)
 
 
 @contextmanager

@@ -1,5 +1,8 @@
 import json
 import re
+import subprocess
+import sys
+import time
 
 import numpy as np
 import pandapower as pp
@@ -12,7 +15,7 @@ from dss_tf.cli.main import app
 from dss_tf.errors import InputError
 from tests import grids
 from tests.grids import FEEDER
-from tests.helpers import run_command
+from tests.helpers import ROOT, run_command
 
 TABLE = "scenario,load.0.p_mw,load.1.q_mvar,outage\nwinter,25.5,18.25,line 3\nsummer,12.5,9.5,\n"
 
@@ -99,6 +102,30 @@ def test_the_command_fails_when_nothing_converges(tmp_path, capsys):
     assert "No case converged" in capsys.readouterr().err
 
 
+def test_overwriting_keeps_the_users_files_and_refuses_a_strangers_folder(tmp_path, capsys):
+    grid, out = grids.save(tmp_path, FEEDER), tmp_path / "study"
+    assert run_command(app, "powerflow", grid, "--out", out) == 0
+    grids.save(out, "mine", "my_notes.txt")
+    assert run_command(app, "powerflow", grid, "--out", out, "--brief", "--overwrite") == 0
+    assert (out / "my_notes.txt").read_text() == "mine" and not (out / "vm_pu.csv").exists()
+    grids.save(out, '{"author": "someone"}', "study.json")
+    assert run_command(app, "powerflow", grid, "--out", out, "--overwrite") == 1
+    assert "someone" in (out / "study.json").read_text()
+
+
+def test_a_terminated_study_leaves_no_draft(tmp_path):
+    rows = "".join(f"{50 + x / 1e4}\n" for x in range(200_000))
+    table = grids.save(tmp_path, "load.35.p_mw\n" + rows, "table.csv")
+    flags = ["--scenarios", table, "--n-1", "--out", tmp_path / "results" / "study"]
+    program = [sys.executable, "-c", "from dss_tf.cli.main import main; main()", "powerflow"]
+    with subprocess.Popen([*program, grids.save(tmp_path, FEEDER), *flags], cwd=ROOT) as study:
+        while study.poll() is None and not list(tmp_path.glob("results/.study*/*")):
+            time.sleep(0.02)
+        study.terminate()
+    assert study.returncode and not list((tmp_path / "results").iterdir())
+
+
+@pytest.mark.slow
 def test_a_grid_file_gives_data_and_adapts_the_refiner(tmp_path):
     grid = grids.save(tmp_path, FEEDER)
     acpf.write(tmp_path / "data", str(grid), {"train": 8, "val": 4, "test": 16}, seed=1, jobs=1)

@@ -1,4 +1,5 @@
 import copy
+import doctest
 
 import numpy as np
 import pandapower as pp
@@ -11,6 +12,11 @@ from dss_tf.errors import InputError
 from dss_tf.power.formats.grids import builtin_net
 from tests import grids
 from tests.grids import FEEDER, SHARED_GRIDS, assert_same_voltages, needs_shared, runpp
+
+
+@pytest.fixture(scope="module")
+def case14():
+    return dss_tf.open_network("case14")
 
 
 @pytest.mark.parametrize("q_limits", [False, True])
@@ -33,8 +39,8 @@ def test_every_supported_element_matches_pandapower(q_limits):
     "name", ["case9", "case89pegase", "case300", "cigre_network_mv", "example_multivoltage"]
 )
 def test_built_in_networks_match_pandapower(name):
-    reference = runpp(builtin_net(name), calculate_voltage_angles=True)
-    assert_same_voltages(dss_tf.solve_power_flow(name), reference)
+    result = dss_tf.solve_power_flow(net := builtin_net(name))
+    assert_same_voltages(result, runpp(net, calculate_voltage_angles=True))
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -62,7 +68,7 @@ def assert_same_violations(result, net):
 
 
 def test_n_1_finds_the_violations_of_a_loop_and_reports_lost_load(tmp_path):
-    result = dss_tf.solve_power_flow(grids.save(tmp_path, FEEDER), outages="n-1")
+    result = dss_tf.solve_power_flow(grids.save(tmp_path, FEEDER), outages="n-1", rating="current")
     assert_same_violations(result, grids.as_pandapower(grids.matpower_tables(FEEDER)))
     islanded = ("base", "branch 8")
     assert result.status[islanded] == "converged"
@@ -71,31 +77,40 @@ def test_n_1_finds_the_violations_of_a_loop_and_reports_lost_load(tmp_path):
 
 
 @needs_shared
+@pytest.mark.slow
 def test_n_1_on_the_118_bus_file():
     path = SHARED_GRIDS / "pglib_opf_case118_ieee.m"
-    result = dss_tf.solve_power_flow(path, outages="n-1")
+    result = dss_tf.solve_power_flow(path, outages="n-1", rating="current")
     assert_same_violations(result, grids.as_pandapower(grids.matpower_tables(path)))
 
 
-def test_one_diverging_scenario_spoils_no_other():
+def test_one_diverging_scenario_spoils_no_other(case14):
     table = pd.DataFrame({"load.2.p_mw": [40, 1e6, 55]}, ["low", "absurd", "high"])
-    result = dss_tf.solve_power_flow("case14", table)
+    result = dss_tf.solve_power_flow(case14, table)
     assert result.status.tolist() == ["converged", "not_converged", "converged"]
     assert result.vm_pu.loc["absurd"].isna().all()
-    alone = dss_tf.solve_power_flow("case14", table.drop("absurd"))
+    alone = dss_tf.solve_power_flow(case14, table.drop("absurd"))
     np.testing.assert_allclose(result.vm_pu.drop("absurd"), alone.vm_pu, atol=1e-8)
 
 
-def test_a_network_start_gives_the_same_answer_in_fewer_steps():
+def test_a_network_start_gives_the_same_answer_in_fewer_steps(case14):
+    grid = dss_tf.open_network("case118")
     plain, started = (
-        dss_tf.solve_power_flow("case118", outages=["line 3", "line 20"], model=model)
+        dss_tf.solve_power_flow(grid, outages=["line 3", "line 20"], model=model)
         for model in (None, "grid")
     )
     np.testing.assert_allclose(started.va_degree, plain.va_degree, atol=1e-6)
     assert (plain.stats.network_starts, started.stats.network_starts) == (0, 3)
     assert started.stats.steps < plain.stats.steps
     with pytest.raises(InputError, match="must solve power_flow, and solves poisson"):
-        dss_tf.solve_power_flow("case14", model="poisson")
+        dss_tf.solve_power_flow(case14, model="poisson")
+
+
+def test_the_examples_in_the_docstrings_run():
+    for function in (dss_tf.solve_power_flow, dss_tf.write_power_flow, dss_tf.open_network):
+        (example,) = doctest.DocTestFinder().find(function, globs={})
+        failed, attempted = doctest.DocTestRunner().run(example)
+        assert attempted and not failed
 
 
 @pytest.mark.parametrize(
@@ -122,6 +137,6 @@ def test_an_unsupported_element_is_refused_by_name(add, named):
         ({"voltage_limits": (90, 110)}, "per unit"),
     ],
 )
-def test_bad_arguments_are_named(arguments, message):
+def test_bad_arguments_are_named(case14, arguments, message):
     with pytest.raises(InputError, match=message):
-        dss_tf.solve_power_flow(**{"grid": "case14"} | arguments)
+        dss_tf.solve_power_flow(**{"grid": case14} | arguments)
