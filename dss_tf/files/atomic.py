@@ -123,7 +123,7 @@ def _scratch_beside(path: Path) -> Iterator[tuple[Path, Path]]:
     path.parent.mkdir(parents=True, exist_ok=True)
     for old in list(path.parent.glob(f"{glob.escape(prefix)}*/old")):
         with suppress(OSError):  # Such as the Timeout that a living writer causes.
-            with FileLock(old.with_name("lock"), blocking=False):
+            with FileLock(old.with_name("lock"), timeout=0):
                 pass
             shutil.rmtree(old.parent)
     scratch = Path(tempfile.mkdtemp(prefix=prefix, dir=path.parent))
