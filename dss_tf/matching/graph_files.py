@@ -2,6 +2,7 @@
 
 import csv
 import re
+import unicodedata
 from collections.abc import Hashable, Mapping
 from pathlib import Path
 from typing import Literal
@@ -45,7 +46,21 @@ def read_graph(path: Path, header: bool | None, weight: str, notes: list[str]) -
             [(edge.source, edge.target, {} if edge.weight is None else {weight: edge.weight})]
         )
         require_size(len(graph), path)
+    _note_similar_names(path, graph, notes)
     return graph
+
+
+def _note_similar_names(path: Path, graph: nx.Graph, notes: list[str]) -> None:
+    """They may be one node typed in two ways, but "Abl" and "ABL" can be two genes."""
+    firsts: dict[str, str] = {}
+    for name in graph:
+        first = firsts.setdefault(unicodedata.normalize("NFKC", name).casefold(), name)
+        if first != name:
+            notes.append(
+                f"{path}: names such as {first!r} and {name!r} differ only in letter case or "
+                "Unicode form, and are different nodes."
+            )
+            return
 
 
 def _require_file(path: Path) -> None:

@@ -74,6 +74,13 @@ def test_no_line_is_dropped_in_silence(tmp_path, text, edges, skipped):
     assert any("skipped" in note for note in notes) == bool(skipped)
 
 
+@pytest.mark.parametrize("other", ["ZOÉ", "Zoe\u0301"])
+def test_names_that_look_alike_stay_apart_with_a_note(tmp_path, other):
+    notes = []
+    assert read(tmp_path, f"a,Zoé\na,{other}\n", notes=notes)[1][1] == other
+    assert "are different nodes" in notes[-1]
+
+
 def test_a_known_pair_may_start_with_a_hashtag(tmp_path):
     (path := tmp_path / "known.txt").write_text("#rain 1\nbob 2\n")
     pairs = read_known(path, nx.Graph([("#rain", "bob")]), nx.Graph([(1, 2)]), [])
