@@ -12,7 +12,8 @@ from typing import TypeVar
 
 from threadpoolctl import threadpool_limits
 
-Task, Result = TypeVar("Task"), TypeVar("Result")
+Task = TypeVar("Task")
+Result = TypeVar("Result")
 _between_tasks = threading.Lock()  # In a worker.
 
 

@@ -28,15 +28,16 @@ def draw_superposed(
     ):
         ends = np.argwhere(np.triu(edges | edges.T, 1))
         axes.add_collection(LineCollection([*places[ends]], colors=colour, lw=width, alpha=0.7))
-        axes.scatter(*places[edges.diagonal()].T, 5 * size, "none", edgecolors=colour, zorder=3)
+        x, y = places[edges.diagonal()].T
+        axes.scatter(x, y, 5 * size, "none", edgecolors=colour, zorder=3)
         axes.plot([], [], color=colour, label=label)
-    axes.scatter(*places.T, size, "0.2", zorder=3)
+    axes.scatter(places[:, 0], places[:, 1], size, "0.2", zorder=3)
     if len(labels) <= MOST_LABELS:
         box = {"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 0.5}
         for label, place in zip(labels, places, strict=True):
             short = label if len(label) <= LABEL_LENGTH else label[: LABEL_LENGTH - 1] + "…"
-            style = {"fontsize": 7, "parse_math": False, "ha": "center", "bbox": box}
-            axes.annotate(short, place, (0, 5), textcoords="offset points", **style)
+            text = axes.annotate(short, place, (0, 5), textcoords="offset points")
+            text.set(fontsize=7, parse_math=False, horizontalalignment="center", bbox=box)
     axes.legend(loc="upper center", bbox_to_anchor=(0.5, 0), ncols=3, frameon=False)
     axes.set_axis_off()
 
