@@ -18,10 +18,10 @@ from dss_tf.power.network import Network
 
 CASES = ("case14", "case118")  # The paper's.
 GridLike = str | os.PathLike[str] | Mapping[str, Any] | Network  # A net is a mapping.
-READERS: dict[str, Callable[[Path], Network]] = {
+READERS: dict[str, Callable[..., Network]] = {
     ".m": read_m_file,
     ".mat": read_mat_file,
-    ".json": lambda path: network_from_pandapower(read_json_net(path), path.stem),
+    ".json": lambda path, *_: network_from_pandapower(read_json_net(path), path.stem),
 }
 
 
@@ -40,6 +40,11 @@ def open_network(source: GridLike) -> Network:
         >>> len(dss_tf.open_network("case14").branches)
         20
     """
+    return read_network(source, dispatched=False)
+
+
+def read_network(source: GridLike, dispatched: bool) -> Network:
+    """A grid whose generators are `dispatched` may have none at its reference bus."""
     if isinstance(source, Network):
         return source
     if isinstance(source, Mapping) and hasattr(source, "ext_grid"):
@@ -59,7 +64,7 @@ def open_network(source: GridLike) -> Network:
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path} is larger than the limit of {MAX_BYTES // 10**6} MB.")
     try:
-        return READERS[path.suffix.lower()](path)
+        return READERS[path.suffix.lower()](path, dispatched)
     except InputError as error:
         raise InputError(f"{path}: " * (str(path) not in str(error)) + str(error)) from error
 

@@ -45,23 +45,25 @@ FOREIGN = ["dcline", "busdc", "convdc", "branchdc", "bus3p", "storage", "switch"
 FOREIGN += ["ssc", "vsc", "branch_r_asym", "branch_x_asym", "branch_g_asym", "branch_b_asym"]
 
 
-def read_m_file(path: Path) -> Network:
+def read_m_file(path: Path, dispatched: bool = False) -> Network:
     # Only comments and names can hold bytes that are not UTF-8.
     variables = run_script(path.read_text(encoding="utf-8-sig", errors="replace"), HELPERS)
     prefix = f"{variables.get('output', 'mpc')}."
     fields = {key.removeprefix(prefix): x for key, x in variables.items() if key.startswith(prefix)}
-    return network_from_tables(path.stem, fields or variables)  # Version 1 has no struct.
+    case = fields or variables  # Version 1 has no struct.
+    return network_from_tables(path.stem, case, dispatched)
 
 
-def read_mat_file(path: Path) -> Network:
+def read_mat_file(path: Path, dispatched: bool = False) -> Network:
     stored = read_variables(path)
     cases = {key: x for key, x in stored.items() if isinstance(x, dict) and "bus" in x}
     if len(cases) > 1:
         raise InputError(f"It holds several cases ({some_of(list(cases))}). Save one alone.")
-    return network_from_tables(path.stem, next(iter(cases.values()), stored))
+    return network_from_tables(path.stem, next(iter(cases.values()), stored), dispatched)
 
 
-def network_from_tables(name: str, case: dict[str, Any]) -> Network:
+def network_from_tables(name: str, case: dict[str, Any], dispatched: bool = False) -> Network:
+    """A grid whose generators are `dispatched` needs none at its slack, which only pins the angle."""
     base = _numbers(case, "baseMVA")
     if base.size != 1 or not 0 < base.item() < np.inf:
         raise InputError("baseMVA must be one positive number.")
@@ -95,7 +97,7 @@ def network_from_tables(name: str, case: dict[str, Any]) -> Network:
         p_mw=bus.PD.to_numpy(),
         q_mvar=bus.QD.to_numpy(),
     )
-    generators, notes = _generators(gen, bus, buses)
+    generators, notes = _generators(gen, bus, buses, dispatched)
     return supplied_part(
         Network(
             name,
@@ -145,7 +147,7 @@ def _rows_of(ids: pd.Series, buses: pd.DataFrame, kind: str) -> np.ndarray:
 
 
 def _generators(
-    gen: pd.DataFrame, bus: pd.DataFrame, buses: pd.DataFrame
+    gen: pd.DataFrame, bus: pd.DataFrame, buses: pd.DataFrame, dispatched: bool
 ) -> tuple[pd.DataFrame, tuple[str, ...]]:
     """A generator on a PQ bus is a fixed injection, and the first on a slack bus is the slack."""
     rows, numbers = _rows_of(gen.GEN_BUS, buses, "gen"), np.arange(1, len(gen) + 1)
@@ -160,7 +162,7 @@ def _generators(
     if not len(declared):
         raise InputError("The grid has no slack: no bus is of type 3.")
     idle = some_of(declared.difference(gen.GEN_BUS[is_slack]).tolist())
-    if not is_slack.any():
+    if not is_slack.any() and not dispatched:
         raise InputError(
             f"The slack (bus {idle}) has no generator in service. "
             "Switch one on, or give type 3 to a bus that has one."
@@ -184,6 +186,11 @@ def _generators(
         min_q_mvar=np.where(holds & gen.QMIN.notna(), gen.QMIN, -np.inf),
         max_q_mvar=np.where(holds & gen.QMAX.notna(), gen.QMAX, np.inf),
     )
+    if not is_slack.any():
+        row = np.flatnonzero(bus.BUS_TYPE == SLACK)[:1]
+        angle = bus.VA.fillna(0).to_numpy()[row]
+        reference = device_table("reference", declared[:1], node=row, vm_pu=1.0, va_degree=angle)
+        return pd.concat([generators, reference]), ()
     return generators, tuple(notes)
 
 
