@@ -2,28 +2,33 @@
 
 import time
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 from os import PathLike
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.linalg import norm
-from scipy.sparse.csgraph import structural_rank
-from scipy.sparse.linalg import LinearOperator, splu
+from numpy.typing import ArrayLike
+from scipy.sparse.linalg import LinearOperator
 
 from dss_tf.errors import InputError
+from dss_tf.linear.accuracy import Judge, Verdict
 from dss_tf.linear.arguments import as_matrix, as_vectors
-from dss_tf.linear.krylov import flexible_gmres
-from dss_tf.linear.multigrid import Smoother, VCycle
-from dss_tf.linear.reduction import Reduction
+from dss_tf.linear.direct import DirectSolver
+from dss_tf.linear.iterative import IterativeSolver, Multigrid, by_parts, obstacle
+from dss_tf.linear.multigrid import Correction, Smoother
 from dss_tf.solvers.status import Status
 
 SHIPPED = "linear-smoother"
 MAX_ITERATIONS = 300
-REFINEMENTS = 3  # Of an LU solution.
-# When rounding x alone moves A x by this share of b, a small residual is an accident.
-MEANINGLESS = 0.1
+
+
+class HasSmoother(Protocol):
+    def smoother(self, matrix: sp.csr_array) -> Correction: ...
+
+
+Matrix = sp.sparray | sp.spmatrix | ArrayLike
+Model = HasSmoother | str | PathLike[str] | None
 
 
 @dataclass(frozen=True)
@@ -33,9 +38,11 @@ class LinearSolution:
     Attributes:
         value: x, in the shape of b. After a failure it is the best x that was found.
         residual: ‖b − Ax‖₂ / ‖b‖₂, recomputed in float64 from the user's own A and b.
+        status: "converged" if that is within `rtol`, and the scaled residual, which does not
+            depend on the units of the rows and unknowns, is within 10 `rtol`.
         stats: `solver` ("refiner" or "superlu"), `fallback` (whether SuperLU took over), `reason`
             (why, or why the solve failed), `iterations`, `levels` (the unknowns on each),
-            `residuals` (for each right-hand side) and `seconds`.
+            `residuals` (for each right-hand side), `scaled_residual` and `seconds`.
     """
 
     value: np.ndarray
@@ -45,20 +52,33 @@ class LinearSolution:
 
 
 def solve_linear(
-    A: Any,  # noqa: N803
-    b: Any,
+    A: Matrix,  # noqa: N803
+    b: Matrix,
     rtol: float = 1e-8,
     *,
-    x0: Any = None,
+    x0: ArrayLike | None = None,
     fallback: bool = True,
     max_iterations: int = MAX_ITERATIONS,
-    model: Any = None,
+    model: Model = None,
 ) -> LinearSolution:
     """Solve A x = b by flexible GMRES on a multigrid cycle whose smoother is a Refiner.
 
-    A is a SciPy sparse matrix or a dense array, and b is `[n]` or `[n, count]`. Where that path
-    stalls or does not apply, SuperLU finishes, unless `fallback` is false. `model` is another
-    Refiner, by name or path or itself, or anything with its `smoother` method.
+    Parameters:
+        A: a square SciPy sparse matrix or dense array, real or complex.
+        b: `[n]`, or `[n, count]` for several right-hand sides.
+        rtol: the tolerance on ‖b − Ax‖ / ‖b‖.
+        x0: a first guess, in the shape of b.
+        fallback: whether SuperLU finishes where multigrid stalls or does not apply.
+        max_iterations: the most multigrid cycles for one right-hand side.
+        model: another Refiner, by name or path or itself, or anything with its `smoother` method.
+
+    Returns:
+        A `LinearSolution`. A solve that fails raises nothing, so look at its `status`.
+
+    Example:
+        >>> solution = solve_linear([[2, -1], [-1, 2]], [1, 4])
+        >>> print(solution.status, solution.value.round(6))
+        converged [2. 3.]
     """
     if not 0 < rtol < 1 or max_iterations < 1:
         raise InputError(
@@ -69,35 +89,37 @@ def solve_linear(
     guesses = np.zeros_like(rights) if x0 is None else as_vectors(x0, len(rights), "x0")
     if guesses.size != rights.size:
         raise InputError(f"x0 has the shape {guesses.shape}, and b {rights.shape}.")
-    smoother, began = _smoother(model), time.perf_counter()
-    solver = _Solver(matrix, smoother, rtol, max_iterations, fallback)
-    columns = (x.reshape(len(rights), -1).T for x in (rights, guesses))
-    with np.errstate(all="ignore"):  # The residual judges whatever overflows.
-        values = [solver.solve(right, guess) for right, guess in zip(*columns, strict=True)]
-    stats = solver.stats | {"seconds": time.perf_counter() - began}
-    value = np.stack(values, axis=1).reshape(rights.shape)
-    return LinearSolution(value, max(solver.stats["residuals"]), solver.status, stats)
+    if matrix.dtype.kind == "c":
+        rights = rights.astype(complex)
+    with np.errstate(all="ignore"):  # The residuals judge whatever overflows.
+        solver = _Solver(matrix, _smoother(model), fallback)
+        return solver.solve(rights, guesses, rtol, max_iterations)
 
 
-def preconditioner(A: Any, model: Any = None) -> LinearOperator:  # noqa: N803
-    """One V-cycle, as an approximate inverse of A.
+def preconditioner(A: Matrix, model: Model = None) -> LinearOperator:  # noqa: N803
+    """One multigrid cycle, as an approximate inverse of A for another iterative solver.
 
     It is not symmetric and it rounds to float32, so it needs a flexible method, such as SciPy's
     `gcrotmk` or pyamg's `fgmres`, and not `cg`.
+
+    Parameters:
+        A: a real square matrix with no zero on its diagonal.
+        model: as in `solve_linear`.
+
+    Returns:
+        A SciPy `LinearOperator`, for real or complex vectors.
+
+    Example:
+        >>> from scipy.sparse.linalg import gcrotmk
+        >>> A = np.array([[2.0, -1], [-1, 2]])
+        >>> gcrotmk(A, [1, 4], rtol=1e-10, M=preconditioner(A))[0].round(6)
+        array([2., 3.])
     """
     matrix = as_matrix(A)
-    if reason := _obstacle(matrix):
+    if reason := obstacle(matrix):
         raise InputError(f"There is no multigrid preconditioner for this matrix: {reason}.")
-    reduction = Reduction(matrix)
-    cycle = VCycle(reduction.matrix, _smoother(model)) if len(reduction.kept) else None
-
-    def apply(vector: np.ndarray) -> np.ndarray:
-        solution, right = reduction.start(np.ravel(vector))
-        if cycle and (size := norm(right)):
-            solution[reduction.kept] = size * cycle(right / size)
-        return solution
-
-    return LinearOperator(matrix.shape, apply, dtype=float)
+    cycle = Multigrid(matrix, _smoother(model)).precondition
+    return LinearOperator(matrix.shape, lambda x: by_parts(cycle, np.ravel(x)), dtype=float)
 
 
 def _smoother(model: Any) -> Smoother:
@@ -117,122 +139,71 @@ def _shipped() -> Any:
     return load(SHIPPED)
 
 
-def _obstacle(matrix: sp.csr_array) -> str | None:
-    if matrix.dtype.kind == "c":
-        return "the matrix is complex"
-    for row in np.flatnonzero(matrix.diagonal() == 0)[:1]:
-        return f"the diagonal is zero in row {row}"
-    return None
+@dataclass(frozen=True)
+class _Outcome:
+    """Of one right-hand side."""
+
+    verdict: Verdict
+    iterations: int = 0
+    status: Status = Status.CONVERGED
+    reason: str | None = None
 
 
 class _Solver:
-    """One matrix, whose hierarchy and factors are made when a right-hand side first needs them."""
+    """One matrix, whose hierarchy and factors are made when first needed, and then kept."""
 
-    def __init__(
-        self, matrix: sp.csr_array, smoother: Smoother, rtol: float, most: int, fallback: bool
-    ) -> None:
-        self.matrix, self.smoother = matrix, smoother
-        self.rtol, self.most, self.fallback = rtol, most, fallback
-        self.status = Status.CONVERGED
-        self.stats: dict[str, Any] = dict(
-            solver="refiner", fallback=False, reason=None, iterations=0, levels=[], residuals=[]
+    def __init__(self, matrix: sp.csr_array, smoother: Smoother, fallback: bool) -> None:
+        self._judge, self._obstacle, self._fallback = Judge(matrix), obstacle(matrix), fallback
+        self._iterative = IterativeSolver(self._judge, smoother)
+        self._direct = DirectSolver(self._judge)
+
+    def solve(
+        self, rights: np.ndarray, guesses: np.ndarray, rtol: float, most: int
+    ) -> LinearSolution:
+        began = time.perf_counter()
+        columns = (x.reshape(len(rights), -1).T for x in (rights, guesses))
+        outcomes = [self._solve_one(*pair, rtol, most) for pair in zip(*columns, strict=True)]
+        worst = max(outcomes, key=lambda x: (list(Status).index(x.status), bool(x.reason)))
+        residuals, fell_back = [x.verdict.residual for x in outcomes], bool(worst.reason)
+        stats = dict(
+            solver="superlu" if fell_back and self._fallback else "refiner",
+            fallback=fell_back and self._fallback,
+            reason=worst.reason,
+            iterations=max(x.iterations for x in outcomes),
+            levels=self._iterative.levels,
+            residuals=residuals,
+            scaled_residual=max(x.verdict.scaled for x in outcomes),
+            seconds=time.perf_counter() - began,
         )
+        value = np.stack([x.verdict.solution for x in outcomes], axis=1).reshape(rights.shape)
+        return LinearSolution(value, max(residuals), worst.status, stats)
 
-    def solve(self, right: np.ndarray, guess: np.ndarray) -> np.ndarray:
-        best, reason = guess if right.any() else np.zeros_like(right), None
-        residual = self._residual(best, right)
-        if residual > self.rtol and not (reason := _obstacle(self.matrix)):
-            candidate = _by_parts(self._iterate, right, best)
-            if (reached := self._residual(candidate, right)) < residual:
-                best, residual = candidate, reached
-            reason = f"the Refiner stopped at a residual of {residual:.1e}"
-        if residual > self.rtol:
-            self.stats["reason"] = reason
-            if self.fallback:
-                best, residual = self._finish(right, best, residual)
-            else:
-                self._fail(Status.NOT_CONVERGED, f"{reason}; allow the fallback to SuperLU")
-        self.stats["residuals"].append(residual)
-        return best
-
-    def _residual(self, solution: np.ndarray, right: np.ndarray) -> float:
-        """Infinite for a solution that is not finite, or too large to mean anything."""
-        size = norm(right)
-        if not solution.any():
-            return float(size > 0)
-        noise = np.finfo(float).eps * norm(self._sizes @ np.abs(solution), check_finite=False)
-        residual = norm(right - self.matrix @ solution, check_finite=False) / size
-        return float(residual) if noise < MEANINGLESS * size and residual >= 0 else np.inf
-
-    def _iterate(self, right: np.ndarray, guess: np.ndarray) -> np.ndarray:
-        reduction = self._reduction
-        solution, reduced = reduction.start(right)
-        if len(reduced) and 0 < (size := norm(reduced, check_finite=False)) < np.inf:
-            target = 0.99 * self.rtol * norm(right) / reduction.scale / size
-            start = guess[reduction.kept] / size
-            found, count = flexible_gmres(
-                reduction.matrix, reduced / size, start, self._cycle, target, self.most
-            )
-            solution[reduction.kept] = found * size
-            self.stats["iterations"] = max(self.stats["iterations"], count)
-        return solution
-
-    def _finish(
-        self, right: np.ndarray, best: np.ndarray, residual: float
-    ) -> tuple[np.ndarray, float]:
-        self.stats |= {"solver": "superlu", "fallback": True}
-        solution, reached = np.zeros_like(right), np.inf
-        for _ in range(REFINEMENTS if self._factors else 0):
-            remainder, solve = right - self.matrix @ solution, self._factors.solve
-            is_real = self.matrix.dtype.kind == "f"
-            solution = solution + (_by_parts(solve, remainder) if is_real else solve(remainder))
-            if (reached := self._residual(solution, right)) < residual:
-                best, residual = solution, reached
-            if residual <= self.rtol:
-                return best, residual
-        if reached > MEANINGLESS:
-            self._fail(
-                Status.SINGULAR,
+    def _solve_one(self, right: np.ndarray, guess: np.ndarray, rtol: float, most: int) -> _Outcome:
+        best, count = self._judge(guess if right.any() else np.zeros_like(right), right, rtol), 0
+        if not best.holds and not self._obstacle:
+            best, count = self._iterative.solve(right, best, most)
+        if best.holds:
+            return _Outcome(best, count)
+        reason = self._obstacle or f"the Refiner stopped at {_shortfall(best)}"
+        if not self._fallback:
+            reason += "; allow the fallback to SuperLU"
+            return _Outcome(best, count, Status.NOT_CONVERGED, reason)
+        direct, is_singular = self._direct.solve(right, rtol)
+        if (best := min(best, direct)).holds:
+            return _Outcome(best, count, Status.CONVERGED, reason)
+        if is_singular and not best.is_accurate:
+            reason = (
                 "the matrix is singular in float64, and no solution was found; "
-                "a Poisson problem needs a Dirichlet condition on each of its parts",
+                "a Poisson problem needs a Dirichlet condition on each of its parts"
             )
-        else:
-            self._fail(
-                Status.NOT_CONVERGED, f"float64 gives no better than {residual:.1e}; raise rtol"
-            )
-        return best, residual
-
-    def _fail(self, status: Status, reason: str) -> None:
-        self.status, self.stats["reason"] = status, reason
-
-    @cached_property
-    def _sizes(self) -> sp.csr_array:
-        matrix = self.matrix
-        return sp.csr_array((np.abs(matrix.data), matrix.indices, matrix.indptr), matrix.shape)
-
-    @cached_property
-    def _reduction(self) -> Reduction:
-        return Reduction(self.matrix)
-
-    @cached_property
-    def _cycle(self) -> VCycle:
-        cycle = VCycle(self._reduction.matrix, self.smoother)
-        self.stats["levels"] = [level.matrix.shape[0] for level in cycle.levels]
-        return cycle
-
-    @cached_property
-    def _factors(self) -> Any:
-        if structural_rank(self.matrix) < self.matrix.shape[0]:
-            return None  # SuperLU can crash on such a pattern.
-        try:
-            return splu(self.matrix.tocsc())
-        except RuntimeError:  # "Factor is exactly singular".
-            return None
+            return _Outcome(best, count, Status.SINGULAR, reason)
+        reason = f"float64 gives no better than {_shortfall(best)}; raise rtol"
+        if best.is_accurate:
+            reason += ", or give the rows like sizes: the scaled residual is within the tolerance"
+        return _Outcome(best, count, Status.NOT_CONVERGED, reason)
 
 
-def _by_parts(solve: Any, *vectors: np.ndarray) -> np.ndarray:
-    """A real solver on vectors of which the first may be complex."""
-    real = solve(*(np.ascontiguousarray(x.real) for x in vectors))
-    if vectors[0].dtype.kind != "c":
-        return real
-    return real + 1j * solve(*(np.ascontiguousarray(x.imag) for x in vectors))
+def _shortfall(verdict: Verdict) -> str:
+    if verdict.residual > verdict.rtol:
+        return f"a residual of {verdict.residual:.1e}"
+    return f"a scaled residual of {verdict.scaled:.1e}"

@@ -1,3 +1,5 @@
+import doctest
+
 import numpy as np
 import pyamg
 import pytest
@@ -7,6 +9,7 @@ from scipy.sparse.linalg import gcrotmk, spsolve
 import dss_tf
 from dss_tf import InputError, solve_linear
 from dss_tf.linear.graphs import poisson_system
+from dss_tf.solvers import linear, mesh_problem
 from repro.peers.chebyshev import Chebyshev
 from tests.helpers import assert_close
 
@@ -57,6 +60,17 @@ def test_the_preconditioner_serves_scipy():
     found, info = gcrotmk(GRID, RIGHT, M=dss_tf.preconditioner(GRID), rtol=1e-8, m=15, maxiter=2)
     assert info == 0
     assert residual(GRID, found, RIGHT) <= 1e-8
+
+
+def test_the_preconditioner_takes_the_parts_of_a_complex_vector():
+    cycle = dss_tf.preconditioner(GRID)
+    np.testing.assert_array_equal(cycle @ (RIGHT + 1j), cycle @ RIGHT + 1j * (cycle @ RIGHT**0))
+
+
+@pytest.mark.parametrize("module", [linear, mesh_problem])
+def test_the_examples_in_the_docstrings(module):
+    outcome = doctest.testmod(module)
+    assert outcome.attempted and not outcome.failed
 
 
 def test_the_classical_rival_converges_on_the_same_hierarchy():

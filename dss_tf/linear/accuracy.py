@@ -1,0 +1,138 @@
+"""Judge a solution of A x = b by two measures, of which the second does not depend on units.
+
+‖b − Ax‖ / ‖b‖ hears only the rows with the largest numbers. The scaled residual first divides
+each row by the size of its own terms, |A||x| + |b| (Oettli and Prager 1964), which cancels any
+factor on a row or an unknown. It then compares the largest residual with the largest load, in each
+block of unknowns that all depend on each other: an x that is merely huge does not pass, and no
+block hides behind another.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.linalg import norm
+from scipy.sparse.csgraph import connected_components, dijkstra
+
+from dss_tf.linear.scaling import Balance, balance
+
+SLACK = 10  # The scaled residual is that of the worst row, where the other is an average.
+# When rounding x alone moves A x by this share of b, a small residual is an accident.
+MEANINGLESS = 0.1
+ALIKE = 100  # Factors within this ratio of each other are as good as equal.
+FLOAT = np.finfo(float)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """`scaled` is the largest of `weights` × |b − Ax|, or infinite for a meaningless x."""
+
+    solution: np.ndarray
+    rtol: float
+    residual: float
+    scaled: float
+    weights: np.ndarray
+
+    @property
+    def is_accurate(self) -> bool:
+        return self.scaled <= min(SLACK * self.rtol, self.rtol**0.5)
+
+    @property
+    def holds(self) -> bool:
+        return self.is_accurate and self.residual <= self.rtol
+
+    def __lt__(self, other: "Verdict") -> bool:
+        """The better solution is the smaller."""
+        ours, theirs = ((0 if x.is_accurate else x.scaled, x.residual) for x in (self, other))
+        return ours < theirs
+
+
+class Judge:
+    """One matrix. What the measures need of it is made when a solution first needs it."""
+
+    def __init__(self, matrix: sp.csr_array) -> None:
+        self.matrix, self._diagonal = matrix, np.abs(matrix.diagonal())
+        self._sizes = sp.csr_array(
+            (np.abs(matrix.data), matrix.indices, matrix.indptr), matrix.shape
+        )
+        self._totals = self._sizes @ np.ones(matrix.shape[0])
+
+    def __call__(self, solution: np.ndarray, right: np.ndarray, rtol: float) -> Verdict:
+        if not solution.any() or not np.isfinite(solution).all():
+            miss = np.inf if solution.any() else float(right.any())
+            return Verdict(solution, rtol, miss, miss, np.ones(len(right)))
+        verdict = self._verdict(solution, right, rtol, 0)
+        if verdict.is_accurate or not self._diagonal.all():
+            return verdict
+        if self._blocks.any() and not right.all():  # What no load reaches is exactly zero.
+            steps = dijkstra(
+                self._sizes.T, indices=np.flatnonzero(right), unweighted=True, min_only=True
+            )
+            solution = np.where(np.isfinite(steps), solution, 0)
+        return self._verdict(solution, right, rtol, self._floor(np.abs(solution), right))
+
+    @cached_property
+    def balance(self) -> Balance:
+        return balance(self.matrix)
+
+    @cached_property
+    def is_balanced(self) -> bool:
+        """Whether the matrix is symmetric as it stands, with a diagonal of one size."""
+        linked = self._diagonal[np.diff(self.matrix.indptr) > 1]
+        if len(linked) and linked.max() > ALIKE * linked.min():
+            return False
+        inner = self._sizes - self._between if self._between.nnz else self._sizes
+        probe = np.random.default_rng(0).uniform(1, 2, len(self._diagonal))
+        return np.allclose(inner @ probe, probe @ inner, rtol=1e-9, atol=0)
+
+    def _verdict(
+        self, solution: np.ndarray, right: np.ndarray, rtol: float, floor: np.ndarray | float
+    ) -> Verdict:
+        misses, sizes = np.abs(right - self.matrix @ solution), np.abs(solution)
+        given = np.abs(right) + FLOAT.tiny * (1 + self._totals)  # Below that, x underflows.
+        terms = self._sizes @ sizes + given + floor
+        load = _largest((given + self._between @ sizes) / terms, self._blocks)
+        weights = 1 / terms / load
+        residual = np.nan_to_num(norm(misses, check_finite=False) / norm(right), nan=np.inf)
+        scaled = (misses / terms / load).max() if FLOAT.eps < MEANINGLESS * load.min() else np.inf
+        return Verdict(solution, rtol, float(residual), float(scaled), weights)
+
+    def _floor(self, sizes: np.ndarray, right: np.ndarray) -> np.ndarray:
+        """Where x dies away, as it does far from a point load, no iteration finds its own digits.
+
+        Such a row is measured against the largest x that it is tied to. That x is taken in the
+        balanced units and in the user's, and the smaller counts.
+        """
+        if self.is_balanced:
+            return self._diagonal * _largest(sizes, self._blocks)
+        units, parts = self.balance.columns, self.balance.parts
+        as_given = _largest(sizes, parts)
+        smaller = np.minimum(as_given, units * _largest(sizes / units, parts))
+        # Convection's balanced units grow exponentially. Its rows add up to zero or more, and are
+        # dominated by their diagonals, which shows that the unknowns already share a unit.
+        sums = self.matrix @ np.ones(len(sizes)) / self.matrix.diagonal()
+        if sums.real.min() > -1e-6 and (self._totals < 4 * self._diagonal).all():
+            smaller = np.where(right == 0, as_given, smaller)
+        return self._diagonal * smaller
+
+    @cached_property
+    def _blocks(self) -> np.ndarray:
+        return connected_components(self._sizes, connection="strong")[1]
+
+    @cached_property
+    def _between(self) -> sp.csr_array:
+        """The sizes of the entries by which one block loads another."""
+        sizes, blocks = self._sizes, self._blocks
+        if not blocks.any():
+            return sp.csr_array(sizes.shape)
+        crossing = np.flatnonzero(np.repeat(blocks, np.diff(sizes.indptr)) != blocks[sizes.indices])
+        starts = np.searchsorted(crossing, sizes.indptr).astype(np.int32)
+        return sp.csr_array((sizes.data[crossing], sizes.indices[crossing], starts), sizes.shape)
+
+
+def _largest(values: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """For each value, the largest one with its label."""
+    largest = np.zeros(labels.max() + 1)
+    np.maximum.at(largest, labels, values)
+    return largest[labels]

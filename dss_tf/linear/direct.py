@@ -1,0 +1,76 @@
+"""SuperLU with iterative refinement, until both measures of `accuracy` hold."""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.sparse.csgraph import structural_rank
+from scipy.sparse.linalg import splu
+
+from dss_tf.linear.accuracy import ALIKE, MEANINGLESS, Judge, Verdict
+from dss_tf.linear.iterative import by_parts
+from dss_tf.linear.scaling import pivoting_rows, scaled
+
+REFINEMENTS = 5
+Inverse = Callable[[np.ndarray], np.ndarray]
+
+
+class DirectSolver:
+    """One matrix. Pivoting depends on the rows' units, so after a failure they are evened out."""
+
+    def __init__(self, judge: Judge) -> None:
+        self._judge, self._matrix = judge, judge.matrix
+
+    def solve(self, right: np.ndarray, rtol: float) -> tuple[Verdict, bool]:
+        """The best solution found, and whether the matrix is singular in float64: it has no
+        factors, or x never settles."""
+        best, is_singular = self._judge(np.zeros_like(right), right, rtol), True
+        for inverse in filter(None, self._attempts()):
+            solution = np.zeros_like(right)
+            for _ in range(REFINEMENTS):
+                step = inverse(right - self._matrix @ solution)
+                solution = solution + step
+                verdict = self._judge(solution, right, rtol)
+                if not verdict.is_accurate:
+                    best = min(best, self._judge(self._without_noise(verdict, right), right, rtol))
+                if (best := min(best, verdict)).holds:
+                    return best, False
+            if best.is_accurate:
+                return best, False
+            moved, size = (verdict.weights * (abs(self._matrix) @ abs(x)) for x in (step, solution))
+            is_singular &= verdict.scaled == np.inf or moved.max() > MEANINGLESS * size.max()
+        return best, is_singular
+
+    def _without_noise(self, verdict: Verdict, right: np.ndarray) -> np.ndarray:
+        """A row such as x₃ = 0 is met by nothing but zero, however small the rounding error."""
+        misses = verdict.weights * np.abs(right - self._matrix @ verdict.solution)
+        in_failing_rows = ((misses > verdict.rtol) & (right == 0)) @ abs(self._matrix)
+        return np.where(in_failing_rows > 0, 0, verdict.solution)
+
+    def _attempts(self) -> Iterator[Inverse | None]:
+        if self._has_full_pattern:  # SuperLU can crash on any other.
+            yield self._as_given
+            yield self._evened_out
+
+    @cached_property
+    def _has_full_pattern(self) -> bool:
+        return structural_rank(self._matrix) == self._matrix.shape[0]
+
+    @cached_property
+    def _as_given(self) -> Inverse | None:
+        return _inverse(self._matrix)
+
+    @cached_property
+    def _evened_out(self) -> Inverse | None:
+        rows = pivoting_rows(self._matrix)
+        inverse = _inverse(scaled(self._matrix, rows)) if rows.max() > ALIKE * rows.min() else None
+        return None if inverse is None else lambda right: inverse(rows * right)
+
+
+def _inverse(matrix: sp.csr_array) -> Inverse | None:
+    try:
+        solve = splu(matrix.tocsc()).solve
+    except RuntimeError:  # "Factor is exactly singular".
+        return None
+    return solve if matrix.dtype.kind == "c" else partial(by_parts, solve)
