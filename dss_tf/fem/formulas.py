@@ -50,7 +50,8 @@ def formula(text: str, name: str) -> Formula:
         except RecursionError as error:
             raise InputError(f"{name} is nested too deeply.") from error
         values = np.broadcast_to(values, points.shape[:-1])
-        for point in points[~np.isfinite(values)][:1]:
+        if not np.isfinite(values).all():
+            point = points[~np.isfinite(values)][0]
             raise InputError(f"{name} {text!r} is not finite at {tuple(point.round(9).tolist())}.")
         return values
 

@@ -21,23 +21,25 @@ class Mesh:
     """Segments, triangles or tetrahedra. A point in no cell keeps its number.
 
     `groups` holds, by name, arrays of points, sides, faces or cells as rows of node numbers.
+    `notes` are the doubts of the file's reader.
     """
 
     points: np.ndarray  # [N, 3]
     cells: np.ndarray
     groups: Mapping[str, list[np.ndarray]]
+    notes: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        for node in np.flatnonzero(~np.isfinite(self.points).all(axis=1))[:1]:
+        if not np.isfinite(self.points).all():
+            node = np.isfinite(self.points).all(axis=1).argmin()
             raise InputError(f"Node {node} of the mesh has the coordinates {self.points[node]}.")
         for rows in (self.cells, *(rows for group in self.groups.values() for rows in group)):
             if rows.size and (rows.min() < 0 or rows.max() >= len(self.points)):
                 raise InputError("A cell of the mesh names a node that it does not have.")
         longest = np.ptp(self.points[self.cells], axis=1).max(axis=1) ** (self.cells.shape[1] - 1)
-        for cell in np.flatnonzero(elements.measures(self.points, self.cells) <= FLAT * longest)[
-            :1
-        ]:
-            raise InputError(f"The cell on the nodes {self.cells[cell].tolist()} is flat.")
+        flat = self.cells[elements.measures(self.points, self.cells) <= FLAT * longest]
+        if len(flat):
+            raise InputError(f"The cell on the nodes {flat[0].tolist()} is flat.")
 
     @cached_property
     def boundary(self) -> np.ndarray:
@@ -95,7 +97,8 @@ def poisson_on(
     points, cells = mesh.points, mesh.cells
     inside = elements.quadrature(points, cells)
     conductivity = coefficient(inside)
-    for point in inside[conductivity <= 0][:1]:
+    if (conductivity <= 0).any():
+        point = inside[conductivity <= 0][0]
         raise InputError(f"The coefficient is not positive at {tuple(point.round(9).tolist())}.")
     matrix = elements.stiffness_matrix(points, cells, conductivity.mean(axis=1))
     load, known = elements.load_vector(points, cells, source(inside)), np.full(len(points), np.nan)
@@ -108,15 +111,14 @@ def poisson_on(
         known[nodes] = value(points[nodes])
     if not dirichlet:
         taken = {tuple(sorted(facet)) for facets in flux_facets for facet in facets.tolist()}
-        known[
-            [n for facet in mesh.boundary.tolist() if tuple(facet) not in taken for n in facet]
-        ] = 0
+        known[mesh.boundary[[tuple(x) not in taken for x in mesh.boundary.tolist()]]] = 0
 
     is_used, is_known = np.bincount(cells.ravel(), minlength=len(points)) > 0, np.isfinite(known)
     part = connected_components(matrix, directed=False)[1]
-    for node in np.flatnonzero(is_used & ~np.isin(part, part[is_known]))[:1]:
+    loose = points[is_used & ~np.isin(part, part[is_known])]
+    if len(loose):
         raise InputError(
-            f"The problem is singular: the part of the mesh around {tuple(points[node].tolist())} "
+            f"The problem is singular: the part of the mesh around {tuple(loose[0].tolist())} "
             "has no Dirichlet value. Fix u on one of its groups with --dirichlet."
         )
     free = np.flatnonzero(is_used & ~is_known)

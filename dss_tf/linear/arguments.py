@@ -35,7 +35,8 @@ def as_matrix(matrix: Any) -> sp.csr_array:
         raise InputError(f"The sparse matrix is malformed: {error}") from error
     rows.sum_duplicates()
     rows.eliminate_zeros()
-    for place in np.flatnonzero(~np.isfinite(rows.data))[:1]:
+    if not np.isfinite(rows.data).all():
+        place = np.isfinite(rows.data).argmin()
         row = np.searchsorted(rows.indptr, place, "right") - 1
         raise InputError(f"The matrix holds {rows.data[place]} at [{row}, {rows.indices[place]}].")
     indices, starts = (x.astype(np.int32, copy=False) for x in (rows.indices, rows.indptr))
@@ -50,7 +51,8 @@ def as_vectors(vectors: Any, rows: int, name: str) -> np.ndarray:
     if rows * shape[-1] ** (len(shape) - 1) > MAX_ENTRIES:
         raise InputError(f"{name} has more than {MAX_ENTRIES:,} entries.")
     array = vectors.toarray() if sp.issparse(vectors) else vectors
-    for place in np.argwhere(~np.isfinite(array))[:1]:
+    if not np.isfinite(array).all():
+        place = np.argwhere(~np.isfinite(array))[0]
         raise InputError(f"{name} holds {array[tuple(place)]} at {place.tolist()}.")
     return array.astype(_precision(array))
 
