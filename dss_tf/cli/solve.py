@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from dss_tf.console import notes
 from dss_tf.errors import DssError, InputError
 from dss_tf.startup import start_keras
 
@@ -15,7 +16,7 @@ Conditions = list[str] | None
 
 def solve(
     file: Annotated[
-        Path, Argument(help="A matrix (.mtx, .npz, .npy, .mat), or any mesh that meshio reads.")
+        Path, Argument(help="A matrix (.mtx, .npz, .npy, .mat), or a mesh (.msh, .inp, .vtu, ...).")
     ],
     picture: Annotated[
         Path | None, Argument(help="Where --plot draws. [default: beside the solution]")
@@ -59,11 +60,13 @@ def solve(
         raise InputError(f"{picture} is one argument too many. A right-hand side follows --rhs.")
     out = out or _new_result(file, ".vtu" if on_mesh else ".npy")
     picture = picture or (out.with_suffix(".png") if plot else None)
-    solution_files.check_targets(out, picture, on_mesh, overwrite)
+    solution_files.check_targets(out, picture, on_mesh, overwrite, [file, rhs, model])
 
     options: dict[str, Any] = dict(rtol=rtol, fallback=fallback, model=model)
     mesh = mesh_files.read_mesh(file) if on_mesh else None
     if mesh:
+        for note in mesh.notes:
+            notes.print(f"Note: {note}")
         given = _by_group(dirichlet or []), _by_group(neumann or [])
         if both := given[0].keys() & given[1].keys():
             raise InputError(f"The group {both.pop()!r} has both a Dirichlet and a Neumann value.")

@@ -1,5 +1,6 @@
 """Write and draw the solution of a mesh or a matrix."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -8,21 +9,22 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from dss_tf.errors import InputError
+from dss_tf.fem.formats.contents import SIMPLICES
 from dss_tf.fem.mesh import Mesh
-from dss_tf.fem.mesh_files import SIMPLICES
-from dss_tf.files.atomic import atomic_file
+from dss_tf.files.atomic import atomic_file, require_writable
 
 PICTURES = (".png", ".pdf", ".svg", ".jpg")
 
 
-def check_targets(out: Path, picture: Path | None, on_mesh: bool, overwrite: bool) -> None:
-    """Call it before the solve."""
+def check_targets(
+    out: Path, picture: Path | None, on_mesh: bool, overwrite: bool, inputs: Iterable[object] = ()
+) -> None:
+    """Call it before the solve. No input is ever replaced."""
     formats = (".vtu", ".npy", ".csv") if on_mesh else (".npy", ".csv")
     for path, suffixes in ((out, formats), (picture, PICTURES)):
         if path and path.suffix.lower() not in suffixes:
             raise InputError(f"{path} must end in one of {', '.join(suffixes)}.")
-        if path and path.exists() and not overwrite:
-            raise InputError(f"{path} exists. Choose another name, or pass --overwrite.")
+    require_writable([out, picture], overwrite, inputs)
 
 
 def write_solution(path: Path, values: np.ndarray, mesh: Mesh | None) -> None:

@@ -1,7 +1,5 @@
 """Users' matrices and right-hand sides: Matrix Market, NumPy, MATLAB and text."""
 
-import re
-import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +8,13 @@ import scipy.io
 import scipy.sparse as sp
 
 from dss_tf.errors import InputError
-from dss_tf.files.foreign import check_size, reading
-from dss_tf.files.text_tables import NumberReader
+from dss_tf.files.foreign import read_isolated, reading
+from dss_tf.linear import matrix_market
 from dss_tf.linear.arguments import MAX_ENTRIES, MAX_UNKNOWNS, check_shape
 
 MATRIX_SUFFIXES = (".mtx", ".mtx.gz", ".npz", ".npy", ".mat")
 RIGHT_NAMES = ("b", "rhs")
-NUMERIC_START = re.compile(r"""["'\s]*[-+−]?([.,]?\d|nan\b|inf\b)""", re.IGNORECASE)
+GZIP_RATIO = 10  # About the most that a matrix's text shrinks by.
 
 
 def is_matrix_file(path: Path) -> bool:
@@ -33,17 +31,26 @@ def read_system(path: Path, variable: str | None = None) -> tuple[Any, Any]:
         raise InputError(f"{path} holds {known}. Name the matrix with --variable.")
     matrix = arrays.pop(candidates[0])
     check_shape(matrix.shape, matrix.size, f"The matrix in {path}")
-    stored = [_upright(arrays[name], matrix.shape[0]) for name in RIGHT_NAMES if name in arrays]
-    return matrix, stored[0] if stored else None
+    owner = candidates[0][: candidates[0].rfind(".") + 1]
+    stored = [arrays[owner + name] for name in (*RIGHT_NAMES, "RHS") if owner + name in arrays]
+    return matrix, _upright(stored[0], matrix.shape[0]) if stored else None
 
 
 def read_right_side(path: Path, rows: int) -> Any:
     """`[rows]`, or `[rows, count]` for several."""
-    arrays = _arrays(path) if is_matrix_file(path) else {"b": _text_columns(path)}
+    from dss_tf.linear.text_vectors import read_columns  # A child process needs no pandas.
+
+    arrays = _arrays(path) if is_matrix_file(path) else {"b": read_columns(path)}
     named = [name for name in arrays if name.lower() in RIGHT_NAMES]
     if len(named or arrays) != 1:
         raise InputError(f"{path} holds {', '.join(arrays)}. Name one right-hand side b.")
-    return _upright(arrays[(named or list(arrays))[0]], rows)
+    vectors = _upright(arrays[(named or list(arrays))[0]], rows)
+    if vectors.shape[:1] == (rows + 1,) and not is_matrix_file(path):
+        raise InputError(
+            f"{path} has {rows + 1:,} rows of numbers, but the matrix has {rows:,} rows. "
+            "If the first is a heading or a count, remove it."
+        )
+    return vectors
 
 
 def _upright(vectors: Any, rows: int) -> Any:
@@ -55,23 +62,61 @@ def _upright(vectors: Any, rows: int) -> Any:
 def _arrays(path: Path) -> dict[str, Any]:
     suffix = path.suffix.lower()
     with reading(path, "a matrix"):
-        if suffix == ".mat":
-            return _matlab(path)
         if suffix == ".npy":
             return {"A": np.load(path, mmap_mode="r")}
-        if suffix == ".npz":
-            with zipfile.ZipFile(path) as archive:
-                check_size(path, sum(part.file_size for part in archive.infolist()))
-            with np.load(path) as stored:
-                if "format" not in stored or "shape" not in stored:
-                    return dict(stored)
-                _check_declared(path, *stored["shape"][[0, -1]].tolist())
-            return {"A": sp.load_npz(path)}
-        rows, columns, entries, _, field, _ = scipy.io.mminfo(path)
-        _check_declared(path, rows, columns, entries)
-        if field == "pattern":
-            raise InputError(f"{path} holds only a pattern, with no values.")
-        return {"A": scipy.io.mmread(path, spmatrix=False)}
+        if suffix in (".mat", ".npz"):
+            found = read_isolated(_matlab if suffix == ".mat" else _archive, path, "a matrix")
+            return {name: _joined(parts) for name, parts in found.items()}
+        size = path.stat().st_size * (GZIP_RATIO if suffix == ".gz" else 1)
+        limits = MAX_UNKNOWNS, MAX_ENTRIES
+        return {
+            "A": _joined(read_isolated(matrix_market.read, path, "a matrix", *limits, size=size))
+        }
+
+
+def _parts(array: Any) -> dict[str, Any]:
+    """As `matrix_market.read` gives them, for the way back from a child process."""
+    if not sp.issparse(array):
+        return {"dense": array}
+    if hasattr(array, "check_format"):  # SciPy's conversions do not check an index.
+        array.check_format()
+    entries = array.reshape(array.shape[0], -1).tocoo() if array.ndim == 1 else array.tocoo()
+    return dict(shape=entries.shape, rows=entries.row, columns=entries.col, values=entries.data)
+
+
+def _joined(parts: dict[str, Any]) -> Any:
+    if "dense" in parts:
+        return parts["dense"]
+    return sp.coo_array((parts["values"], (parts["rows"], parts["columns"])), tuple(parts["shape"]))
+
+
+def _archive(path: Path) -> dict[str, Any]:
+    with np.load(path) as stored:
+        if "format" not in stored or "shape" not in stored:
+            return {name: _parts(array) for name, array in stored.items()}
+        _check_declared(path, *stored["shape"][[0, -1]].tolist())
+    return {"A": _parts(sp.load_npz(path))}
+
+
+def _matlab(path: Path) -> dict[str, Any]:
+    """A structure's fields count as variables, since SuiteSparse keeps A and b in one.
+
+    If that would give two of them one name, they are all called `structure.field`.
+    """
+    if scipy.io.matlab.matfile_version(path)[0] == 2:
+        raise InputError(f"{path} is in MATLAB's HDF5 format. Save it with -v7.")
+    for _, shape, kind in scipy.io.whosmat(path):
+        _check_declared(path, shape[0], shape[-1], 0 if kind == "sparse" else int(np.prod(shape)))
+    found: dict[str, Any] = {}
+    for name, value in scipy.io.loadmat(path, spmatrix=False).items():
+        fields = getattr(getattr(value, "dtype", None), "names", None)
+        for at, record in enumerate(value.flat if fields else (), 1):
+            owner = name + f"({at})" * (value.size > 1)
+            found |= {f"{owner}.{field}": record[field] for field in fields or ()}
+        found[name] = value
+    numeric = {k: x for k, x in found.items() if hasattr(x, "dtype") and x.dtype.kind in "biufc"}
+    bare = {name.rpartition(".")[2]: array for name, array in numeric.items()}
+    return {k: _parts(x) for k, x in (bare if len(bare) == len(numeric) else numeric).items()}
 
 
 def _check_declared(path: Path, rows: int, columns: int, entries: int = 0) -> None:
@@ -81,49 +126,3 @@ def _check_declared(path: Path, rows: int, columns: int, entries: int = 0) -> No
             + f" with {entries:,} entries" * bool(entries)
             + f". The limits are {MAX_UNKNOWNS:,} rows and {MAX_ENTRIES:,} entries."
         )
-
-
-def _matlab(path: Path) -> dict[str, Any]:
-    """A structure's fields count as variables, since SuiteSparse keeps A and b in one."""
-    if scipy.io.matlab.matfile_version(path)[0] == 2:
-        raise InputError(f"{path} is in MATLAB's HDF5 format. Save it with -v7.")
-    for _, shape, kind in scipy.io.whosmat(path):
-        _check_declared(path, shape[0], shape[-1], 0 if kind == "sparse" else int(np.prod(shape)))
-    found: dict[str, Any] = {}
-    for name, value in scipy.io.loadmat(path, spmatrix=False).items():
-        fields = getattr(getattr(value, "dtype", None), "names", None)
-        found |= {x: value[x].flat[0] for x in fields} if fields and value.size else {name: value}
-    return {name: x for name, x in found.items() if hasattr(x, "dtype") and x.dtype.kind in "biufc"}
-
-
-def _text_columns(path: Path) -> np.ndarray:
-    """Titles and headings are the lines before the first number; the row count checks that."""
-    with reading(path, "UTF-8 text"):
-        text = path.read_text(encoding="utf-8-sig")
-    lines = [(n, x) for n, x in enumerate(text.splitlines(), 1) if x.strip(' \t,;|"')]
-    lines = [(number, line) for number, line in lines if not line.startswith(("#", "%"))]
-    first = next((at for at, x in enumerate(lines) if NUMERIC_START.match(x[1])), len(lines))
-    heading, lines = lines[first - 1][1] if first else "", lines[first:]
-    if not lines:
-        raise InputError(f"{path} holds no numbers.")
-    body = "\n".join(line for _, line in lines)
-    separator = next((mark for mark in ";\t|" if mark in body), None)
-    if separator is None and "," in re.sub(r'"[^"\n]*"', "", body):
-        separator = ","
-        could_be_decimals = not re.search(r"\.|,.*,|,[-+ ]", body)
-        if could_be_decimals and "," not in heading:
-            number, line = next(x for x in lines if "," in x[1])
-            raise InputError(
-                f"{path}, line {number}: {line!r} may be one number or two. "
-                "Use a decimal point, or give each column a heading."
-            )
-    rows = [line.strip().rstrip(separator).split(separator) for _, line in lines]
-    for (number, _), row in zip(lines, rows, strict=True):
-        if len(row) != len(rows[0]):
-            raise InputError(f"{path}, line {number} has {len(row)} columns, not {len(rows[0])}.")
-    cells, width = [cell.strip(" \"'") for row in rows for cell in row], len(rows[0])
-    values = NumberReader(separator or ",").read(
-        cells, lambda at: f"{path}, line {lines[at // width][0]}"
-    )
-    has_index = width > 1 and heading.startswith(separator or "\0")  # As pandas writes one.
-    return values.reshape(len(rows), width)[:, int(has_index) :]

@@ -11,7 +11,6 @@ from dss_tf import InputError
 from dss_tf.cli.main import app
 from dss_tf.fem.formulas import formula
 from dss_tf.fem.mesh_files import read_mesh
-from dss_tf.linear.matrix_files import read_right_side
 from tests.conftest import SHARED
 from tests.helpers import assert_close, run_command
 
@@ -61,18 +60,20 @@ def test_matrix_files(name):
     assert_close(np.load("x.npy").ravel(), [1, 2, 3], 1e-7)
 
 
-@pytest.mark.parametrize(
-    "text",
-    [
-        "b,c\n1.5,2\n-3,4\n",
-        "\ufeffLoads\r\n\r\nB;C\r\n1,5;2\r\n;\r\n-3;4\r\n",
-        ",b,c\n0,1.5,2\n1,-3,4",
-        "1.5\t2\n-3\t4",
-    ],
-)
-def test_right_sides_as_people_save_them(text, tmp_path):
-    (tmp_path / "b.csv").write_text(text, encoding="utf-8", newline="")
-    assert read_right_side(tmp_path / "b.csv", 2).tolist() == [[1.5, 2], [-3, 4]]
+@pytest.mark.parametrize("target", ["a.npy", "b.npy", "link.npy"])
+def test_an_input_is_never_replaced(target, tmp_path, capsys):
+    np.save("a.npy", MATRIX), np.save("b.npy", [1.0, 2, 3])
+    (tmp_path / "link.npy").symlink_to("a.npy")
+    before = (tmp_path / target).read_bytes()
+    assert solve("a.npy", "--rhs", "b.npy", "--out", target, "--overwrite") == 1
+    assert "is an input" in capsys.readouterr().err
+    assert (tmp_path / target).read_bytes() == before
+
+
+def test_a_format_that_is_not_checked_says_so(capsys):
+    meshio.write("square.off", meshio.read("square.vtu"))
+    assert solve("square.off") == 0
+    assert "81 nodes and 128 cells" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

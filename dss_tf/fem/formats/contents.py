@@ -1,0 +1,67 @@
+"""What every reader returns."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TypedDict
+
+import numpy as np
+
+from dss_tf.errors import InputError
+
+SIMPLICES = ("vertex", "line", "triangle", "tetra")
+STRAY_SHARE = 0.05  # Of the nodes. A whole mesh has a few in no cell, such as a circle's centre.
+
+
+class Contents(TypedDict):
+    """Cells and groups are rows of positions in `points`. A group's name may come many times."""
+
+    points: np.ndarray
+    cells: list[np.ndarray]
+    groups: list[tuple[str, np.ndarray]]
+    notes: list[str]
+
+
+def require_simplices(path: Path, types: Iterable[str]) -> None:
+    if unknown := sorted(set(types) - set(SIMPLICES)):
+        raise InputError(
+            f"{path} has cells of the unsupported type {' and '.join(unknown)}. "
+            "Mesh it with first-order triangles or tetrahedra."
+        )
+
+
+def numbered_group(tag: int, is_domain: bool) -> str:
+    """A number may be reused in another dimension, so a domain's is marked."""
+    return f"domain-{tag}" if is_domain else str(tag)
+
+
+class Numbering:
+    """From a file's own numbers for its nodes or elements to their positions."""
+
+    def __init__(self, numbers: np.ndarray, what: str) -> None:
+        self._order, self._what = np.argsort(numbers), what
+        self.numbers = numbers[self._order]
+        repeated = self.numbers[1:][np.diff(self.numbers) == 0]
+        if len(repeated):
+            raise ValueError(f"{what} {repeated[0]} is defined twice")
+
+    def __call__(self, wanted: np.ndarray) -> np.ndarray:
+        is_known = np.isin(wanted, self.numbers)
+        if not is_known.all():
+            raise ValueError(f"it names {self._what} {wanted[~is_known][0]}, and has none")
+        if len(self.numbers) and np.ptp(self.numbers) == len(self.numbers) - 1:
+            return self._order[wanted - self.numbers[0]]
+        return self._order[np.searchsorted(self.numbers, wanted)]
+
+
+def check_unmarked_end(path: Path, contents: Contents) -> None:
+    """For a file that has no counts and ends in a list of cells: only stray nodes show a cut."""
+    is_stray = np.ones(len(contents["points"]), bool)
+    corners = max((rows.shape[1] for rows in contents["cells"]), default=0)
+    for rows in contents["cells"]:
+        if rows.shape[1] == corners:
+            is_stray[rows] = False
+    finding = f"{path} may be cut short: no cell uses {is_stray.sum():,} of its nodes."
+    if is_stray.sum() > STRAY_SHARE * len(is_stray):
+        raise InputError(f"{finding} If it is whole, save it without them.")
+    if is_stray.any():
+        contents["notes"].append(finding)
