@@ -7,6 +7,10 @@ import math
 
 import numpy as np
 import scipy.sparse as sp
+import skfem
+from skfem.models import laplace
+
+MESHES = {2: skfem.MeshLine1, 3: skfem.MeshTri1, 4: skfem.MeshTet1}
 
 
 def _metric(points: np.ndarray, cells: np.ndarray) -> np.ndarray:
@@ -25,13 +29,15 @@ def stiffness_matrix(
     points: np.ndarray, cells: np.ndarray, coefficient: np.ndarray | float = 1.0
 ) -> sp.csr_array:
     """∫ k ∇φ_i·∇φ_j, for a coefficient k that is constant on each cell."""
-    corners = cells.shape[1]
-    slopes = np.vstack([-np.ones(corners - 1), np.eye(corners - 1)])
-    local = slopes @ np.linalg.inv(_metric(points, cells)) @ slopes.T
-    local *= (coefficient * measures(points, cells))[:, None, None]
-    cells = cells.astype(np.int32)
-    places = (np.repeat(cells, corners, axis=1).ravel(), np.tile(cells, corners).ravel())
-    return sp.csr_array((local.ravel(), places), shape=(len(points),) * 2)
+    # scikit-fem's cells must fill their space, so each gets its own axes and its own nodes.
+    kind, corners = MESHES[cells.shape[1]], cells.shape[1]
+    own = np.pad(np.linalg.cholesky(_metric(points, cells)), ((0, 0), (1, 0), (0, 0)))
+    numbers = np.arange(cells.size).reshape(cells.shape)
+    mesh = kind(own.reshape(-1, corners - 1).T.copy(), numbers.T.copy())
+    apart = laplace.assemble(skfem.Basis(mesh, mesh.elem(), intorder=1)).tocoo()
+    nodes, values = cells.ravel().astype(np.int32), np.broadcast_to(coefficient, len(cells))
+    entries = apart.data * values[apart.row // corners], (nodes[apart.row], nodes[apart.col])
+    return sp.csr_array(entries, shape=(len(points),) * 2)
 
 
 def quadrature(points: np.ndarray, cells: np.ndarray) -> np.ndarray:
