@@ -1,3 +1,5 @@
+from .elements import ElementKind as ElementKind
+from .elements import Elements as Elements
 from .errors import InputError as InputError
 from .graph import InteractionGraph as InteractionGraph
 from .instances import Instances as Instances
@@ -27,6 +29,9 @@ from .solvers.linear import LinearSolution as LinearSolution
 from .solvers.linear import preconditioner as preconditioner
 from .solvers.linear import solve_linear as solve_linear
 from .solvers.mesh_problem import solve_mesh as solve_mesh
+from .solvers.own_problem import Solution as Solution
+from .solvers.own_problem import differentiable_solve as differentiable_solve
+from .solvers.own_problem import solve as solve
 from .solvers.power_flow import solve_power_flow as solve_power_flow
 from .solvers.power_flow import write_power_flow as write_power_flow
 from .solvers.status import Status as Status

@@ -19,6 +19,14 @@ class TrainingDiverged(DssError, FloatingPointError):
     """The loss stopped being finite."""
 
 
+class OutOfRangeWarning(UserWarning):
+    """A network was given graphs unlike those that it was trained on."""
+
+
+class SlowPathWarning(UserWarning):
+    """The fused engine does not compute this model, so the Keras layers do."""
+
+
 def require_extra(module: str, extra: str) -> None:
     if find_spec(module) is None:
         raise MissingDependency(f"{module} is missing: pip install 'dss-tf[{extra}]'")

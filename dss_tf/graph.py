@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from dss_tf.arrays import MAX_COUNT, frozen_features, frozen_integers, real_numbers
+from dss_tf.elements import Elements
 from dss_tf.errors import InputError
-
-MAX_COUNT = 2**31 - 1  # Indices are 32-bit in every engine.
-MAX_VALUE = float(np.finfo(np.float32).max)  # The networks compute in float32.
 
 
 class InteractionGraph:
@@ -24,6 +23,7 @@ class InteractionGraph:
         edges: `[E, d_A]` float64, its value. An entry may repeat: each copy sends a message.
         nodes: `[N, d_B]` float64, the external inputs B.
         sizes: `[G]` int32, each graph's node count. Indices count across the graphs.
+        elements: by name, sets of `Elements`: tuples of nodes, such as a mesh's triangles.
 
     A graph of two nodes with A_01 = 5, followed by one of three nodes with A_20 = 7::
 
@@ -41,17 +41,18 @@ class InteractionGraph:
         edges: ArrayLike,
         nodes: ArrayLike,
         sizes: ArrayLike | None = None,
+        elements: Mapping[str, Elements] | None = None,
     ) -> None:
-        self.nodes = _features("nodes", nodes)
-        self.edges = _features("edges", edges)
+        self.nodes = frozen_features("nodes", nodes)
+        self.edges = frozen_features("edges", edges)
         count = len(self.nodes)
         if count == 0:
             raise InputError("The graph is empty: `nodes` has no rows.")
         if max(count, len(self.edges)) > MAX_COUNT:
             raise InputError(f"A graph holds at most {MAX_COUNT} nodes and as many edges.")
-        self.senders = _integers("senders", senders, 0, count - 1)
-        self.receivers = _integers("receivers", receivers, 0, count - 1)
-        self.sizes = _integers("sizes", [count] if sizes is None else sizes, 1, count)
+        self.senders = frozen_integers("senders", senders, 0, count - 1)
+        self.receivers = frozen_integers("receivers", receivers, 0, count - 1)
+        self.sizes = frozen_integers("sizes", [count] if sizes is None else sizes, 1, count)
         if not len(self.senders) == len(self.receivers) == len(self.edges):
             raise InputError(
                 "`senders`, `receivers` and `edges` need one row an edge, but have "
@@ -61,6 +62,17 @@ class InteractionGraph:
             raise InputError(f"`sizes` adds up to {self.sizes.sum()}, but there are {count} nodes.")
         if len(self.sizes) > 1:
             self._check_graphs_are_apart()
+        self.elements = dict(elements or {})
+        for name, own in self.elements.items():
+            self._check_elements(name, own)
+
+    def _check_elements(self, name: str, elements: Elements) -> None:
+        if not (isinstance(name, str) and name.isidentifier() and isinstance(elements, Elements)):
+            raise InputError(f"`elements` maps plain names to `Elements`, which {name!r} does not.")
+        if (last := elements.corners.max(initial=0)) >= len(self.nodes):
+            raise InputError(f"The {name} name node {last}, but there are {len(self.nodes)} nodes.")
+        if (spans := np.ptp(self.graph_of_node[elements.corners], axis=1)).any():
+            raise InputError(f"Element {spans.argmax()} of the {name} joins two graphs.")
 
     def _check_graphs_are_apart(self) -> None:
         first, second = self.graph_of_node[self.senders], self.graph_of_node[self.receivers]
@@ -87,7 +99,9 @@ class InteractionGraph:
 
     def with_nodes(self, nodes: ArrayLike) -> InteractionGraph:
         """The same A with another B."""
-        return InteractionGraph(self.senders, self.receivers, self.edges, nodes, self.sizes)
+        return InteractionGraph(
+            self.senders, self.receivers, self.edges, nodes, self.sizes, self.elements
+        )
 
     @classmethod
     def concatenate(cls, graphs: Sequence[InteractionGraph]) -> InteractionGraph:
@@ -97,6 +111,9 @@ class InteractionGraph:
         widths = {(graph.edges.shape[1], graph.nodes.shape[1]) for graph in graphs}
         if len(widths) > 1:
             raise InputError(f"The graphs differ in their (edge, node) features: {sorted(widths)}.")
+        kinds = [{name: own.kind for name, own in graph.elements.items()} for graph in graphs]
+        if others := [kind for kind in kinds if kind != kinds[0]]:
+            raise InputError(f"The graphs differ in their elements: {kinds[0]} and {others[0]}.")
         shifts = np.cumsum([0] + [len(graph.nodes) for graph in graphs[:-1]])
         return cls(
             np.concatenate([g.senders + shift for g, shift in zip(graphs, shifts, strict=True)]),
@@ -104,20 +121,25 @@ class InteractionGraph:
             np.concatenate([graph.edges for graph in graphs]),
             np.concatenate([graph.nodes for graph in graphs]),
             np.concatenate([graph.sizes for graph in graphs]),
+            {x: Elements.concatenate([g.elements[x] for g in graphs], shifts) for x in kinds[0]},
         )
 
     def split(self, count: int = 1) -> list[InteractionGraph]:
         """Cut a batch into consecutive batches of `count` graphs; the last may hold fewer."""
         if count < 1:
             raise InputError(f"A batch holds at least one graph, not {count}.")
-        part_of_edge = self.graph_of_node[self.senders] // count
-        order = np.argsort(part_of_edge, kind="stable")
         firsts = range(0, len(self.sizes), count)
-        bounds = np.searchsorted(part_of_edge[order], np.arange(len(firsts) + 1))
+
+        def by_part(nodes: np.ndarray) -> list[np.ndarray]:
+            """For rows that each name a node, those of each part."""
+            part = self.graph_of_node[nodes] // count
+            order = np.argsort(part, kind="stable")
+            return np.split(order, np.searchsorted(part[order], np.arange(1, len(firsts))))
+
+        rows = {name: by_part(own.corners[:, 0]) for name, own in self.elements.items()}
         parts = []
-        for part, first in enumerate(firsts):
+        for part, (first, chosen) in enumerate(zip(firsts, by_part(self.senders), strict=True)):
             low, high = self.offsets[[first, min(first + count, len(self.sizes))]]
-            chosen = order[bounds[part] : bounds[part + 1]]
             parts.append(
                 InteractionGraph(
                     self.senders[chosen] - low,
@@ -125,9 +147,49 @@ class InteractionGraph:
                     self.edges[chosen],
                     self.nodes[low:high],
                     self.sizes[first : first + count],
+                    {x: own.take(rows[x][part], -low) for x, own in self.elements.items()},
                 )
             )
         return parts
+
+    @classmethod
+    def from_elements(cls, nodes: ArrayLike, **elements: Elements) -> InteractionGraph:
+        """B as `[N]` or `[N, d_B]`, and sets of elements by name.
+
+        The networks pass messages along edges, so each two nodes of an element get an edge each
+        way. Its one feature is the sum of `Elements.links` over the elements that they share.
+        """
+        import scipy.sparse as sp
+
+        nodes = np.asarray(nodes)
+        nodes = nodes[:, None] if nodes.ndim == 1 else nodes
+        bare = cls([], [], np.zeros((0, 1)), nodes, None, elements)
+        if not elements:
+            return bare
+        *ends, weights = map(
+            np.concatenate, zip(*(x.links() for x in elements.values()), strict=True)
+        )
+        links = sp.coo_array((weights, ends), (len(nodes),) * 2).tocsr().tocoo()
+        return cls(links.row, links.col, links.data[:, None], nodes, None, elements)
+
+    @classmethod
+    def from_mesh(
+        cls,
+        points: ArrayLike,
+        cells: ArrayLike,
+        nodes: ArrayLike,
+        features: ArrayLike | None = None,
+    ) -> InteractionGraph:
+        """A mesh of segments, triangles or tetrahedra, which become the elements "cells".
+
+        `points` is `[N, dimension]`, `cells` is `[M, corners]`, and `features` has a row a cell.
+        """
+        if np.shape(points)[:1] != np.shape(nodes)[:1]:
+            raise InputError(
+                f"`points` and `nodes` need one row a node, but have the shapes "
+                f"{list(np.shape(points))} and {list(np.shape(nodes))}."
+            )
+        return cls.from_elements(nodes, cells=Elements.simplices(points, cells, features))
 
     @classmethod
     def from_scipy(cls, matrices: Any, nodes: ArrayLike) -> InteractionGraph:
@@ -145,7 +207,9 @@ class InteractionGraph:
         places = [part.row.astype(np.int64) * count + part.col for part in parts]
         entries = np.unique(np.concatenate(places))
         columns = [
-            np.bincount(entries.searchsorted(own), _numbers("matrices", x.data, 1), len(entries))
+            np.bincount(
+                entries.searchsorted(own), real_numbers("matrices", x.data, 1), len(entries)
+            )
             for own, x in zip(places, parts, strict=True)
         ]
         features = nodes[:, None] if nodes.ndim == 1 else nodes
@@ -186,7 +250,9 @@ class InteractionGraph:
     def __repr__(self) -> str:
         return (
             f"InteractionGraph({len(self.sizes)} graphs, nodes {self.nodes.shape}, "
-            f"edges {self.edges.shape})"
+            f"edges {self.edges.shape}"
+            + "".join(f", {name} {own.corners.shape}" for name, own in self.elements.items())
+            + ")"
         )
 
 
@@ -198,44 +264,3 @@ def _attributes(kind: str, items: Iterable[tuple[Any, dict]], names: str | Seque
             raise InputError(f"{kind} {item!r} has no attribute {name!r}. It has {list(data)}.")
         rows.append([value for name in names for value in np.ravel(data[name])])
     return rows or np.zeros((0, len(names)))
-
-
-def _numbers(name: str, values: ArrayLike, dimensions: int) -> np.ndarray:
-    try:
-        array = np.asarray(values)
-    except ValueError as error:
-        raise InputError(f"`{name}` has rows of different lengths.") from error
-    if array.dtype.kind not in "biuf":
-        raise InputError(f"`{name}` must hold real numbers, not {array.dtype}.")
-    if array.ndim != dimensions:
-        expected = "[count]" if dimensions == 1 else "[count, features]"
-        raise InputError(f"`{name}` must have the shape {expected}, not {list(array.shape)}.")
-    return array
-
-
-def _frozen(array: np.ndarray, dtype: type) -> np.ndarray:
-    copy: np.ndarray = np.array(array, dtype=dtype, order="C")
-    copy.flags.writeable = False
-    return copy
-
-
-def _features(name: str, values: ArrayLike) -> np.ndarray:
-    array = _frozen(_numbers(name, values, 2), np.float64)
-    if array.size and not np.abs(array).max() <= MAX_VALUE:
-        row, column = np.argwhere(~(np.abs(array) <= MAX_VALUE))[0]
-        raise InputError(
-            f"`{name}[{row}, {column}]` is {array[row, column]}: "
-            "features must be finite and within float32's range."
-        )
-    return array
-
-
-def _integers(name: str, values: ArrayLike, low: int, high: int) -> np.ndarray:
-    array = _numbers(name, values, 1)
-    if array.dtype.kind == "f" and (broken := array != np.floor(array)).any():
-        place = broken.argmax()
-        raise InputError(f"`{name}[{place}]` is {array[place]}, not a whole number.")
-    if array.size and (array.min() < low or array.max() > high):
-        place = np.flatnonzero((array < low) | (array > high))[0]
-        raise InputError(f"`{name}[{place}]` is {array[place]}, outside the range {low} to {high}.")
-    return _frozen(array, np.int32)

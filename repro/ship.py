@@ -58,6 +58,10 @@ def scores(model: Any, data: Path) -> tuple[int, dict[str, float]]:
     return len(pairs), measure(model, pairs)
 
 
+def typical_nodes(data: Path) -> int:
+    return int(np.median(next(dss_tf.read_dataset(data, "train").chunks()).graph.sizes))
+
+
 def main(
     run: Annotated[Path, typer.Argument(help="A run of the fast preset, on one thread.")],
     data: Annotated[Path, typer.Argument(help="Its dataset, whose test split scores it.")],
@@ -79,6 +83,7 @@ def main(
     card = {
         "problem": problem.name if problem else "alignment",
         "weights": model.count_params(),
+        **({"graph_nodes": typical_nodes(data)} if problem else {}),
         "saw_labels": recipe["proxy"] or problem is None,  # An aligner learns from true matches.
         "data": data_command(read_json(data / MANIFEST)),
         "command": train_command(model, recipe, grid or [], initial),

@@ -60,7 +60,12 @@ def train(
         Count, Option("--depth", "--hidden_layers", help="Dense layers a block. [default: 2]")
     ] = None,
     activation: Annotated[
-        Text, Option("--activation", "--non_linearity", help="leaky_relu, relu or tanh.")
+        Text,
+        Option(
+            "--activation",
+            "--non_linearity",
+            help="Any of Keras's; the fastest are leaky_relu, relu, tanh.",
+        ),
     ] = None,
     alpha: Annotated[Number, Option(help="The size of each step's change to H.")] = None,
     learning_rate: Annotated[
@@ -123,12 +128,14 @@ def train(
     strategy = strategy or ("multi-worker" if os.environ.get("TF_CONFIG") else "none")
     started = start_keras(threads, strategy)
     import dss_tf
+    from dss_tf.io.datasets import problem_of
 
     out = out or Path("results") / (folder.resolve().name if folder else "grid")
     dss_tf.train(
         folder,
         out,
-        preset or ("paper" if data_directory else "fast"),
+        preset
+        or ("paper" if data_directory and problem_of(data_directory) != "alignment" else "fast"),
         grids=grid or (),
         problem=import_problem(problem),
         strategy=started,

@@ -16,7 +16,7 @@ from dss_tf.files.ownership import MANIFEST
 from dss_tf.graph import InteractionGraph
 from dss_tf.instances import Instances
 from dss_tf.io.npy import NpySplit, write_split
-from dss_tf.io.padding import OF_GRAPH, Arrays, pad, unpad
+from dss_tf.io.padding import Arrays, is_extra, pad, unpad
 
 if TYPE_CHECKING:
     from dss_tf.io.tfrecords import TfRecordSplit
@@ -89,7 +89,7 @@ class Dataset:
     @property
     def extras(self) -> list[str]:
         """The names of the arrays beside A, B and U."""
-        return [name for name in self._source.columns if name not in OF_GRAPH]
+        return [name for name in self._source.columns if is_extra(name)]
 
     def require_references(self, purpose: str) -> None:
         if not self.has_references:

@@ -8,7 +8,7 @@ from pathlib import Path
 from dss_tf.errors import InputError
 from dss_tf.files.archives import require_intact
 from dss_tf.files.atomic import atomic_file
-from dss_tf.files.documents import check_version
+from dss_tf.files.documents import check_version, read_json
 from dss_tf.io.original_checkpoint import CONFIG, load_original
 from dss_tf.models import aligner, feedback, refiner, solver  # noqa: F401  # A class is known once it is imported.
 from dss_tf.models.stored import StoredModel, model_class
@@ -22,11 +22,23 @@ def shipped_names() -> list[str]:
 
 
 def load(model: str | PathLike[str]) -> StoredModel:
-    """A shipped model by name, a `.keras` file, a run's best model, or a checkpoint folder of
-    the original implementation. For a path that is also a shipped name, write `./name`.
+    """Open a trained model. It keeps the precision that it was saved with.
+
+    Parameters:
+        model: a shipped model's name, a `.keras` file, a run's folder, or a checkpoint folder of
+            the original implementation. For a path that is also a shipped name, write `./name`.
+
+    Returns:
+        The model, not compiled.
+
+    Example:
+        >>> dss_tf.load("poisson").count_params()
+        49830
     """
     if isinstance(model, str) and model in shipped_names():
-        return _load_keras(PRETRAINED / f"{model}.keras")
+        shipped = _load_keras(PRETRAINED / f"{model}.keras")
+        shipped.trained_nodes = read_json(PRETRAINED / f"{model}.json").get("graph_nodes")
+        return shipped
     path = Path(model)
     if path.is_file():
         return _load_keras(path)

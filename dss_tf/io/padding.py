@@ -3,16 +3,21 @@
 `A` is `[G, max_edges, 2 + d_A]`, a row being (i, j, values); `B` is `[G, max_nodes, d_B]` and
 `U` is `[G, max_nodes, d_U]`. Any other name is an extra, except `counts`, `[G, 1, 2]`, which holds
 each sample's nodes and edges: in a user's problem a real row may be all zeros.
+
+The elements "cells" are `elements.cells.corners`, `.features` and `.geometry`. The corners count
+nodes from 1, so that a row of zeros is padding.
 """
 
 import numpy as np
 
+from dss_tf.elements import PARTS, Elements
 from dss_tf.errors import InputError
 from dss_tf.graph import InteractionGraph
 from dss_tf.instances import Instances, filled_rows
 
 Arrays = dict[str, np.ndarray]
 COUNTS = "counts"
+ELEMENTS = "elements."
 OF_GRAPH = ("A", "B", "U", COUNTS)
 
 
@@ -30,7 +35,21 @@ def pad(instances: Instances, counts: bool = False) -> Arrays:
         arrays[COUNTS] = np.column_stack([graph.sizes, edge_counts])[:, None]
     if instances.states is not None:
         arrays["U"] = _padded(instances.states, graph.sizes)
+    for name, own in graph.elements.items():
+        owner = graph.graph_of_node[own.corners[:, 0]]
+        order, lengths = (
+            np.argsort(owner, kind="stable"),
+            np.bincount(owner, None, len(graph.sizes)),
+        )
+        parts = vars(own) | {"corners": own.corners - graph.offsets[owner, None] + 1}
+        arrays |= {
+            f"{ELEMENTS}{name}.{x}": _padded(parts[x][order], lengths) for x in own.kind.widths
+        }
     return arrays | instances.extras
+
+
+def is_extra(name: str) -> bool:
+    return name not in OF_GRAPH and not name.startswith(ELEMENTS)
 
 
 def unpad(arrays: Arrays, keep_padding: bool = False) -> Instances:
@@ -54,15 +73,37 @@ def unpad(arrays: Arrays, keep_padding: bool = False) -> Instances:
     real = filled_rows(sizes, nodes.shape[1])
     shift = np.repeat(np.cumsum(sizes) - sizes, edge_counts)
     graph = InteractionGraph(
-        rows[:, 0] + shift, rows[:, 1] + shift, rows[:, 2:], nodes[real], sizes
+        rows[:, 0] + shift,
+        rows[:, 1] + shift,
+        rows[:, 2:],
+        nodes[real],
+        sizes,
+        _elements(arrays, sizes),
     )
     if states is not None and not np.isfinite(states).all():
         raise InputError("U holds NaN or infinity.")
     return Instances(
         graph,
         None if states is None else states[real].astype(np.float64),
-        {name: array for name, array in arrays.items() if name not in OF_GRAPH},
+        {name: array for name, array in arrays.items() if is_extra(name)},
     )
+
+
+def _elements(arrays: Arrays, sizes: np.ndarray) -> dict[str, Elements]:
+    found = {}
+    for name in sorted({key.split(".")[1] for key in arrays if key.startswith(ELEMENTS)}):
+        corners, *others = (arrays.get(f"{ELEMENTS}{name}.{part}") for part in PARTS)
+        if corners is None or any(x is not None and x.shape[1] != corners.shape[1] for x in others):
+            raise InputError(
+                f"The arrays of the elements {name!r} lack corners, or differ in rows."
+            )
+        real = corners.any(axis=2)
+        sample = np.nonzero(real)[0]
+        if not ((corners[real] >= 1) & (corners[real] <= sizes[sample, None])).all():
+            raise InputError(f"The elements {name!r} name a node outside their sample.")
+        shifted = corners[real] - 1 + (np.cumsum(sizes) - sizes)[sample, None]
+        found[name] = Elements(shifted, *(x if x is None else x[real] for x in others))
+    return found
 
 
 def _padded(rows: np.ndarray, counts: np.ndarray) -> np.ndarray:

@@ -1,11 +1,12 @@
 """The fused kernels as one differentiable TensorFlow operation."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from dss_tf.elements import real_inputs
 from dss_tf.kernels.backward import backward
 from dss_tf.kernels.engine import run_forward
 from dss_tf.kernels.groups import Grouped, group
@@ -28,7 +29,7 @@ def decode_all_steps(
 
     `weights` lists each block's layers in turn. Gradients flow to them only.
     """
-    graph = [inputs[name] for name in GRAPH + PADDING if name in inputs]
+    graph = [tf.stop_gradient(inputs[name]) for name in GRAPH + PADDING if name in inputs]
     passes = _Passes(network, len(weights), thread_count(threads))
 
     @tf.custom_gradient
@@ -46,6 +47,25 @@ def decode_all_steps(
         return states, gradient
 
     return decode(*weights)
+
+
+def zero_with_gradient(
+    like: tf.Tensor, function: Callable[..., tf.Tensor], inputs: Mapping[str, tf.Tensor]
+) -> tf.Tensor:
+    """Zeros, with `function`'s gradient in the features. It runs only if a tape asks for that."""
+    names = real_inputs(inputs)
+
+    @tf.custom_gradient
+    def zeros(*features: tf.Tensor) -> tuple[tf.Tensor, Any]:
+        def gradient(upstream: tf.Tensor) -> list[tf.Tensor]:
+            with tf.GradientTape() as tape:
+                tape.watch(features)
+                values = function({**inputs, **dict(zip(names, features, strict=True))})
+            return tape.gradient(values, list(features), upstream, unconnected_gradients="zero")
+
+        return tf.zeros(tf.shape(like)), gradient
+
+    return zeros(*(inputs[name] for name in names))
 
 
 class _Passes:

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from dss_tf.elements import PARTS, element_names
+
 BUCKETS_AN_OCTAVE = 4  # Wastes at most a fifth of a batch.
 SMALLEST = 64
 
@@ -33,6 +35,12 @@ def pad_to_bucket(inputs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         "node_weights": (np.arange(node_bucket) < nodes).astype(np.float32)[:, None],
         "graph_weights": (np.arange(len(sizes)) < graphs).astype(np.float32)[:, None],
     }
+    for name in element_names(inputs):
+        # Muted copies of real elements: on the padding's nodes they could be degenerate.
+        count = len(inputs[f"{name}_corners"])
+        own = inputs.keys() & {f"{name}_{part}" for part in PARTS}
+        padded |= {key: _cycled(inputs[key], bucket(count)) for key in own}
+        padded[f"{name}_kept"] = (np.arange(bucket(count)) < count).astype(np.float32)[:, None]
     by_node = {name: _cycled(inputs[name], node_bucket) for name in inputs.keys() - padded.keys()}
     return padded | by_node
 

@@ -72,7 +72,7 @@ class GatedSteps(keras.layers.Layer):
         }
         with keras.name_scope(self.name):
             self.parts = [
-                WatchedVariable(np.zeros(shape, np.float32), name=name)
+                WatchedVariable(np.zeros(shape), dtype=self.variable_dtype, name=name)
                 for name, shape in shapes.items()
             ]
         self.built = True
@@ -90,7 +90,7 @@ class GatedSteps(keras.layers.Layer):
         mixing[:, d : 2 * d] += (MOMENTUM * push)[: width - d]
         values = (embedding * 0.5, gates * 0.01, mixing, np.eye(width, d) + decoder * 0.01)
         for part, value in zip(self.parts, values, strict=True):
-            part.assign(value.astype(np.float32))
+            part.assign(value.astype(part.dtype))
 
     def gates_for(self, features: Tensor) -> list[Tensor]:
         embedding, gates = (part.value for part in self.parts[:2])

@@ -36,7 +36,9 @@ class MessagePassing(keras.layers.Layer):
         self.edge_features, self.node_features = edge_features, node_features
 
         def block(inputs: int, name: str) -> StepMlp:
-            return StepMlp(steps, [inputs] + [width] * depth, activation, name=name)
+            return StepMlp(
+                steps, [inputs] + [width] * depth, activation, name=name, dtype=self.dtype_policy
+            )
 
         self.outgoing = block(2 * width + edge_features, "outgoing")
         self.incoming = block(2 * width + edge_features, "incoming")
@@ -76,13 +78,17 @@ class MessagePassing(keras.layers.Layer):
         ):
             sent, received, own = messages((outgoing, incoming, loop), h, senders, receivers, a)
             sums = [
-                ops.segment_sum(links * sent, senders, count),  # Equation 5.
-                ops.segment_sum(links * received, receivers, count),  # Equation 6.
-                ops.segment_sum(loops * own, senders, count),  # Equation 7.
+                self.aggregate(sent, senders, links, count),  # Equation 5.
+                self.aggregate(received, receivers, links, count),  # Equation 6.
+                self.aggregate(own, senders, loops, count),  # Equation 7.
             ]
             h = h + self.alpha * update(ops.concatenate([h, *sums, b], axis=1))  # Equation 68.
             history.append(h)
         return ops.stack(history)
+
+    def aggregate(self, messages: Tensor, nodes: Tensor, weights: Tensor, count: Tensor) -> Tensor:
+        """What each of `count` nodes gets from its `messages`. Those of weight 0 do not count."""
+        return ops.segment_sum(weights * messages, nodes, count)
 
     def _unfactored(
         self, blocks: tuple[Mlp, ...], h: Tensor, senders: Tensor, receivers: Tensor, a: Tensor

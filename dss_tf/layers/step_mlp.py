@@ -20,6 +20,14 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 }
 
 
+def activation_of(name: str | Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
+    """One of ours, one of Keras's, a registered function, or a function itself."""
+    if not isinstance(name, str):
+        return name
+    registered = keras.saving.get_registered_object(name)
+    return ACTIVATIONS.get(name) or registered or keras.activations.get(name)
+
+
 @dataclass(frozen=True)
 class Mlp:
     """One step's layers, each `[inputs + 1, outputs]` with the bias as its last row."""
@@ -54,11 +62,14 @@ class StepMlp(keras.layers.Layer):
         with keras.name_scope(self.name):
             self.stacks = [
                 WatchedVariable(
-                    np.zeros((steps, inputs + 1, outputs), np.float32), name=f"layer{n}"
+                    np.zeros((steps, inputs + 1, outputs)),
+                    dtype=self.variable_dtype,
+                    name=f"layer{n}",
                 )
                 for n, (inputs, outputs) in enumerate(pairwise(sizes))
             ]
         self.built = True
+        self.initialise(np.random.default_rng(list(self.name.encode())))  # Zeros would never learn.
 
     def initialise(
         self,
@@ -76,14 +87,14 @@ class StepMlp(keras.layers.Layer):
             values[:, -1] = (
                 rng.normal(0, np.sqrt(2 / (1 + outputs)), values[:, -1].shape) if biases else 0
             )
-            stack.assign(np.broadcast_to(values, stack.shape).astype(np.float32))
+            stack.assign(np.broadcast_to(values, stack.shape).astype(stack.dtype))
 
     def call(self, x: Tensor) -> Tensor:
-        return Mlp([stack.value for stack in self.stacks], ACTIVATIONS[self.activation])(x)
+        return Mlp([stack.value for stack in self.stacks], activation_of(self.activation))(x)
 
     def by_step(self) -> list[Mlp]:
         layers = [ops.unstack(stack.value, self.steps) for stack in self.stacks]
-        return [Mlp(step, ACTIVATIONS[self.activation]) for step in zip(*layers, strict=True)]
+        return [Mlp(step, activation_of(self.activation)) for step in zip(*layers, strict=True)]
 
     def get_config(self) -> dict[str, Any]:
         own = {"steps": self.steps, "sizes": list(self.sizes), "activation": self.activation}

@@ -15,6 +15,7 @@ from dss_tf.layers.invariant.padding import keep_nodes, masked, standardise
 from dss_tf.layers.invariant.perceptron import Perceptron
 from dss_tf.models.any_size import traced
 from dss_tf.models.pair_model import PairModel, row_cross_entropy
+from dss_tf.models.precision import in_policy
 from dss_tf.models.stored import Signature
 from dss_tf.tensor import Tensor
 
@@ -35,10 +36,11 @@ class Aligner(PairModel):
         self, network: str = "fgnn", width: int = 16, steps: int = 4, depth: int = 2
     ) -> None:
         super().__init__(network, width, steps, depth)
-        self.encoder = ENCODERS[network](width, steps, depth)
-        self.encoder.build((None, None, None))
-        self.head = Perceptron([2 * EMBEDDING, EMBEDDING])
-        self.head.build((self.encoder.outputs,))
+        with in_policy("float32", "An aligner"):
+            self.encoder = ENCODERS[network](width, steps, depth)
+            self.encoder.build((None, None, None))
+            self.head = Perceptron([2 * EMBEDDING, EMBEDDING])
+            self.head.build((self.encoder.outputs,))
         self.built = True
 
     def call(self, adjacency: Tensor, present: Tensor | None = None) -> Tensor:

@@ -14,7 +14,7 @@ def traced(function: Callable[..., Any], *shapes: tuple[int | None, ...]) -> Cal
     if backend.ON_TENSORFLOW:
         import tensorflow as tf
 
-        specs = [tf.TensorSpec(shape) for shape in shapes]
+        specs = [tf.TensorSpec(shape, tf.float32) for shape in shapes]
         function = tf.function(function, input_signature=specs, autograph=False)
 
     def call(*arrays: np.ndarray) -> Any:

@@ -11,6 +11,7 @@ from keras import ops
 from dss_tf.layers.feedback import MEMORY, FeedbackRound, balanced
 from dss_tf.models.any_size import traced
 from dss_tf.models.pair_model import PairModel, row_cross_entropy
+from dss_tf.models.precision import in_policy
 from dss_tf.models.stored import Signature
 from dss_tf.tensor import Tensor
 
@@ -32,7 +33,8 @@ class FeedbackAligner(PairModel):
         self, network: str = "feedback", width: int = 24, steps: int = 12, depth: int = 2
     ) -> None:
         super().__init__(network, width, steps, depth)
-        self.round = FeedbackRound(width, depth)
+        with in_policy("float32", "An aligner"):
+            self.round = FeedbackRound(width, depth)
         self.built = True
 
     def call(self, inputs: Mapping[str, Tensor]) -> Tensor:

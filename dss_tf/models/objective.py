@@ -48,6 +48,7 @@ class Objective:
         )
 
         weights = ops.ones_like(losses[:, :1]) if graph_weights is None else graph_weights
+        weights = ops.cast(weights, losses.dtype)
         losses = ops.where(weights > 0, losses, 1)  # The padding's may be anything.
         shares = weights / replicas.total(ops.sum(weights))
 

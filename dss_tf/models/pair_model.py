@@ -8,6 +8,7 @@ from keras import ops
 
 from dss_tf.errors import InputError
 from dss_tf.models import replicas
+from dss_tf.models.precision import in_policy
 from dss_tf.models.stored import StoredModel
 from dss_tf.tensor import Tensor
 
@@ -24,7 +25,7 @@ class PairModel(StoredModel):
     NETWORKS: ClassVar[tuple[str, ...]]
 
     def __init__(self, network: str, width: int, steps: int, depth: int) -> None:
-        super().__init__(name=network)
+        super().__init__(name=network, dtype="float32")
         if network not in self.NETWORKS:
             raise InputError(f"The network must be {' or '.join(self.NETWORKS)}, not {network!r}.")
         self.network, self.width, self.steps, self.depth = network, width, steps, depth
@@ -56,7 +57,8 @@ class PairModel(StoredModel):
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "PairModel":
-        return cls(*(config[name] for name in ("network", "width", "steps", "depth")))
+        with in_policy("float32"):
+            return cls(*(config[name] for name in ("network", "width", "steps", "depth")))
 
 
 def row_cross_entropy(scores: Tensor, truth: Tensor) -> Tensor:

@@ -1,7 +1,8 @@
 """The Refiner: a recurrent, scale-free solver on the current residual."""
 
+import warnings
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import keras
@@ -17,11 +18,13 @@ from dss_tf.layers.gated_steps import GatedSteps, describe
 from dss_tf.layers.watched import Snapshot
 from dss_tf.linear.multigrid import Correction
 from dss_tf.models import backend
+from dss_tf.models.changes import layer_changes, mirrored, overridden, variable_changes
+from dss_tf.models.graph_model import GraphModel
 from dss_tf.models.objective import Objective
 from dss_tf.models.settings import check_counts
-from dss_tf.models.stored import Signature, StoredModel, graph_signature
+from dss_tf.models.stored import Signature, graph_signature
 from dss_tf.problems import LinearSystem, Problem, ResidualProblem, problem_named
-from dss_tf.problems.tensors import GraphArrays, GraphTensors, as_inputs
+from dss_tf.problems.tensors import GraphArrays, GraphTensors, as_inputs, cast_inputs
 from dss_tf.simd.threads import run_tasks, thread_count
 from dss_tf.tensor import Tensor
 
@@ -49,7 +52,8 @@ class RefinerSettings:
 
 
 @keras.saving.register_keras_serializable("dss_tf")
-class Refiner(StoredModel):
+@mirrored("call", "inputs_for")
+class Refiner(GraphModel):
     """Each cycle turns the current residual into a correction, with the same weights.
 
     The correction is proportional to the residual, so the network never sees the scale of the
@@ -57,6 +61,7 @@ class Refiner(StoredModel):
     `start`; in training it returns the start and each trained cycle's state, `[N, 3, d_U]`.
     """
 
+    settings_class = RefinerSettings
     training_engine = "keras"
 
     def __init__(
@@ -67,6 +72,11 @@ class Refiner(StoredModel):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
+        if self.compute_dtype != self.variable_dtype:  # A residual spans more than 16 bits do.
+            warnings.warn(
+                f"A Refiner computes in float32, not in {self.compute_dtype}.", stacklevel=2
+            )
+            self.dtype_policy = "float32"
         problem = problem_named(problem)
         if not isinstance(problem, ResidualProblem):
             raise InputError(
@@ -78,15 +88,23 @@ class Refiner(StoredModel):
             raise InputError(f"A smoother trains on linear_system data, not on {problem.name}.")
         if s.width < problem.state_features:
             raise InputError(f"`width` must be at least {problem.state_features}, not {s.width}.")
-        self.network = GatedSteps(s.steps, s.width, problem.state_features, name="network")
+        self.network = GatedSteps(
+            s.steps, s.width, problem.state_features, name="network", dtype=self.dtype_policy
+        )
         self.network.initialise(np.random.default_rng(seed), fresh_residuals=not problem.linear)
         self.built = True
         self.objective = Objective(problem.discount, problem.logarithm)
-        self._runtime = _Runtime(self)
+        self._fused = _Fused()
+
+    def changes(self) -> list[str]:
+        s, network = self.settings, self.network
+        found = [*overridden("model", self, Refiner)]
+        found += layer_changes("network", network, GatedSteps, steps=s.steps, width=s.width)
+        return [*found, *variable_changes("network", getattr(network, "parts", []))]
 
     def call(self, inputs: Mapping[str, Tensor], training: bool = False) -> Tensor:
         graph, problem = GraphTensors(inputs), self.problem
-        free = 1 - ops.cast(problem.constrained(graph)[:, 0], "float32")
+        free = 1 - ops.cast(problem.constrained(graph)[:, 0], self.variable_dtype)
         free = free * inputs.get("node_weights", 1.0)  # Padding may not be solvable.
         system = describe(graph, problem.couplings(graph), problem.diagonal(graph), free)
         gates = self.network.gates_for(system.features)
@@ -128,10 +146,16 @@ class Refiner(StoredModel):
     ) -> Tensor:
         """The objective on each cycle's loss, as a share of the start's."""
         graph, objective = self.problem.tensors(x, y_pred), self.objective
+        if len(y_pred.shape) == 2:  # One cycle, as `evaluate` runs.
+            start = self.problem.constrain(
+                ops.cast(x["start"], y_pred.dtype)[:, None],
+                GraphTensors(cast_inputs(x, y_pred.dtype)),
+            )
+            y_pred = ops.concatenate([start, y_pred[:, None]], axis=1)
         loss = self.problem.balanced_loss if objective.balanced else self.problem.loss
         losses = graph.mean_by_graph(loss(y_pred, graph))
         shares = losses[:, 1:] / (ops.stop_gradient(losses[:, :1]) + 1e-30)
-        return objective(shares + RESOLVED, x.get("graph_weights"))
+        return self._penalised(objective(shares + RESOLVED, x.get("graph_weights")), sample_weight)
 
     def compile(
         self,
@@ -147,9 +171,8 @@ class Refiner(StoredModel):
         if objective and objective.proxy:
             raise InputError("A Refiner trains on its residual, and has no --proxy.")
         # On a CPU, TensorFlow's own gathers and sums are faster than XLA's.
-        kwargs.setdefault("jit_compile", not backend.ON_TENSORFLOW or backend.has_gpu())
-        super().compile(optimizer=optimizer, **kwargs)
-        self.objective = objective or self.objective
+        defaults = {"jit_compile": not backend.ON_TENSORFLOW or backend.has_gpu()}
+        self._compile(optimizer, objective, kwargs, defaults | kwargs)
 
     def inputs_for(self, graph: InteractionGraph) -> dict[str, np.ndarray]:
         """The graph's arrays and the problem's first state."""
@@ -164,19 +187,26 @@ class Refiner(StoredModel):
         engine: str = "fused",
         cycles: int | None = None,
         threads: int | None = None,
+        *,
+        warn: bool = True,
     ) -> np.ndarray:
         """The state after `cycles`, `[N, d_U]`. Only "fused" computes its residuals in float64."""
         cycles = self.settings.cycles if cycles is None else cycles
         if engine not in ("fused", "keras") or cycles < 0:
             raise InputError("A Refiner runs 0 or more cycles, on the fused or the keras engine.")
         graph = self.problem.adopt(graph)
-        if engine == "keras":
-            inputs = pad_to_bucket(self.inputs_for(graph))
+        if warn:
+            self._warn_if_out_of_range(graph)
+        if engine == "keras" or not self._can_fuse():
+            inputs, is_changed = self.inputs_for(graph), bool(self.changes())
+            inputs = inputs if is_changed else pad_to_bucket(inputs)
             for _ in range(cycles):
-                inputs["start"] = np.asarray(self._runtime.layers(inputs)(inputs), np.float64)
+                inputs["start"] = self._run_layers(inputs, backend.has_gpu() and not is_changed)
+            if is_changed and cycles:
+                return inputs["start"]
             state = inputs["start"][: len(graph.nodes), None]
             return self.problem.constrain(state, GraphArrays(graph))[:, 0]
-        network, count = self._runtime.fused(), max(1, PART_NODES // int(graph.sizes.max()))
+        network, count = self._fused.network_for(self), max(1, PART_NODES // int(graph.sizes.max()))
         parts = graph.split(count) if len(graph.sizes) > count else [graph]
         refine = lambda part: self._refine(network, part, cycles)  # noqa: E731
         return np.concatenate(run_tasks(refine, parts, thread_count(threads)))
@@ -200,27 +230,17 @@ class Refiner(StoredModel):
 
     def smoother(self, matrix: sp.csr_array) -> Correction:
         """One cycle on a float64 matrix, as a function from a residual to a correction."""
+        if changes := self.changes():
+            raise InputError(f"A smoother runs on the fused engine alone, and {changes[0]}.")
         rows, free = (matrix.indptr, matrix.indices, matrix.data), np.ones((matrix.shape[0], 1))
-        system = GatedSystem(self._runtime.fused(), rows, matrix.diagonal(), free)
+        system = GatedSystem(self._fused.network_for(self), rows, matrix.diagonal(), free)
         return lambda residual: system.cycle(residual[:, None])[:, 0]
 
     def serving_inputs(self) -> Signature:
-        return graph_signature(self.problem, start=True)
+        return graph_signature(self.problem, True, self.variable_dtype)
 
     def serve(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
         return {"state": self(inputs)}
-
-    def get_config(self) -> dict[str, Any]:
-        return {
-            "format_version": self.format_version,
-            "name": self.name,
-            "problem": self.problem.name,
-            "settings": asdict(self.settings),
-        }
-
-    @classmethod
-    def from_config(cls, config: Mapping[str, Any]) -> "Refiner":
-        return cls(config["problem"], RefinerSettings(**config["settings"]), name=config["name"])
 
 
 def _with_finite_gradient(state: Tensor) -> Tensor:
@@ -237,18 +257,15 @@ def _with_finite_gradient(state: Tensor) -> Tensor:
     return identity(state)
 
 
-class _Runtime:
-    """A model's compiled function and padded weights, out of the sight of Keras's tracking."""
+class _Fused:
+    """A model's padded weights, out of the sight of Keras's tracking."""
 
-    def __init__(self, model: Refiner) -> None:
-        self._model, self._snapshot = model, Snapshot(list(model.network.parts))
-        self._layers: Callable[[Any], Any] | None = None
+    _built_from: object = None
 
-    def fused(self) -> GatedNetwork:
+    def network_for(self, model: Refiner) -> GatedNetwork:
+        parts = list(model.network.parts)
+        if self._built_from != (source := [*map(id, parts)]):
+            self._built_from, self._snapshot = source, Snapshot(parts)
         if self._snapshot.refresh():
             self._network = GatedNetwork(self._snapshot.values)
         return self._network
-
-    def layers(self, example: Any) -> Callable[[Any], Any]:
-        self._layers = self._layers or backend.compiled(self._model, example, backend.has_gpu())
-        return self._layers

@@ -57,5 +57,8 @@ def train_step(model: keras.Model, data: Any) -> dict[str, Tensor]:
         lambda x: model(x, training=True), jit_compile=bool(model.jit_compile), autograph=False
     )
     with tf.GradientTape() as tape:
-        loss = model.compute_loss(inputs, truth, network(inputs))
-    return update(model, tape.gradient(loss, model.trainable_weights), loss)
+        predicted = network(inputs)
+        loss = model.compute_loss(inputs, truth, predicted)
+        scaled = model.optimizer.scale_loss(loss)
+    update(model, tape.gradient(scaled, model.trainable_weights), loss)
+    return model.compute_metrics(inputs, truth, predicted)

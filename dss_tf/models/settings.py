@@ -1,15 +1,17 @@
 """A solver's settings: all that defines it besides its weights."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
+import keras
 import numpy as np
 
 from dss_tf.errors import InputError
 from dss_tf.graph import InteractionGraph
 from dss_tf.kernels.layout import Architecture, EngineSettings
-from dss_tf.layers.step_mlp import ACTIVATIONS
+from dss_tf.layers.step_mlp import activation_of
 from dss_tf.problems import Problem
 
 LIMITS = {"steps": 1000, "width": 512, "depth": 16, "cycles": 1000}
@@ -30,6 +32,7 @@ class Settings:
         steps: k̄, the number of message passing steps.
         width: d, the size of H and of every hidden layer.
         depth: dense layers in each block; 2 means one hidden layer.
+        activation: any of Keras's, or a function that is registered with Keras for saving.
         alpha: α of equation 68.
         start: the name of one of the problem's starts, which then replaces `offset`.
         constrain: let the problem overwrite the entries that the graph dictates.
@@ -57,10 +60,7 @@ class Settings:
 
     def __post_init__(self) -> None:
         check_counts(self, ("steps", "width", "depth"))
-        if self.activation not in ACTIVATIONS:
-            raise InputError(
-                f"The activation must be one of {list(ACTIVATIONS)}, not {self.activation!r}."
-            )
+        object.__setattr__(self, "activation", _activation_name(self.activation))
         if not math.isfinite(self.alpha):
             raise InputError(f"`alpha` must be finite, not {self.alpha}.")
 
@@ -74,8 +74,8 @@ class Settings:
         defaults = {
             "edge_mean": (0.0,) * problem.edge_features,
             "edge_std": (1.0,) * problem.edge_features,
-            "node_mean": (0.0,) * problem.node_features,
-            "node_std": (1.0,) * problem.node_features,
+            "node_mean": (0.0,) * problem.network_features,
+            "node_std": (1.0,) * problem.network_features,
             "offset": problem.offset(),
             "output_scale": (1.0,) * problem.state_features,
         }
@@ -88,7 +88,7 @@ class Settings:
             if name.endswith(("std", "scale")) and not all(values):
                 raise InputError(f"`{name}` must not hold a zero: {values}.")
         if self.node_mixing is not None:
-            if np.shape(self.node_mixing) != (problem.node_features,) * 2:
+            if np.shape(self.node_mixing) != (problem.network_features,) * 2:
                 raise InputError("`node_mixing` must be square, with a row for each node feature.")
             filled["node_mixing"] = tuple(tuple(map(float, row)) for row in self.node_mixing)
         return replace(self, **filled)
@@ -99,6 +99,7 @@ class Settings:
         """Fill in the normalisation for graphs like `sample`. No label is needed."""
         problem.check(sample)
         statistics: dict[str, Any] = {"output_scale": problem.output_scale(sample, self.start)}
+        sample = problem.network_view(sample)
         for name, features in (("edge", sample.edges), ("node", sample.nodes)):
             if len(features):
                 constant = np.ptp(features, axis=0) == 0
@@ -111,7 +112,7 @@ class Settings:
 
     def network(self, problem: Problem) -> EngineSettings:
         """The fused engine's view of completed settings."""
-        counts = (problem.edge_features, problem.node_features, problem.state_features)
+        counts = (problem.edge_features, problem.network_features, problem.state_features)
         means = np.concatenate([np.asarray(self.edge_mean), np.asarray(self.node_mean)])
         spreads = np.concatenate([np.asarray(self.edge_std), np.asarray(self.node_std)])
         return EngineSettings(
@@ -121,6 +122,25 @@ class Settings:
             None if self.node_mixing is None else np.asarray(self.node_mixing, np.float32),
             np.asarray(self.output_scale, np.float32),
         )
+
+
+def _activation_name(activation: str | Callable) -> str:
+    """Files hold no code, so an activation must have a name that finds it again."""
+    name = activation
+    if callable(activation) and hasattr(activation, "__name__"):
+        name = keras.saving.get_registered_name(activation)
+        is_ours = getattr(keras.activations, name, None) is activation
+        name = name if is_ours or keras.saving.get_registered_object(name) is activation else None
+    try:
+        function = activation_of(name) if isinstance(name, str) else None
+    except ValueError:
+        function = None
+    if function is None or function is keras.activations.glu:
+        raise InputError(
+            "The activation must keep the width, and be one of Keras's or a function marked with "
+            f"`keras.saving.register_keras_serializable`. {activation!r} is not."
+        )
+    return str(name)
 
 
 def _whitening(features: np.ndarray) -> np.ndarray:

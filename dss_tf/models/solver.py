@@ -1,7 +1,7 @@
 """The paper's model."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import asdict, replace
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import keras
@@ -11,30 +11,42 @@ from keras import ops
 from dss_tf.errors import InputError
 from dss_tf.graph import InteractionGraph
 from dss_tf.kernels.engine import FusedEngine
+from dss_tf.kernels.layout import ACTIVATION_CODES
 from dss_tf.layers.buckets import pad_to_bucket
 from dss_tf.layers.message_passing import MessagePassing
-from dss_tf.layers.step_mlp import StepMlp
+from dss_tf.layers.step_mlp import ACTIVATIONS, Mlp, StepMlp
 from dss_tf.layers.watched import Snapshot
 from dss_tf.models import backend, replicas
+from dss_tf.models.changes import layer_changes, mirrored, overridden, variable_changes
+from dss_tf.models.graph_model import GraphModel
 from dss_tf.models.objective import Objective
 from dss_tf.models.settings import Settings
 from dss_tf.models.stored import Signature, StoredModel, graph_signature
 from dss_tf.problems import Problem, problem_named
-from dss_tf.problems.tensors import GraphArrays, GraphTensors, as_inputs
+from dss_tf.problems.tensors import GraphArrays, GraphTensors, as_inputs, cast_inputs
 from dss_tf.tensor import Tensor
 
 ENGINES = ("fused", "keras", "unfactored")
 DECODER_GAIN = 0.1  # The first states stay near the offset.
+KERNEL_ACTIVATIONS = {name: ACTIVATIONS[name] for name in ACTIVATION_CODES}
 
 
 @keras.saving.register_keras_serializable("dss_tf")
-class DeepStatisticalSolver(StoredModel):
+@mirrored("call", "_decode", "_to_states", "inputs_for")
+class DeepStatisticalSolver(GraphModel):
     """Equations 4 to 9 and 68 to 71: normalise, pass messages, decode.
 
     Use `infer` on an `InteractionGraph`. Called as a Keras model it takes the dictionary that
     `inputs_for` makes, and returns `[N, d_U]`; with `all_steps=True`, or in training, it returns
     every step's state, `[N, steps, d_U]`.
+
+    To change the architecture, subclass it and replace a layer or override `call`. It then runs
+    on the Keras layers, since the fused kernels compute only the paper's model.
     """
+
+    settings_class = Settings
+    #: A subclass may name a subclass of `MessagePassing` here.
+    message_passing_class = MessagePassing
 
     def __init__(
         self,
@@ -46,22 +58,49 @@ class DeepStatisticalSolver(StoredModel):
         super().__init__(**kwargs)
         self.problem = problem_named(problem)
         self.settings = s = (settings or Settings()).completed(self.problem)
-        features = (self.problem.edge_features, self.problem.node_features)
-        self.message_passing = MessagePassing(
-            s.steps, s.width, s.depth, s.activation, s.alpha, *features, name="message_passing"
+        features = (self.problem.edge_features, self.problem.network_features)
+        self.message_passing = self.message_passing_class(
+            s.steps,
+            s.width,
+            s.depth,
+            s.activation,
+            s.alpha,
+            *features,
+            name="message_passing",
+            dtype=self.dtype_policy,
         )
         sizes = [s.width] * s.depth + [self.problem.state_features]
-        self.decoder = StepMlp(s.steps, sizes, s.activation, name="decoder")
+        self.decoder = StepMlp(
+            s.steps, sizes, s.activation, name="decoder", dtype=self.dtype_policy
+        )
         rng = np.random.default_rng(seed)
         self.message_passing.initialise(rng)
         self.decoder.initialise(rng, DECODER_GAIN, shared=True)
         self.built = True
         self.objective = Objective(self.problem.discount, self.problem.logarithm)
-        self._runtime = _Runtime(self)
+        self._chosen_engine, self._threads, self._fused = "keras", None, _Fused()
 
     @property
     def blocks(self) -> list[StepMlp]:
         return [*self.message_passing.blocks, self.decoder]
+
+    def changes(self) -> list[str]:
+        s, passing, layers = self.settings, self.message_passing, {"decoder": self.decoder}
+        found = [*overridden("model", self, DeepStatisticalSolver), *overridden("Mlp", Mlp, Mlp)]
+        if KERNEL_ACTIVATIONS.get(s.activation, 0) is not ACTIVATIONS.get(s.activation):
+            found.append(f"the activation is {s.activation}")
+        found += layer_changes(
+            "message_passing", passing, MessagePassing, alpha=s.alpha, width=s.width
+        )
+        if type(passing) is MessagePassing:
+            layers |= {x: getattr(passing, x) for x in ("outgoing", "incoming", "loop", "update")}
+        for name, block in layers.items():
+            found += layer_changes(name, block, StepMlp, activation=s.activation, steps=s.steps)
+            if type(block) is StepMlp:
+                found += variable_changes(name, block.stacks)
+                if block.sizes[1:-1] != [s.width] * (s.depth - 1):
+                    found.append(f"{name}.sizes is {list(block.sizes)}")
+        return found
 
     def call(
         self,
@@ -70,36 +109,40 @@ class DeepStatisticalSolver(StoredModel):
         all_steps: bool = False,
         engine: str | None = None,
     ) -> Tensor:
-        engine = engine or (self.training_engine if training else "keras")
-        if engine == "fused":
+        engine = engine or (self._chosen_engine if training else "keras")
+        _check_engine(engine)
+        if engine == "fused" and self._can_fuse():
+            from dss_tf.kernels.gradient import zero_with_gradient
+
+            # The kernels differentiate the weights only. The layers do the inputs, if asked.
             decoded = self._decode_fused(inputs)
+            decoded += zero_with_gradient(decoded, lambda x: self._decode(x, True), inputs)
         else:
-            decoded = self._decode(inputs, factored=engine == "keras")
+            decoded = self._decode(inputs, factored=engine != "unfactored")
         if training or all_steps:
             return self._to_states(decoded, inputs)
         return self._to_states(decoded[:, -1:], inputs)[:, 0]
 
     def _to_states(self, decoded: Tensor, inputs: Mapping[str, Tensor]) -> Tensor:
         """Equation 69."""
-        s = self.settings
-        state = decoded + (ops.expand_dims(inputs["start"], 1) if s.start else _constant(s.offset))
+        s, dtype = self.settings, self.variable_dtype
+        start = ops.cast(inputs["start"], dtype)[:, None] if s.start else self._constant(s.offset)
         if not s.constrain:
-            return state
-        return self.problem.constrain(
-            state, GraphTensors({**inputs, "nodes": ops.cast(inputs["nodes"], state.dtype)})
-        )
+            return decoded + start
+        return self.problem.constrain(decoded + start, GraphTensors(cast_inputs(inputs, dtype)))
 
     def _decode_fused(self, inputs: Mapping[str, Tensor]) -> Tensor:
         from dss_tf.kernels.gradient import decode_all_steps
 
         weights = [ops.copy(stack) for block in self.blocks for stack in block.stacks]
-        return decode_all_steps(self._runtime.network, weights, inputs, self._runtime.threads)
+        seen = {**inputs, "nodes": self._node_inputs(inputs)}
+        return decode_all_steps(self.settings.network(self.problem), weights, seen, self._threads)
 
     def _decode(self, inputs: Mapping[str, Tensor], factored: bool) -> Tensor:
-        s = self.settings
-        a = (inputs["edges"] - _constant(s.edge_mean)) / _constant(s.edge_std)  # Equation 70.
-        b = (inputs["nodes"] - _constant(s.node_mean)) / _constant(s.node_std)  # Equation 71.
-        b = b if s.node_mixing is None else ops.matmul(b, _constant(s.node_mixing))
+        s, constant, nodes = self.settings, self._constant, self._node_inputs(inputs)
+        a = (inputs["edges"] - constant(s.edge_mean)) / constant(s.edge_std)  # Equation 70.
+        b = (nodes - constant(s.node_mean)) / constant(s.node_std)  # Equation 71.
+        b = b if s.node_mixing is None else ops.matmul(b, constant(s.node_mixing))
         latents = self.message_passing(
             inputs["senders"],
             inputs["receivers"],
@@ -108,22 +151,51 @@ class DeepStatisticalSolver(StoredModel):
             edge_weights=inputs.get("edge_weights", 1.0),
             factored=factored,
         )
-        return ops.transpose(self.decoder(latents), (1, 0, 2)) * _constant(s.output_scale)
+        decoded = ops.cast(self.decoder(latents), self.variable_dtype)
+        return ops.transpose(decoded, (1, 0, 2)) * constant(s.output_scale)
+
+    def _node_inputs(self, inputs: Mapping[str, Tensor]) -> Tensor:
+        if self.problem.network_features == self.problem.node_features:
+            return inputs["nodes"]
+        return self.problem.network_inputs(GraphTensors(inputs))
+
+    def _constant(self, values: Any) -> np.ndarray:
+        return np.asarray(values, self.variable_dtype)
 
     def for_saving(self) -> "DeepStatisticalSolver":
-        """An uncompiled copy with any `node_mixing` moved into its weights: the paper's model."""
+        """An uncompiled copy with any `node_mixing` moved into its weights: the paper's model.
+
+        A changed model is saved as it is.
+        """
         s = self.settings
-        copy = DeepStatisticalSolver(self.problem, replace(s, node_mixing=None), name=self.name)
-        copy.set_weights(self.get_weights())
+        if self.changes() or type(self) is not DeepStatisticalSolver:
+            return self
+        plain = replace(s, node_mixing=None)
+        copy = DeepStatisticalSolver(self.problem, plain, name=self.name, dtype="float32")
+        copy._copy_blocks(self)
         if s.node_mixing is not None:
-            first = copy.message_passing.update.stacks[0]
-            values = first.numpy()
-            values[:, 4 * s.width : -1] = s.node_mixing @ values[:, 4 * s.width : -1]
-            first.assign(values)
+            copy._mix_into_weights(s.node_mixing)
         return copy
 
+    def take_over(self, saved: StoredModel) -> None:
+        """The inverse of `for_saving`, so that the settings stay."""
+        self._copy_blocks(saved)
+        if self.settings.node_mixing is not None:
+            self._mix_into_weights(np.linalg.inv(self.settings.node_mixing))
+
+    def _copy_blocks(self, other: StoredModel) -> None:
+        """A replaced layer comes last among the model's weights."""
+        for own, theirs in zip(self.blocks, other.blocks, strict=True):
+            own.set_weights(theirs.get_weights())
+
+    def _mix_into_weights(self, mixing: Any) -> None:
+        first, rows = self.message_passing.update.stacks[0], slice(4 * self.settings.width, -1)
+        values = first.numpy()
+        values[:, rows] = mixing @ values[:, rows]
+        first.assign(values)
+
     def serving_inputs(self) -> Signature:
-        return graph_signature(self.problem, start=bool(self.settings.start))
+        return graph_signature(self.problem, bool(self.settings.start), self.variable_dtype)
 
     def serve(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
         return {"state": self(inputs)}
@@ -140,22 +212,33 @@ class DeepStatisticalSolver(StoredModel):
         engine: str = "fused",
         all_steps: bool = False,
         threads: int | None = None,
+        *,
+        warn: bool = True,
     ) -> np.ndarray:
         """The predicted state as float64, `[N, d_U]`, or `[N, steps, d_U]` with `all_steps`.
 
         "fused" runs the Numba kernels, on `threads` cores across graphs. "keras" runs the layers
         under XLA, on a GPU if there is one. "unfactored" runs them as the original computes.
+        A changed model always gives what calling it gives. With `warn`, a shipped model says
+        when a graph is far larger than those that it was trained on.
         """
         _check_engine(engine)
         inputs, s = self.inputs_for(graph), self.settings
+        if warn:
+            self._warn_if_out_of_range(graph)
+        options: dict[str, Any] = {"all_steps": True} if all_steps else {}
+        options |= {"engine": engine} if engine == "unfactored" else {}
+        if not self._can_fuse() if engine == "fused" else self.changes():
+            return self._run_layers(inputs, False, **options)  # It may not ignore padding.
         if engine == "fused":
-            decoded = self._runtime.fused().decode(graph, all_steps, threads)
+            seen = self.problem.network_view(graph)
+            decoded = self._fused.engine_for(self).decode(seen, all_steps, threads)
             start = inputs["start"][:, None] if s.start else np.asarray(s.offset)
             states = np.add(decoded, start, dtype=np.float64)
         else:
-            padded = self._runtime.run_layers(inputs, engine, all_steps)
-            states = np.asarray(padded, np.float64)[: len(graph.nodes)]
-            states = states if all_steps else states[:, None]
+            xla = engine == "keras" or not backend.ON_TENSORFLOW  # The original has no XLA.
+            padded = self._run_layers(pad_to_bucket(inputs) if xla else inputs, xla, **options)
+            states = padded[: len(graph.nodes)] if all_steps else padded[: len(graph.nodes), None]
         if s.constrain:  # In float64, so that the dictated entries are exact.
             states = self.problem.constrain(states, GraphArrays(graph))
         return states if all_steps else states[:, 0]
@@ -172,21 +255,27 @@ class DeepStatisticalSolver(StoredModel):
 
         `engine` defaults to "fused" with TensorFlow on a CPU, and otherwise to "keras".
         """
-        can_fuse = backend.ON_TENSORFLOW
-        engine = engine or ("fused" if can_fuse and not backend.has_gpu() else "keras")
+        own, can_fuse = {"engine": engine, "threads": threads} | kwargs, backend.ON_TENSORFLOW
+        on_cpu = can_fuse and not backend.has_gpu()
+        asks_for_xla = kwargs.get("jit_compile") is True
+        engine = engine or ("fused" if on_cpu and not asks_for_xla else "keras")
         _check_engine(engine)
-        if engine == "fused" and not can_fuse:
-            raise InputError("Fused training needs the TensorFlow backend: use the keras engine.")
-        kwargs.setdefault("jit_compile", engine == "keras" or not can_fuse)
-        super().compile(optimizer=optimizer, **kwargs)
-        if hasattr(self.optimizer, "on_host"):
-            self.optimizer.on_host = engine == "fused"
-        self.objective = objective or self.objective
-        self._runtime = _Runtime(self, engine, threads)
+        if engine == "fused" and (asks_for_xla or not can_fuse):
+            raise InputError(
+                "Fused training needs the TensorFlow backend, and no XLA: use the keras engine."
+            )
+        if kwargs.get("jit_compile", "auto") == "auto":
+            kwargs["jit_compile"] = engine == "keras" or not can_fuse
+        self._compile(optimizer, objective, own, kwargs)
+        inner = getattr(self.optimizer, "inner_optimizer", self.optimizer)
+        if hasattr(inner, "on_host"):
+            inner.on_host = engine == "fused"
+        self._chosen_engine, self._threads = engine, threads
 
     @property
     def training_engine(self) -> str:
-        return self._runtime.training_engine
+        is_lost = self._chosen_engine == "fused" and not self._can_fuse()
+        return "keras" if is_lost else self._chosen_engine
 
     def compute_loss(
         self,
@@ -200,25 +289,29 @@ class DeepStatisticalSolver(StoredModel):
         graph = self.problem.tensors(x, states)
         if self.objective.proxy:
             errors = states - ops.expand_dims(ops.cast(x["references"], states.dtype), 1)
-            shares = ops.mean(ops.square(errors / _constant(self.settings.output_scale)), axis=-1)
+            shares = ops.mean(
+                ops.square(errors / self._constant(self.settings.output_scale)), axis=-1
+            )
         elif self.objective.balanced:
             shares = self.problem.balanced_loss(states, graph)
         else:
             shares = self.problem.loss(states, graph)
-        return self.objective(graph.mean_by_graph(shares), x.get("graph_weights"))
+        loss = self.objective(graph.mean_by_graph(shares), x.get("graph_weights"))
+        return self._penalised(loss, sample_weight)
 
     def train_step(self, *arguments: Any) -> Any:
-        if self.training_engine != "fused":
+        is_plain = type(self).compute_loss is DeepStatisticalSolver.compute_loss and not self.losses
+        if self.training_engine != "fused" or not is_plain or self._has_metrics:
             return super().train_step(*arguments)
         import tensorflow as tf
 
         def loss_and_slope(decoded: Tensor, inputs: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
             with tf.GradientTape() as tape:
                 tape.watch(decoded)
-                loss = self.compute_loss(inputs, y_pred=self._to_states(decoded, inputs))
+                loss = self.compute_loss(inputs, None, self._to_states(decoded, inputs), weights)
             return loss, tf.convert_to_tensor(tape.gradient(loss, decoded))
 
-        inputs = keras.utils.unpack_x_y_sample_weight(*arguments)[0]
+        inputs, _, weights = keras.utils.unpack_x_y_sample_weight(*arguments)
         with tf.GradientTape() as tape:
             decoded = self._decode_fused(inputs)
         # XLA cannot compile the kernels' call, but it can compile the loss of a padded batch.
@@ -228,62 +321,22 @@ class DeepStatisticalSolver(StoredModel):
         loss, slope = compiled(decoded, inputs)
         return replicas.update(self, tape.gradient(decoded, self.trainable_weights, slope), loss)
 
-    def get_config(self) -> dict[str, Any]:
-        return {
-            "format_version": self.format_version,
-            "name": self.name,
-            "problem": self.problem.name,
-            "settings": asdict(self.settings),
-        }
 
-    @classmethod
-    def from_config(cls, config: Mapping[str, Any]) -> "DeepStatisticalSolver":
-        return cls(config["problem"], Settings(**config["settings"]), name=config["name"])
+class _Fused:
+    """A model's cached engine, out of the sight of Keras's tracking."""
 
-    def get_compile_config(self) -> dict[str, Any] | None:
-        if not self.compiled:
-            return None
-        parts = {"optimizer": self.optimizer, "objective": self.objective}
-        return {name: keras.saving.serialize_keras_object(part) for name, part in parts.items()}
+    _built_from: object = None
 
-    def compile_from_config(self, config: Mapping[str, Any]) -> None:
-        self.compile(**keras.saving.deserialize_keras_object(config))
-        self.optimizer.build(self.trainable_weights)
-
-
-class _Runtime:
-    """A model's compiled functions and cached engine, out of the sight of Keras's tracking."""
-
-    def __init__(
-        self,
-        model: DeepStatisticalSolver,
-        training_engine: str = "keras",
-        threads: int | None = None,
-    ) -> None:
-        self.model, self.training_engine, self.threads = model, training_engine, threads
-        self.network = model.settings.network(model.problem)
-        self._functions: dict[Any, Callable[..., Any]] = {}
-        self._stacks = [list(block.stacks) for block in model.blocks]
-        self._snapshot = Snapshot([stack for block in self._stacks for stack in block])
-
-    def fused(self) -> FusedEngine:
+    def engine_for(self, model: DeepStatisticalSolver) -> FusedEngine:
+        blocks = [list(block.stacks) for block in model.blocks]
+        stacks = [stack for block in blocks for stack in block]
+        if self._built_from != (source := (model.settings, [*map(id, stacks)])):
+            self._built_from, self._snapshot = source, Snapshot(stacks)
         if self._snapshot.refresh():
             values = iter(self._snapshot.values)
-            blocks = [[next(values) for _ in block] for block in self._stacks]
-            self._engine = FusedEngine(self.network, blocks)
+            weights = [[next(values) for _ in block] for block in blocks]
+            self._engine = FusedEngine(model.settings.network(model.problem), weights)
         return self._engine
-
-    def run_layers(self, inputs: dict[str, np.ndarray], engine: str, all_steps: bool) -> Tensor:
-        xla = engine == "keras" or not backend.ON_TENSORFLOW  # The original has no XLA.
-        inputs = pad_to_bucket(inputs) if xla else inputs
-        if (engine, all_steps) not in self._functions:
-            function = backend.compiled(self.model, inputs, xla, engine=engine, all_steps=all_steps)
-            self._functions[engine, all_steps] = function
-        return self._functions[engine, all_steps](inputs)
-
-
-def _constant(values: Any) -> np.ndarray:
-    return np.asarray(values, np.float32)
 
 
 def _check_engine(engine: str) -> None:

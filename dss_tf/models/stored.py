@@ -36,6 +36,10 @@ class StoredModel(keras.Model):
         copy.set_weights(self.get_weights())
         return copy
 
+    def take_over(self, saved: "StoredModel") -> None:
+        """Become what `for_saving` made of it."""
+        self.set_weights(saved.get_weights())
+
     def serving_inputs(self) -> Signature:
         raise NotImplementedError
 
@@ -44,12 +48,17 @@ class StoredModel(keras.Model):
         raise NotImplementedError
 
 
-def graph_signature(problem: Problem, start: bool) -> Signature:
-    """A graph's five arrays, and a starting state if the model takes one."""
+def graph_signature(problem: Problem, start: bool, dtype: str = "float32") -> Signature:
+    """A graph's five arrays, its elements, and a starting state if the model takes one."""
     widths = {"edges": problem.edge_features, "nodes": problem.node_features}
     widths |= {"start": problem.state_features} if start else {}
     signature: Signature = dict.fromkeys(("senders", "receivers", "sizes"), ((None,), "int32"))
-    return signature | {name: ((None, width), "float32") for name, width in widths.items()}
+    for name, kind in problem.elements.items():
+        widths |= {f"{name}_{part}": width for part, width in kind.widths.items()}
+    return signature | {
+        name: ((None, width), "int32" if name.endswith("_corners") else dtype)
+        for name, width in widths.items()
+    }
 
 
 def model_class(name: str) -> type[StoredModel]:

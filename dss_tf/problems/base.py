@@ -9,10 +9,11 @@ from typing import Any, ClassVar
 import numpy as np
 from keras import ops
 
+from dss_tf.elements import ElementKind
 from dss_tf.errors import InputError
 from dss_tf.graph import InteractionGraph
 from dss_tf.instances import Instances, Source
-from dss_tf.problems.tensors import Graph, GraphTensors, as_inputs
+from dss_tf.problems.tensors import Graph, GraphArrays, GraphTensors, as_inputs, cast_inputs
 from dss_tf.tensor import Tensor
 
 Resampler = Callable[[Instances, np.random.Generator], InteractionGraph]
@@ -34,6 +35,8 @@ class Problem(ABC):
     node_features: ClassVar[int] = 1
     state_features: ClassVar[int] = 1
     state_names: ClassVar[tuple[str, ...]] = ()
+    #: By name, the sets of elements that its graphs have.
+    elements: ClassVar[Mapping[str, ElementKind]] = {}
 
     #: Cheap classical guesses, by name, that a model may correct (appendix E).
     starts: ClassVar[Mapping[str, Callable[[InteractionGraph], np.ndarray]]] = {}
@@ -108,8 +111,24 @@ class Problem(ABC):
 
     def tensors(self, inputs: Mapping[str, Tensor], state: Tensor) -> GraphTensors:
         """The graph that `loss` gets beside this state."""
-        names = () if self.precise_features else ("edges", "nodes")
-        return GraphTensors({**inputs, **{x: ops.cast(inputs[x], state.dtype) for x in names}})
+        return GraphTensors(inputs if self.precise_features else cast_inputs(inputs, state.dtype))
+
+    @property
+    def network_features(self) -> int:
+        """The width of `network_inputs`."""
+        return self.node_features + sum(kind.features for kind in self.elements.values())
+
+    def network_inputs(self, graph: Graph) -> Tensor:
+        """What a network sees at each node: B, then the mean features of its elements."""
+        sets = [graph.elements(name) for name, kind in self.elements.items() if kind.features]
+        columns = [graph.like(own.mean_features(), graph.nodes) for own in sets]
+        return graph.xp.concatenate([graph.nodes, *columns], axis=-1)[:, 0]
+
+    def network_view(self, graph: InteractionGraph) -> InteractionGraph:
+        """The graph with `network_inputs` as its B."""
+        if self.network_features == self.node_features:
+            return graph
+        return graph.with_nodes(self.network_inputs(GraphArrays(graph)))
 
     def losses(self, state: np.ndarray, graph: InteractionGraph) -> np.ndarray:
         """Each graph's loss, `[G]`, for a state `[N, d_U]`, in float64 where the backend has it."""
@@ -139,6 +158,11 @@ class Problem(ABC):
                 f"The {self.name} problem takes {self.edge_features} edge and {self.node_features} "
                 f"node features, but the graph has {found[0]} and {found[1]}"
                 + (f", like the {' or '.join(like)} problem." if like else ".")
+            )
+        if (kinds := {name: own.kind for name, own in graph.elements.items()}) != self.elements:
+            raise InputError(
+                f"The {self.name} problem declares `elements = {dict(self.elements)}`, "
+                f"but the graph needs `elements = {kinds}`."
             )
 
 

@@ -6,6 +6,7 @@ import keras
 import numpy as np
 from keras import ops
 
+from dss_tf.elements import Elements
 from dss_tf.errors import InputError
 from dss_tf.graph import InteractionGraph
 from dss_tf.problems.base import Problem, problem_named
@@ -74,7 +75,15 @@ def check_problem(
     order = np.lexsort((rng.random(count), graph.graph_of_node))
     place, edges = np.argsort(order), rng.permutation(len(graph.edges))
     ends = place[graph.senders[edges]], place[graph.receivers[edges]]
-    shuffled = InteractionGraph(*ends, graph.edges[edges], graph.nodes[order], graph.sizes)
+    renumbered = {
+        name: Elements(place[own.corners], own.features, own.geometry).take(
+            rng.permutation(len(own))
+        )
+        for name, own in graph.elements.items()
+    }
+    shuffled = InteractionGraph(
+        *ends, graph.edges[edges], graph.nodes[order], graph.sizes, renumbered
+    )
     require(
         same(shuffled, state[order], totals), "is not invariant to a permutation of nodes and edges"
     )
@@ -94,7 +103,17 @@ def _random_graph(problem: Problem, rng: np.random.Generator, size: int = 12) ->
     second = (first + np.r_[np.ones(size, int), rng.integers(2, size - 1, size)]) % size
     edges = np.tile(rng.uniform(0.2, 0.8, (len(first), problem.edge_features)), (2, 1))
     nodes = rng.uniform(0.2, 0.8, (size, problem.node_features))
-    return InteractionGraph(np.r_[first, second], np.r_[second, first], edges, nodes)
+    elements = {}
+    for name, kind in problem.elements.items():
+        corners = (np.arange(size)[:, None] + np.arange(kind.corners)) % size
+        features = rng.uniform(0.2, 0.8, (size, kind.features))
+        if kind.dimension:  # Each is a unit simplex, so that a small state has a small gradient.
+            unit = Elements.simplices(np.eye(kind.corners, kind.dimension, -1), corners[:1])
+            elements[name] = Elements(corners, features, unit.geometry.repeat(size, 0))
+        else:
+            elements[name] = Elements(corners, features)
+    ends = np.r_[first, second], np.r_[second, first]
+    return InteractionGraph(*ends, edges, nodes, None, elements)
 
 
 def _gradient(function: Any, state: np.ndarray) -> np.ndarray:

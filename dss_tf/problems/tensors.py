@@ -8,14 +8,21 @@ from typing import Any
 import numpy as np
 from keras import ops
 
+from dss_tf.elements import element_inputs, element_names, real_inputs
+from dss_tf.errors import InputError
 from dss_tf.graph import InteractionGraph
+from dss_tf.problems.element_terms import ElementTerms
 from dss_tf.tensor import Tensor
 
 
 def as_inputs(graph: InteractionGraph) -> dict[str, np.ndarray]:
     """The dictionary that a model is called with."""
     names = ("senders", "receivers", "edges", "nodes", "sizes")
-    return {name: getattr(graph, name) for name in names}
+    return {name: getattr(graph, name) for name in names} | element_inputs(graph.elements)
+
+
+def cast_inputs(inputs: Mapping[str, Tensor], dtype: Any) -> dict[str, Tensor]:
+    return {**inputs, **{name: ops.cast(inputs[name], dtype) for name in real_inputs(inputs)}}
 
 
 class Graph:
@@ -30,6 +37,15 @@ class Graph:
     receivers: Tensor
     edges: Tensor
     nodes: Tensor
+    _inputs: Mapping[str, Tensor]
+
+    def elements(self, name: str) -> ElementTerms:
+        """A set of elements, to write terms on."""
+        if name not in (known := element_names(self._inputs)):
+            raise InputError(
+                f"The graph has no elements {name!r}. It has: {', '.join(known) or 'none'}."
+            )
+        return ElementTerms(self._inputs, name, self.xp, self._sum_at)
 
     def at_senders(self, values: Tensor) -> Tensor:
         """For each entry A_ij, the value at node i."""
@@ -77,6 +93,7 @@ class GraphArrays(Graph):
     def __init__(self, graph: InteractionGraph) -> None:
         self._graph, self.senders, self.receivers = graph, graph.senders, graph.receivers
         self.edges, self.nodes = graph.edges[:, None], graph.nodes[:, None]
+        self._inputs = element_inputs(graph.elements)
 
     def total(self, values: Tensor) -> Tensor:
         return self._graph.total(values)
@@ -94,6 +111,7 @@ class GraphTensors(Graph):
     xp = ops
 
     def __init__(self, inputs: Mapping[str, Tensor]) -> None:
+        self._inputs = inputs
         self.senders = ops.convert_to_tensor(inputs["senders"])
         self.receivers = ops.convert_to_tensor(inputs["receivers"])
         self.sizes = ops.convert_to_tensor(inputs["sizes"])

@@ -88,7 +88,7 @@ class Study:
         if len(whole := np.flatnonzero(cases.supplied.all(axis=1))):
             with np.errstate(all="ignore"):
                 graph = as_trained.encode(cases.of(whole))
-                starts[whole] = as_trained.voltages(self.model.infer(graph))
+                starts[whole] = as_trained.voltages(self.model.infer(graph, warn=False))
         self.stats.network_starts += int(np.isfinite(starts).all(axis=1).sum())
         self.stats.network_seconds += time.perf_counter() - began
         return starts

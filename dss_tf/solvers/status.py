@@ -9,3 +9,6 @@ class Status(StrEnum):
     CONVERGED = "converged"
     NOT_CONVERGED = "not_converged"
     SINGULAR = "singular"
+    UNBOUNDED = "unbounded"
+    NOT_FINITE = "not_finite"
+    LOCAL_MINIMUM = "local_minimum"  # Of a squared residual that does not vanish there.

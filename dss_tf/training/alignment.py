@@ -1,6 +1,6 @@
 """`dss train` and `dss evaluate` for folders of graph pairs."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
@@ -19,6 +19,7 @@ from dss_tf.matching.random_pairs import GraphPair
 from dss_tf.models.aligner import Aligner
 from dss_tf.models.feedback import FeedbackAligner
 from dss_tf.models.pair_model import PairModel
+from dss_tf.models.stored import StoredModel
 from dss_tf.training import run
 from dss_tf.training.batches import WHOLE, Batch
 from dss_tf.training.distribution import ALONE, Workers
@@ -72,19 +73,21 @@ def train_aligner(
     resume: bool = False,
     overwrite: bool = False,
     initial_model: str | Path | None = None,
+    model: StoredModel | type[StoredModel] | None = None,
+    callbacks: Sequence[keras.callbacks.Callback] = (),
     **choices: Unpack[Choices],
 ) -> PairModel:
     """Train on the folder `data`, write the run to `out`, and return its best model."""
     if unknown := choices.keys() - {*OF_MODEL, *OF_RECIPE}:
         raise InputError(f"These settings do not apply to alignment: {', '.join(sorted(unknown))}.")
-    folder = Path(out)
+    folder, is_users = Path(out), model is not None
     training, held_out = PairSplit(Path(data), "train"), PairSplit(Path(data), "val")
     with workers.scope():
         if resume:
-            stored, recipe = run.stored_run(folder, dict(choices))
+            stored, recipe = run.stored_run(folder, dict(choices), model)
             model = require_aligner(stored)
         else:
-            model, recipe = _new_run(initial_model, dict(choices))
+            model, recipe = _new_run(model or initial_model, dict(choices))
             size = workers.batch_size(recipe.batch_size, "batch_size" in choices)
             recipe = replace(recipe, batch_size=size)
         model.compile(recipe.new_optimizer(), jit_compile=True)
@@ -92,28 +95,34 @@ def train_aligner(
         run.start_run(model, recipe, folder, overwrite, workers, [data, initial_model])
     enough = np.searchsorted(np.cumsum(held_out.sizes.astype(int) ** 2), VALIDATION_ENTRIES) + 1
     validation = [held_out[index] for index in range(min(int(enough), len(held_out)))]
-    loop = run.Run(model, recipe, folder, lambda: measure(model, validation)["loss"], workers)
+    loop = run.Run(
+        model, recipe, folder, lambda: measure(model, validation)["loss"], workers, callbacks
+    )
     notes.print(
         f"Training {model.count_params():,} weights of the {model.network} aligner, from update "
         f"{loop.progress.updates}, on {len(training):,} pairs."
     )
     loop.finish(PairStream(training, recipe.batch_size, recipe.seed))
-    return require_aligner(load(folder))
+    return require_aligner(loop.best_model(is_users))
 
 
-def _new_run(initial_model: str | Path | None, choices: dict[str, Any]) -> tuple[PairModel, Recipe]:
+def _new_run(
+    given: StoredModel | type[StoredModel] | str | Path | None, choices: dict[str, Any]
+) -> tuple[PairModel, Recipe]:
     budget: dict[str, Any] = {} if choices.keys() & BUDGETS else {"minutes": DEFAULT_MINUTES}
     recipe = Recipe(**RECIPE | budget | {k: v for k, v in choices.items() if k in OF_RECIPE})
-    if initial_model is not None:
-        model = require_aligner(load(initial_model))
-        run.refuse_changes(choices, model.get_config(), f"The model {initial_model}")
+    shape = {name: value for name, value in choices.items() if name in OF_MODEL}
+    if given is not None:
+        built = given(**shape) if isinstance(given, type) else given
+        model = require_aligner(built if isinstance(built, StoredModel) else load(built))
+        run.refuse_changes(choices, model.get_config(), "The model to start from")
         return model, recipe
     network = choices.get("network", "fgnn")
     kinds = {name: kind for kind in (Aligner, FeedbackAligner) for name in kind.NETWORKS}
     if network not in kinds:
         raise InputError(f"Unknown network {network!r}: the networks are {', '.join(kinds)}.")
     keras.utils.set_random_seed(recipe.seed)
-    return kinds[network](**{k: v for k, v in choices.items() if k in OF_MODEL}), recipe
+    return kinds[network](**shape), recipe
 
 
 def require_aligner(model: object) -> PairModel:

@@ -55,7 +55,9 @@ def as_batches(
         first += whole.offsets[shard.start or 0]
         own = slice(first, first + len(part.nodes))
         extras = {
-            name: rows[own].astype(np.float32) for name, rows in by_node.items() if rows is not None
+            name: rows[own].astype(model.variable_dtype)
+            for name, rows in by_node.items()
+            if rows is not None
         }
         if isinstance(model, Refiner) and model.settings.two_grid:
             extras |= coarse_correction(part)
@@ -80,7 +82,8 @@ def batches(
         data: a split, from `read_dataset`.
         batch_size: graphs in a batch. Batches are padded to a few shapes.
         seed: of the order, and of any fresh instances.
-        fresh: draw new instances from the stored ones, where the problem can.
+        fresh: draw new instances from the stored ones, where the problem can. A model that
+            is compiled with metrics or a proxy objective gets the stored ones, with references.
 
     Returns:
         A `tf.data.Dataset`, or on JAX a generator.
@@ -91,10 +94,14 @@ def batches(
         >>> stream = dss_tf.batches(model, dss_tf.read_dataset("data/poisson500", "train"))
         >>> history = model.fit(stream, steps_per_epoch=5, shuffle=False, verbose=0)
     """
-    stream = BatchStream(model, DatasetSource(data, fresh, model.objective.proxy), batch_size, seed)
+    stream = BatchStream(
+        model, DatasetSource(data, fresh, model.needs_references), batch_size, seed
+    )
     if not backend.ON_TENSORFLOW:
         return ((batch,) for batch in stream.starting_at(0))
     import tensorflow as tf
 
     signature = backend.signature_of(next(stream.starting_at(0)))
-    return tf.data.Dataset.from_generator(lambda: stream.starting_at(0), output_signature=signature)
+    return tf.data.Dataset.from_generator(
+        lambda: stream.starting_at(0), output_signature=signature
+    ).repeat()

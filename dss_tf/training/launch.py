@@ -6,6 +6,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Unpack
 
+import keras
 import numpy as np
 
 from dss_tf.console import notes
@@ -23,7 +24,7 @@ from dss_tf.training.distribution import Workers
 from dss_tf.training.evaluation import require_solves
 from dss_tf.training.presets import Choices, network_of, plan
 from dss_tf.training.recipe import Recipe
-from dss_tf.training.run import Run, refuse_changes, start_run, stored_run
+from dss_tf.training.run import OWN_SCHEDULE, Run, refuse_changes, start_run, stored_run
 from dss_tf.training.sources import DatasetSource
 
 SAMPLE_NODES = 100_000  # Of the training split for the normalisation, and of the validation split.
@@ -45,6 +46,8 @@ def train(
     initial_model: str | PathLike[str] | None = None,
     engine: str | None = None,
     threads: int | None = None,
+    model: StoredModel | type[StoredModel] | None = None,
+    callbacks: Sequence[keras.callbacks.Callback] = (),
     **choices: Unpack[Choices],
 ) -> StoredModel:
     """Train a model on its problem's own loss, as `dss train` does.
@@ -62,6 +65,9 @@ def train(
         initial_model: a name or path, as for `load`, to take the first weights from.
         engine: "fused" or "keras". By default, "fused" wherever it applies.
         threads: for the fused engine. By default, all cores.
+        model: a model of your own, which is compiled with the recipe and trained in place; or a
+            subclass of `DeepStatisticalSolver` or `Refiner`, which is built for the data.
+        callbacks: Keras's. An epoch lasts from one validation to the next.
         choices: overrides of the preset, such as the budget (`minutes`, `cpu_minutes` or
             `updates`), `network`, `steps`, `width` and `learning_rate`. `Choices` lists them all.
 
@@ -76,9 +82,17 @@ def train(
     folder, sampled, workers = Path(out), "scenarios", Workers(strategy)
     if (data is None) == (not grids):
         raise InputError("Name a dataset or some grids, and not both.")
+    _check_own(model, initial_model, callbacks)
     if data is not None and problem_of(data) == "alignment":  # Pairs of graphs: not a `Problem`.
         from dss_tf.training.alignment import train_aligner
 
+        unused = {
+            "preset": preset != "fast",
+            "engine": engine not in (None, "keras"),
+            "problem": problem,
+        }
+        if names := [name for name, is_given in unused.items() if is_given]:
+            raise InputError(f"These settings do not apply to alignment: {', '.join(names)}.")
         return train_aligner(
             Path(data),
             folder,
@@ -86,22 +100,26 @@ def train(
             resume=resume,
             overwrite=overwrite,
             initial_model=initial_model,
+            model=model,
+            callbacks=callbacks,
             **choices,
         )
 
     if data is None:
         of_grids = problem_named(problem or PROBLEM_OF_GRIDS)
         source = held_out = of_grids.source(grids)
-        initial_model = initial_model or (None if "network" in choices else of_grids.adapted_model)
+        if initial_model is None and model is None and "network" not in choices:
+            initial_model = of_grids.adapted_model
     else:
         source = held_out = DatasetSource(read_dataset(data, "train", problem=problem))
     if problem is not None:
         check_problem(problem, source.first(CHECKED_NODES).graph)
+    is_users = model is not None
     with workers.scope():
         if resume:
-            model, recipe = stored_run(folder, dict(choices))
+            model, recipe = stored_run(folder, dict(choices), model)
         else:
-            model, recipe = _new_run(source, preset, initial_model, dict(choices))
+            model, recipe = _new_run(source, preset, model or initial_model, dict(choices))
             size = workers.batch_size(recipe.batch_size, "batch_size" in choices)
             recipe = replace(recipe, batch_size=size)
     require_solves(model, source.problem, "the training data")
@@ -121,7 +139,7 @@ def train(
 
     if not resume:
         start_run(model, recipe, folder, overwrite, workers, [data, initial_model, *grids])
-    run = Run(model, recipe, folder, validate, workers)
+    run = Run(model, recipe, folder, validate, workers, callbacks)
     notes.print(
         f"Training {model.count_params():,} weights for {model.problem.name} on the "
         f"{model.training_engine} engine, from update {run.progress.updates}, in batches of "
@@ -129,22 +147,41 @@ def train(
         + (f", over {workers.replicas} replicas." if strategy else ".")
     )
     run.finish(BatchStream(model, source, recipe.batch_size, recipe.seed))
-    return load(folder)
+    return run.best_model(is_users)
+
+
+def _check_own(model: object, initial_model: object, callbacks: Sequence[object]) -> None:
+    kind = model if isinstance(model, type) else type(model)
+    if model is not None and not issubclass(kind, StoredModel):
+        raise InputError(
+            f"`model` must be one of our models or its class, not {model!r}. "
+            "For a name or a path, use `initial_model`."
+        )
+    if model is not None and initial_model is not None:
+        raise InputError("Give `model` or `initial_model`, and not both.")
+    schedules = keras.callbacks.LearningRateScheduler, keras.callbacks.ReduceLROnPlateau
+    if any(isinstance(callback, schedules) for callback in callbacks):
+        raise InputError(OWN_SCHEDULE)
 
 
 def _new_run(
     source: Source,
     preset: str,
-    initial_model: str | PathLike[str] | None,
+    given: StoredModel | type[StoredModel] | str | PathLike[str] | None,
     choices: dict[str, Any],
 ) -> tuple[StoredModel, Recipe]:
     problem, sample = problem_named(source.problem), source.first(SAMPLE_NODES).graph
-    if initial_model is None:
-        return plan(problem, sample, preset, choices)
-    model = load(initial_model)
+    if sample.elements and not len(sample.edges):
+        raise InputError(
+            "A network passes messages along edges, and these graphs have none. "
+            "`InteractionGraph.from_elements` adds them."
+        )
+    if given is None or isinstance(given, type):
+        return plan(problem, sample, preset, choices, given)
+    model = given if isinstance(given, StoredModel) else load(given)
     require_solves(model, source.problem, "the training data")
     network = {"network": network_of(model)}
-    refuse_changes(choices, asdict(model.settings) | network, f"The model {initial_model}")
+    refuse_changes(choices, asdict(model.settings) | network, "The model to start from")
     return model, plan(model.problem, model.problem.adopt(sample), preset, choices | network)[1]
 
 

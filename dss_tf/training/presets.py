@@ -74,7 +74,11 @@ def network_of(model: StoredModel) -> str:
 
 
 def plan(
-    problem: Problem, sample: InteractionGraph, preset: str, choices: dict[str, Any]
+    problem: Problem,
+    sample: InteractionGraph,
+    preset: str,
+    choices: dict[str, Any],
+    kind: type[StoredModel] | None = None,
 ) -> tuple[StoredModel, Recipe]:
     """A preset for graphs like `sample`, overridden by any fields of the settings or recipe."""
     nodes = float(sample.sizes.mean())
@@ -86,7 +90,11 @@ def plan(
         "logarithm": problem.logarithm,
         "minutes": DEFAULT_MINUTES,
     }
-    network = choices.get("network", problem.network)
+    default = problem.network if kind is None else "refiner" if issubclass(kind, Refiner) else "dss"
+    network = choices.get("network", default)
+    base = DeepStatisticalSolver if network == "dss" else Refiner
+    if not issubclass(kind := kind or base, base):
+        raise InputError(f"A {kind.__name__} is not a {network} network.")
     if network not in NETWORKS:
         raise InputError(f"Unknown network {network!r}. The networks are {', '.join(NETWORKS)}.")
     if preset not in PRESETS:
@@ -111,9 +119,9 @@ def plan(
         )
     recipe = Recipe(**values)
     if network != "dss":
-        return Refiner(problem, RefinerSettings(**of_model), recipe.seed), recipe
+        return kind(problem, RefinerSettings(**of_model), recipe.seed), recipe
     settings = Settings(**of_model).scaled_for(problem, sample, whiten=preset != "paper")
-    model = DeepStatisticalSolver(problem, settings, recipe.seed)
+    model = kind(problem, settings, recipe.seed)
     if recipe.xavier:
         rng = np.random.default_rng(recipe.seed)
         for block in model.blocks:

@@ -1,19 +1,22 @@
 """A run: updates within a budget, with validation and checkpoints, for any of our models."""
 
+import json
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict
 from itertools import islice
 from pathlib import Path
 from typing import Any, Protocol
 
+import keras
 import numpy as np
 
 from dss_tf.console import notes, progress_bar
 from dss_tf.errors import InputError, TrainingDiverged
 from dss_tf.files.atomic import require_free
-from dss_tf.io.models import BEST_MODEL, save
+from dss_tf.io.models import BEST_MODEL, load, save
 from dss_tf.models import backend
 from dss_tf.models.stored import StoredModel, model_class
 from dss_tf.training import checkpoints
@@ -24,6 +27,7 @@ from dss_tf.training.recipe import Recipe
 ROUND = 10  # Updates between changes of the rate and looks at the loss.
 VALIDATIONS = 40
 CHECKPOINT_SECONDS = 120  # The most that a kill can lose.
+OWN_SCHEDULE = "The recipe sets the learning rate, so no callback may. For that, use `model.fit`."
 
 
 class Stream(Protocol):
@@ -49,11 +53,17 @@ def start_run(
         raise InputError(f"Every worker must see the folder {folder}: use a shared file system.")
 
 
-def stored_run(folder: Path, choices: dict[str, Any]) -> tuple[StoredModel, Recipe]:
-    """The model and recipe that `start_run` wrote. `choices` may only repeat them."""
+def stored_run(
+    folder: Path, choices: dict[str, Any], model: StoredModel | type[StoredModel] | None = None
+) -> tuple[StoredModel, Recipe]:
+    """The model and recipe that `start_run` wrote. `choices` and `model` may only repeat them."""
     plan = checkpoints.read_plan(folder)
     try:
-        model = model_class(plan["model"]).from_config(plan["config"])
+        if not isinstance(model, StoredModel):
+            model = (model or model_class(plan["model"])).from_config(plan["config"])
+        given = json.loads(json.dumps(settings_of(model))) | {"model": type(model).__name__}
+        stored = plan["config"].get("settings", plan["config"]) | {"model": plan["model"]}
+        refuse_changes(given, stored, f"The run in {folder}")
         recipe = Recipe(**plan["recipe"])
     except (KeyError, TypeError) as error:
         raise InputError(f"{folder / checkpoints.PLAN} is damaged: {error!r}") from error
@@ -112,7 +122,8 @@ def _fit(model: StoredModel, batches: list[Batch]) -> float:
 class Run:
     """Trains a compiled model in `folder`, from its last checkpoint if it has one.
 
-    Among several workers the chief keeps the time, and writes the files.
+    Among several workers the chief keeps the time, and writes the files. For Keras's `callbacks`,
+    an epoch lasts from one validation to the next, and logs "loss" and "val_loss".
     """
 
     def __init__(
@@ -122,8 +133,12 @@ class Run:
         folder: Path,
         validation_loss: Callable[[], float],
         workers: Workers = ALONE,
+        callbacks: Sequence[keras.callbacks.Callback] = (),
     ) -> None:
         self.model, self.recipe, self.folder = model, recipe, folder
+        self._callbacks = keras.callbacks.CallbackList(
+            list(callbacks), model=model, verbose=0, epochs=None, steps=None
+        )
         self._validation_loss, self.workers = validation_loss, workers
         with workers.scope():
             model.optimizer.build(model.trainable_weights)
@@ -132,6 +147,16 @@ class Run:
             time.monotonic() - progress.seconds,
             time.process_time() - progress.cpu_seconds,
         )
+
+    def best_model(self, is_users: bool) -> StoredModel:
+        """A user's own model gets the best weights itself: a file may not hold its code."""
+        if not is_users:
+            return load(self.folder)
+        if self.model.for_saving() is self.model:
+            self.model.load_weights(self.folder / BEST_MODEL)
+        else:
+            self.model.take_over(load(self.folder))
+        return self.model
 
     def finish(self, stream: Stream) -> None:
         with self.workers.watch():
@@ -148,22 +173,62 @@ class Run:
             stream.starting_at(progress.updates, x) for x in workers.shards(recipe.batch_size)
         ]
         recent: list[float] = []
+        self.model.stop_training = stop = False
+        self._callbacks.on_train_begin()
         with progress_bar() as bar:
             task = bar.add_task("Training", total=1)
-            while (done := self._done()) < 1:
+            while (done := self._done()) < 1 and not stop:
                 count = self._round_length()
                 self.model.optimizer.learning_rate = recipe.rate(
                     progress.updates + count // 2, done
                 )
-                recent.append(self._finite(update(*(islice(x, count) for x in shards))))
+                recent.append(self._finite(self._round(update, shards, count, not recent)))
                 progress.updates += count
                 spent = np.subtract((time.monotonic(), time.process_time()), self._origin)
                 progress.seconds, progress.cpu_seconds = workers.of_each(*spent)[0].tolist()
-                if self._is_due():
+                if (stop := self._is_stopped()) or self._is_due():
                     self._record(recent)
-                    recent = []
+                    last, recent = progress.history[-1], []
+                    logs = {"loss": last["objective"], "val_loss": last["validation_loss"]}
+                    with self._keeping_rate():
+                        self._callbacks.on_epoch_end(len(progress.history) - 2, logs)
+                    stop = self._is_stopped()
                 label = f"Update {progress.updates}, best validation loss {progress.best_loss:.2e}"
                 bar.update(task, completed=self._done(), description=label)
+        self._callbacks.on_train_end()
+
+    def _round(
+        self,
+        update: Callable[..., float],
+        shards: list[Iterator[Batch]],
+        count: int,
+        is_first: bool,
+    ) -> float:
+        """The mean objective of `count` updates."""
+        if not self._callbacks.callbacks:
+            return update(*(islice(x, count) for x in shards))
+        progress, losses = self.progress, []
+        with self._keeping_rate():
+            if is_first:
+                self._callbacks.on_epoch_begin(len(progress.history) - 1)
+            first = progress.updates - int(progress.history[-1]["updates"])
+            for number in range(first, first + count):
+                self._callbacks.on_train_batch_begin(number)
+                losses.append(update(*(islice(x, 1) for x in shards)))
+                self._callbacks.on_train_batch_end(number, {"loss": losses[-1]})
+        return float(np.mean(losses))
+
+    @contextmanager
+    def _keeping_rate(self) -> Iterator[None]:
+        rate = float(self.model.optimizer.learning_rate)
+        yield
+        if float(self.model.optimizer.learning_rate) != rate:
+            raise InputError(OWN_SCHEDULE)
+
+    def _is_stopped(self) -> bool:
+        return bool(self._callbacks.callbacks) and bool(
+            self.workers.of_each(self.model.stop_training).any()
+        )
 
     def _done(self) -> float:
         """The share of the budget that is spent."""

@@ -76,7 +76,9 @@ class Soap(keras.optimizers.Optimizer):
                 direction, new_state = self._rule(np).advance_on_host(
                     gradient, state, int(iteration)
                 )
-                results += [direction * rate, new_state]
+                results += [
+                    x.astype(gradient.dtype, copy=False) for x in (direction * rate, new_state)
+                ]
             return results
 
         summed = self._all_reduce_sum_gradients(list(zip(gradients, variables, strict=True)))

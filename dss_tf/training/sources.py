@@ -12,7 +12,7 @@ class DatasetSource:
 
     def __init__(self, data: Dataset, fresh: bool = True, references: bool = False) -> None:
         if references:
-            data.require_references("--proxy")
+            data.require_references("A metric or --proxy")
         self.data, self.problem, self.references = data, data.problem, references
         self.nodes = len(data.take([0], references=False).graph.nodes)
         resampler = problem_named(data.problem).resampler

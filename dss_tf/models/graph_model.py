@@ -1,0 +1,253 @@
+"""What the solver and the Refiner share: Keras's habits, and knowing when the kernels apply."""
+
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import asdict
+from itertools import islice
+from typing import Any, ClassVar, Self
+
+import keras
+import numpy as np
+from keras import ops
+
+from dss_tf.errors import InputError, OutOfRangeWarning, SlowPathWarning
+from dss_tf.graph import InteractionGraph
+from dss_tf.models import backend, replicas
+from dss_tf.models.changes import attributes_of
+from dss_tf.models.objective import Objective
+from dss_tf.models.precision import in_policy
+from dss_tf.models.stored import StoredModel
+from dss_tf.problems import Problem
+from dss_tf.tensor import Tensor
+
+METRICS = ("metrics", "weighted_metrics")
+RANGE = 1.5  # Times a typical training graph. Past it the shipped networks lose digits quickly.
+
+
+class GraphModel(StoredModel):
+    """A model of a `Problem`, called on the dictionary that its `inputs_for` makes."""
+
+    problem: Problem
+    settings: Any
+    settings_class: ClassVar[type]
+    #: Nodes in a typical graph of its training. `load` reads it from a shipped card.
+    trained_nodes: int | None = None
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self._memo = _Memo()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # Keras would keep a replaced layer's weights, to train and to save.
+        if isinstance(old := vars(self).get(name), keras.Layer) and old is not value:
+            self._tracker.untrack(old)
+        super().__setattr__(name, value)
+
+    @property
+    def input_dtype(self) -> str:
+        """A mixed policy applies to the hidden layers. Features and states need more digits."""
+        return self.variable_dtype
+
+    def inputs_for(self, graph: InteractionGraph) -> dict[str, np.ndarray]:
+        raise NotImplementedError
+
+    def changes(self) -> list[str]:
+        """How it differs from what the fused kernels compute. If it does, the Keras layers run."""
+        raise NotImplementedError
+
+    def _can_fuse(self) -> bool:
+        changes = self.changes()
+        if changes and changes != self._memo.announced:
+            self._memo.announced = changes
+            more = f", and {len(changes) - 1} more" * (len(changes) > 1)
+            message = f"{self.name} runs on the Keras layers, not the fused engine: {changes[0]}"
+            warnings.warn(f"{message}{more}.", SlowPathWarning, stacklevel=3)
+        return not changes
+
+    def _run_layers(self, inputs: dict[str, np.ndarray], xla: bool, **options: Any) -> np.ndarray:
+        """`self(inputs, **options)`, traced again whenever a layer or a setting has changed."""
+        memo, key = self._memo, (xla, *inputs, *options.items())
+        structure = (
+            self.settings,
+            self.problem,
+            self.changes(),
+            attributes_of(self),
+            [*map(id, self.weights)],
+        )
+        if memo.structure != structure:
+            memo.structure, memo.functions = structure, {}
+        if key not in memo.functions:
+            memo.functions[key] = backend.compiled(self, inputs, xla, **options)
+        return np.asarray(memo.functions[key](inputs), np.float64)
+
+    def _warn_if_out_of_range(self, graph: InteractionGraph) -> None:
+        if self.trained_nodes and (nodes := graph.sizes.max()) > RANGE * self.trained_nodes:
+            warnings.warn(
+                f"This network was trained on graphs of about {self.trained_nodes:,} nodes, and "
+                f"may be far off on one of {nodes:,}. `dss_tf.solve(model.problem, graph, model)` "
+                "gives a checked answer.",
+                OutOfRangeWarning,
+                stacklevel=3,
+            )
+
+    def _compile(
+        self,
+        optimizer: Any,
+        objective: Objective | None,
+        given: dict[str, Any],
+        options: dict[str, Any],
+    ) -> None:
+        """`given` are the user's other arguments, to be saved, and `options` are Keras's."""
+        for name in ("loss", "loss_weights"):
+            if options.get(name) is not None:
+                raise InputError(
+                    f"There is no `{name}`: the problem has the loss. "
+                    "To learn from references, pass `objective=Objective(proxy=True)`."
+                )
+        # Every metric is weighted, to leave the padding out.
+        lists = [options.pop(name, None) or [] for name in METRICS]
+        if not all(isinstance(x, list | tuple) for x in lists):
+            raise InputError("`metrics` must be a list.")
+        options["weighted_metrics"] = [*lists[0], *lists[1]] or None
+        super().compile(optimizer=optimizer, **options)
+        self.objective: Objective = objective or self.objective
+        self._memo.compiled_with = given
+
+    @property
+    def needs_references(self) -> bool:
+        return self.objective.proxy or self._has_metrics
+
+    @property
+    def _has_metrics(self) -> bool:
+        return any(map(self._memo.compiled_with.get, METRICS))
+
+    def _penalised(self, loss: Tensor, sample_weight: Tensor) -> Tensor:
+        """With the regularisers, and whatever a layer gave to `add_loss`."""
+        if sample_weight is not None:
+            raise InputError("There is no `sample_weight`: weigh the nodes in the problem's loss.")
+        terms = (ops.sum(ops.cast(x, loss.dtype)) / replicas.count() for x in self.losses)
+        return sum(map(replicas.total, terms), loss)
+
+    def compute_metrics(self, x: Any, y: Any, y_pred: Tensor, sample_weight: Any = None) -> Any:
+        """Metrics compare the last state with `y`, or with the batch's references."""
+        y = x.get("references") if y is None else y
+        if y is None and self._has_metrics:
+            raise InputError(
+                "`metrics` need references: pass `y`, or make the `batches` after `compile`."
+            )
+        weights = x["node_weights"][:, 0] if "node_weights" in x else None
+        return super().compute_metrics(
+            x, y, y_pred[:, -1] if len(y_pred.shape) == 3 else y_pred, weights
+        )
+
+    def fit(self, x: Any = None, y: Any = None, *arguments: Any, **options: Any) -> Any:
+        if options.get("validation_split"):
+            raise InputError("A batch's rows are not samples: pass `validation_data`.")
+        return super().fit(*self._as_stream(x, y, options), *arguments, **options)
+
+    def evaluate(self, x: Any = None, y: Any = None, *arguments: Any, **options: Any) -> Any:
+        return super().evaluate(*self._as_stream(x, y, options), *arguments, **options)
+
+    def _as_stream(self, x: Any, y: Any, options: dict[str, Any]) -> tuple[Any, Any]:
+        """Keras would cut a graph's arrays into rows, so a graph or its inputs are one batch."""
+        if isinstance(validation := options.get("validation_data"), InteractionGraph | Mapping):
+            validation = (validation, None)
+        if isinstance(validation, tuple) and len(validation) == 2:
+            options["validation_data"] = self._as_stream(*validation, {})[0]
+        x = self.inputs_for(x) if isinstance(x, InteractionGraph) else x
+        if not isinstance(x, Mapping):
+            return x, y
+        return _OneBatch({**x} if y is None else {**x, "references": np.asarray(y)}), None
+
+    def predict(
+        self,
+        x: Any,
+        batch_size: int | None = None,
+        verbose: Any = "auto",
+        steps: int | None = None,
+        callbacks: Any = None,
+    ) -> np.ndarray:
+        """`[N, d_U]` with no padding, for a graph, its `inputs_for`, or `steps` of some batches."""
+        if isinstance(x, InteractionGraph | Mapping):
+            x = [self.inputs_for(x) if isinstance(x, InteractionGraph) else x]
+        elif steps is None and (isinstance(x, Iterator) or _is_endless(x)):
+            raise InputError("These batches may never end: pass `steps`.")
+        listeners, states = keras.callbacks.CallbackList(callbacks, model=self), []
+        listeners.on_predict_begin()
+        for number, batch in enumerate(islice(x, steps)):
+            listeners.on_predict_batch_begin(number)
+            inputs = batch[0] if isinstance(batch, tuple) else batch
+            inputs = {name: np.asarray(rows) for name, rows in inputs.items()}
+            state = self._run_layers(inputs, xla=False).astype(self.variable_dtype)
+            states.append(
+                state[inputs["node_weights"][:, 0] > 0] if "node_weights" in inputs else state
+            )
+            listeners.on_predict_batch_end(number, {"outputs": states[-1]})
+        listeners.on_predict_end()
+        return np.concatenate(states)
+
+    def for_saving(self) -> "GraphModel":
+        """A changed model is saved as it is."""
+        return self if self.changes() else super().for_saving()
+
+    def get_config(self) -> dict[str, Any]:
+        config = {
+            "format_version": self.format_version,
+            "name": self.name,
+            "problem": self.problem.name,
+            "settings": asdict(self.settings),
+        }
+        if changes := self.changes():
+            config |= {"changes": changes, "dtype": self.dtype_policy.name}
+        return config
+
+    @classmethod
+    def from_config(cls, config: Mapping[str, Any]) -> Self:
+        settings = cls.settings_class(**config["settings"])
+        with in_policy(config.get("dtype", "float32")):
+            model = cls(config["problem"], settings, name=config["name"])
+        if lost := [x for x in config.get("changes", []) if x not in model.changes()]:
+            raise InputError(
+                f"The model was changed after it was built ({lost[0]}), and a file holds no code. "
+                "Build it again and call `load_weights`, or make the change in a subclass."
+            )
+        return model
+
+    def get_compile_config(self) -> dict[str, Any] | None:
+        if not self.compiled:
+            return None
+        parts = {
+            "optimizer": self.optimizer,
+            "objective": self.objective,
+        } | self._memo.compiled_with
+        return {name: keras.saving.serialize_keras_object(part) for name, part in parts.items()}
+
+    def compile_from_config(self, config: Mapping[str, Any]) -> None:
+        self.compile(**keras.saving.deserialize_keras_object(config))
+        self.optimizer.build(self.trainable_weights)
+
+
+class _Memo:
+    """What a model remembers, out of the sight of Keras's tracking."""
+
+    def __init__(self) -> None:
+        self.announced: list[str] = []
+        self.compiled_with: dict[str, Any] = {}
+        self.structure: object = None
+        self.functions: dict[object, Callable[..., Any]] = {}
+
+
+class _OneBatch(keras.utils.PyDataset):
+    def __init__(self, batch: dict[str, Any]) -> None:
+        super().__init__()
+        self._batch = batch
+
+    def __len__(self) -> int:
+        return 1
+
+    def __getitem__(self, index: int) -> tuple[dict[str, Any]]:
+        return (self._batch,)
+
+
+def _is_endless(batches: Any) -> bool:
+    return hasattr(batches, "cardinality") and batches.cardinality() == -1

@@ -1,0 +1,1 @@
+"""Newton's method for any `Problem`, with sparse derivatives by automatic differentiation."""

@@ -1,0 +1,167 @@
+"""Solve with one graph's Jacobian or Hessian, and say whether it is regular."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.sparse.linalg import LinearOperator, cg, gmres, splu
+
+Product = Callable[[np.ndarray], np.ndarray]
+WORST_CONDITION = 1e14  # After scaling. A matrix past it is singular within rounding.
+SHIFTS = (1e-10, 1e-7, 1e-5, 1e-4, 1e-3, 1e-2, 0.1, 1.0, 10.0, 1e3, 1e6)
+KRYLOV_STEPS, KRYLOV_TOLERANCE = 100, 1e-7
+
+
+@dataclass(frozen=True)
+class Jacobian:
+    """A sparse matrix; and if `graph.total` adds a dense part, products with the whole."""
+
+    sparse: sp.csc_array
+    times: Product | None = None
+    transposed_times: Product | None = None
+
+
+class Inverse:
+    """Rows and columns are scaled first, so that no decision depends on their units.
+
+    Attributes:
+        is_regular: the matrix is not singular and, if it is a Hessian, is positive definite. An
+            irregular Hessian is shifted until it is, so `solve` still gives a way down.
+    """
+
+    def __init__(self, jacobian: Jacobian, is_hessian: bool, rng: np.random.Generator) -> None:
+        self.jacobian, self.is_hessian, self._rng = jacobian, is_hessian, rng
+        matrix = jacobian.sparse
+        self._left, self._right, entries = _equilibrated(matrix, is_hessian)
+        self._scaled = sp.csc_array((entries, matrix.indices, matrix.indptr), matrix.shape)
+        self._shift, self._is_whole = 0.0, jacobian.times is not None
+        self._factors = self._factorised(0)
+        self.is_regular = self._factors is not None and self._is_conditioned(self._factors.solve)
+        if not self.is_regular and (is_hessian or self._is_whole):
+            for self._shift in SHIFTS:
+                if (factors := self._factorised(self._shift)) is not None:
+                    break
+            self._factors = factors
+        if self._is_whole:  # The sparse factors only precondition.
+            self.is_regular = self._is_whole = self._is_conditioned(self._iterated)
+
+    def solve(self, right: np.ndarray, transposed: bool = False) -> np.ndarray:
+        transposed = transposed and not self.is_hessian
+        before, after = (self._right, self._left) if transposed else (self._left, self._right)
+        if self._is_whole:
+            return after * self._iterated(before * right, transposed)
+        return after * self._factors.solve(before * right, "T" if transposed else "N")
+
+    def negative_curvature(self) -> np.ndarray | None:
+        """A direction along which a Hessian bends down, by inverse iteration, if there is one."""
+        if self.jacobian.times is not None:
+            try:
+                self._conjugate_gradients(self._rng.normal(size=len(self._left)))
+            except _NotPositive as found:
+                return self._if_bent(found.args[0])
+            return None
+        direction = self._rng.normal(size=len(self._left))
+        for _ in range(KRYLOV_STEPS):
+            direction = self._factors.solve(direction / np.linalg.norm(direction))
+            if (bent := self._if_bent(direction)) is not None:
+                return bent
+        return None
+
+    def _if_bent(self, direction: np.ndarray) -> np.ndarray | None:
+        is_bent = direction @ self._times(direction) < -SHIFTS[0] * (direction @ direction)
+        return self._right * direction if is_bent else None
+
+    def _factorised(self, shift: float) -> Any:
+        """None if it is singular. With diagonal pivots, U's diagonal has the eigenvalues' signs."""
+        matrix = self._scaled
+        if shift:
+            matrix = sp.csc_array(
+                matrix
+                + sp.diags_array(
+                    np.where(self.is_hessian | (matrix.diagonal() >= 0), shift, -shift)
+                )
+            )
+        threshold = 0.0 if self.is_hessian else 0.1
+        try:
+            factors = splu(matrix, "MMD_AT_PLUS_A", threshold, options={"SymmetricMode": True})
+        except RuntimeError:
+            return None
+        if not self.is_hessian:
+            return factors
+        is_definite = (factors.perm_r == factors.perm_c).all() and (factors.U.diagonal() > 0).all()
+        return factors if is_definite else None
+
+    def _is_conditioned(self, solve: Product) -> bool:
+        """Two steps of inverse iteration estimate the norm of the inverse."""
+        vector = self._rng.normal(size=len(self._left))
+        for _ in range(2):
+            vector = solve(vector / np.linalg.norm(vector))
+            if not np.linalg.norm(vector) < WORST_CONDITION:
+                return False
+        return True
+
+    def _times(self, vector: np.ndarray, transposed: bool = False) -> np.ndarray:
+        if self.jacobian.times is None or self.jacobian.transposed_times is None:
+            return self._scaled @ vector
+        if transposed:
+            return self._right * self.jacobian.transposed_times(self._left * vector)
+        return self._left * self.jacobian.times(self._right * vector)
+
+    def _iterated(self, right: np.ndarray, transposed: bool = False) -> np.ndarray:
+        """With the whole scaled matrix, or NaN. A total changes its rank little: few steps do."""
+        if not np.isfinite(size := np.abs(right).max()) or size == 0:
+            return right
+        right = right / size
+        try:
+            found = (
+                self._conjugate_gradients(right)
+                if self.is_hessian
+                else self._gmres(right, transposed)
+            )
+        except _NotPositive:
+            return right * np.nan
+        missed = np.linalg.norm(self._times(found, transposed) - right) / np.linalg.norm(right)
+        return found * (size if missed < 1000 * KRYLOV_TOLERANCE else np.nan)
+
+    def _conjugate_gradients(self, right: np.ndarray) -> np.ndarray:
+        def times(direction: np.ndarray) -> np.ndarray:
+            if not direction @ (product := self._times(direction)) > 0:
+                raise _NotPositive(direction.copy())
+            return product
+
+        whole, sparse = self._operator(times), self._operator(self._factors.solve)
+        return cg(whole, right, rtol=KRYLOV_TOLERANCE, maxiter=KRYLOV_STEPS, M=sparse)[0]
+
+    def _gmres(self, right: np.ndarray, transposed: bool) -> np.ndarray:
+        def sparse(vector: np.ndarray) -> np.ndarray:
+            return self._factors.solve(vector, "T" if transposed else "N")
+
+        whole = self._operator(lambda vector: self._times(sparse(vector), transposed))
+        return sparse(gmres(whole, right, rtol=KRYLOV_TOLERANCE, restart=25, maxiter=4)[0])
+
+    def _operator(self, times: Product) -> LinearOperator:
+        return LinearOperator(self._scaled.shape, times, dtype=float)
+
+
+class _NotPositive(Exception):
+    """Holds a direction along which the curvature is not positive."""
+
+
+def _equilibrated(matrix: sp.csc_array, symmetric: bool) -> tuple[np.ndarray, ...]:
+    """Scales for the rows and the columns, and the scaled entries, which are at most 1."""
+    rows, starts = matrix.indices, matrix.indptr[:-1]
+    columns = np.repeat(np.arange(len(starts)), np.diff(matrix.indptr))
+    left = right = _inverse_root(np.abs(matrix.diagonal()))
+    for _ in range(1 if symmetric else 4):  # Ruiz's iteration.
+        sizes, by_row = np.abs(matrix.data) * left[rows] * right[columns], np.zeros(len(starts))
+        np.maximum.at(by_row, rows, sizes)
+        left = left * _inverse_root(by_row)
+        right = left if symmetric else right * _inverse_root(np.maximum.reduceat(sizes, starts))
+    return left, right, matrix.data * left[rows] * right[columns]
+
+
+def _inverse_root(sizes: np.ndarray) -> np.ndarray:
+    """A zero counts as the largest, so that it takes a short step."""
+    return np.where(sizes > 1e-200, sizes, sizes.max() if sizes.max() > 1e-200 else 1) ** -0.5

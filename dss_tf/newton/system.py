@@ -1,0 +1,166 @@
+"""One graph's equations, as a function of the unknowns that `constrain` leaves free."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dss_tf.errors import InputError
+from dss_tf.graph import InteractionGraph
+from dss_tf.newton.colouring import Colouring, neighbours
+from dss_tf.newton.derivatives import Derivatives
+from dss_tf.newton.inverse import Jacobian
+from dss_tf.newton.lockstep import Solving, run_alone
+
+AGREEMENT = 1e-9  # Between the coloured matrix and a product, for the pattern to be right.
+MOST_ENTRIES = 200_000_000  # Of one graph's Jacobian.
+CALL_ENTRIES = 500_000  # Nodes times directions in one call, which bounds its memory.
+FAR = 1e30  # Beyond any bound that `constrain` may set.
+
+
+@dataclass(frozen=True)
+class Point:
+    z: np.ndarray  # [n, d_U], before `constrain`.
+    state: np.ndarray  # [n, d_U], after it.
+    equations: np.ndarray  # One for each unknown.
+    raw_slope: np.ndarray  # [n, d_U]: of the loss, before `constrain`.
+    loss: float
+    loss_size: float  # The sum of the shares' sizes, which sets the rounding of `loss`.
+
+    @property
+    def is_finite(self) -> bool:
+        return bool(np.isfinite(self.loss + self.equations.sum() + self.state.sum()))
+
+
+class System:
+    """What `constrain` does is found by probing it. It may overwrite entries, tie them together,
+    bound them, or discard a direction, as subtracting a mean does.
+
+    Attributes:
+        free: `[n, d_U]`, true for the unknowns.
+        component: for each unknown, its column of the state.
+    """
+
+    def __init__(self, derivatives: Derivatives, graph: InteractionGraph) -> None:
+        self.derivatives, self.graph, self.rng = derivatives, graph, np.random.default_rng(0)
+        self._near = self._neighbours = neighbours(graph)
+
+    def begin(self, start: np.ndarray) -> Solving[Point]:
+        probes = start[:, None] + np.array([0, FAR, -FAR])[:, None]
+        state, is_set, is_ignored, fixed = yield from self._effects(probes)
+        is_constant = is_set.all(axis=1) & (state == state[:, :1]).all(axis=1)
+        self.free = ~(fixed[:, 0] | is_constant | (is_ignored & ~is_set).all(axis=1))
+        self.component = np.nonzero(self.free)[1]
+        self._colouring = Colouring(self._near, self.free) if self.free.any() else None
+
+        seed = self.spread(self.rng.uniform(1, 2, len(self.component)))[:, None]
+        again, moved, *_ = yield "projections", state[:, :1], seed
+        rounding = 1e-12 * np.abs(state[:, :1]).max(axis=0)
+        self._projects = bool((np.abs(again - state[:, :1]) <= rounding).all())
+        is_bounded = bool(is_ignored.any(axis=1)[self.free].any())
+        self._discards = (
+            self._projects
+            and not is_bounded
+            and not np.allclose(moved[:, 0][self.free], seed[:, 0][self.free], rtol=1e-12, atol=0)
+        )
+        self._is_bounded = self._projects and is_bounded and not self.derivatives.finds_root
+        self._blocked = np.zeros(len(self.component), bool)
+        point = yield from self.at(state[:, 0] if self._projects else start)
+        return (yield from self.settled(point))
+
+    def _effects(self, z: np.ndarray) -> Solving[tuple[np.ndarray, ...]]:
+        """The state, and the entries that nothing moves, that move nothing, and that are fixed."""
+        state, moved, moving, fixed = yield "projections", z, self.rng.uniform(1, 2, z.shape)
+        return state, moved == 0, moving == 0, fixed != 0
+
+    def spread(self, unknowns: np.ndarray) -> np.ndarray:
+        """As `[n, d_U]`, with zeros elsewhere."""
+        values = np.zeros(self.free.shape)
+        values[self.free] = unknowns
+        return values
+
+    def at(self, z: np.ndarray) -> Solving[Point]:
+        state, equations, slope, shares = (x[:, 0] for x in (yield "evaluate", z[:, None]))
+        own = np.where(self._blocked, 0, equations[self.free])
+        return Point(z, state, own, slope, shares.sum(), np.abs(shares).sum())
+
+    def settled(self, point: Point) -> Solving[Point]:
+        """The same state, ready for a step: z is back on it, and pressed against its bounds."""
+        if self._is_bounded:
+            nudge = 1e-15 * np.abs(point.state) + 1e-300
+            z = point.state - np.where(self.free, np.sign(point.raw_slope) * nudge, 0)
+            self._blocked = (yield from self._effects(z[:, None]))[2][:, 0][self.free]
+            return (yield from self.at(z))
+        if self._projects and (point.z != point.state)[self.free].any():
+            return (yield from self.at(point.state))
+        return point
+
+    def jacobian(self, point: Point) -> Solving[Jacobian | None]:
+        """None if it is not finite. The pattern widens until a random product confirms it."""
+        gauge, moves = np.zeros(self.free.shape), ~self._blocked
+        probe = self.rng.uniform(1, 2, len(self.component)) * moves
+        while (colouring := self._colouring) is not None:
+            coloured, local, whole = yield from self._products(point, gauge, colouring, probe)
+            entries = colouring.entries(coloured)
+            if not moves.all():
+                is_live = moves[colouring.rows] & moves[colouring.columns]
+                entries = np.where(is_live, entries, colouring.rows == colouring.columns)
+            if not np.isfinite(entries.sum() + whole[moves].sum()):
+                return None
+            matrix, terms = colouring.matrix(entries), entries * probe[colouring.rows]
+            sums, sizes = (np.bincount(colouring.columns, x) for x in (terms, np.abs(terms)))
+            allowed = AGREEMENT * (sizes + 1e-4 * self.largest(sizes)[self.component])
+            if (np.abs(sums - local) > allowed)[moves].any():
+                self._widen()
+            elif self._discards and not gauge.any():
+                typical = self.largest(matrix.diagonal())
+                gauge = self.free * np.where(typical > 0, typical, 1)
+            elif (np.abs(whole - local) > allowed)[moves].any():
+                return self._with_totals(matrix, point, gauge)
+            else:
+                return Jacobian(matrix)
+        return None
+
+    def largest(self, unknowns: np.ndarray) -> np.ndarray:
+        """`[d_U]`: the largest size in each column of the state."""
+        return np.abs(self.spread(unknowns)).max(axis=0)
+
+    def _products(
+        self, point: Point, gauge: np.ndarray, colouring: Colouring, probe: np.ndarray
+    ) -> Solving[tuple[np.ndarray, ...]]:
+        """With each colour; and with `probe`, first without the totals and then with them."""
+        count, width = self.free.shape
+        node, columns = np.nonzero(self.free)[0], colouring.count + 2
+        seeds, through = np.zeros((count, columns, width)), np.zeros((count, columns, 1))
+        seeds[node, colouring.colour, self.component] = 1
+        seeds[:, -2:], through[:, -1] = self.spread(probe)[:, None], 1
+        at, each = (point.z[:, None], gauge[:, None]), max(1, CALL_ENTRIES // count)
+        for own in (slice(first, first + each) for first in range(0, columns, each)):
+            (seeds[:, own],) = yield "products", *at, seeds[:, own], through[:, own]
+        return seeds, seeds[:, -2][self.free], seeds[:, -1][self.free]
+
+    def _widen(self) -> None:
+        name, degrees = self.derivatives.problem.name, np.diff(self._neighbours.indptr)
+        if degrees[self._near.indices].sum() * self.free.shape[1] ** 2 > MOST_ENTRIES:
+            raise InputError(f"The {name} problem links too many nodes to hold its derivatives.")
+        wider = self._near @ self._neighbours
+        if wider.nnz == self._near.nnz:
+            raise InputError(
+                f"The {name} problem links nodes that no edges or elements join, or mixes the "
+                "steps. Sum over a graph with `graph.total`, and try `check_problem`."
+            )
+        self._near, self._colouring = wider, Colouring(wider, self.free)
+
+    def _with_totals(self, matrix: object, point: Point, gauge: np.ndarray) -> Jacobian:
+        run, at = run_alone(self.derivatives, self.graph), (point.z[:, None], gauge[:, None])
+        blocked, through = self._blocked, np.ones((len(point.z), 1, 1))
+
+        def product(name: str, vector: np.ndarray, *more: np.ndarray) -> np.ndarray:
+            (result,) = run(name, *at, self.spread(vector * ~blocked)[:, None], *more)
+            return np.where(blocked, vector, result[:, 0][self.free])
+
+        def backward(vector: np.ndarray) -> np.ndarray:
+            return product("products", vector, through)
+
+        if not self.derivatives.finds_root:
+            return Jacobian(matrix, backward, backward)
+        return Jacobian(matrix, lambda vector: product("forward_products", vector), backward)
