@@ -1,0 +1,86 @@
+"""Costs and limits of a MATPOWER case (MATPOWER User's Manual, section 6 and appendix B)."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dss_tf.errors import InputError
+from dss_tf.power.formats.matpower import HELPERS
+from dss_tf.power.network import NOWHERE, RATINGS, Network, require
+from dss_tf.power.opf.economics import Curve, Economics, Piecewise, Polynomial
+
+PIECEWISE, POLYNOMIAL = 1, 2
+NOT_MODELLED = {
+    "A": "user constraints",
+    "N": "user costs",
+    "reserves": "reserves",
+    "if": "interface limits",
+    "softlims": "soft limits",
+    "user_constraints": "user constraints",
+}
+
+
+def economics_of_case(network: Network) -> Economics:
+    case = network.source
+    for field, meaning in NOT_MODELLED.items():
+        if any(key.split(".")[0] == field and np.size(x) for key, x in case.items()):
+            raise InputError(f"The case has {meaning} ({field}), which are not modelled.")
+    gen, branch = _columns(case["gen"], "idx_gen"), _columns(case["branch"], "idx_brch")
+    if "PMIN" not in gen:
+        raise InputError("The table gen has no PMAX and PMIN, which an optimal power flow needs.")
+    devices = np.flatnonzero(network.devices.kind == "gen")
+    labels, on = network.devices.index[devices], network.devices.node.values[devices] != NOWHERE
+    if "PC2" in gen:
+        sloped = gen.PC1.fillna(0) != gen.PC2.fillna(0)
+        require(~sloped | ~on, labels, "a capability curve (PC1, PC2) is not modelled")
+    tied = (gen.PMIN < 0) & (gen.PMAX == 0) & ((gen.QMIN == 0) != (gen.QMAX == 0))
+    require(~tied | ~on, labels, "a dispatchable load of constant power factor is not modelled")
+    bounds = {"min_p_mw": "PMIN", "max_p_mw": "PMAX", "min_q_mvar": "QMIN", "max_q_mvar": "QMAX"}
+    units = pd.DataFrame({name: gen[column].to_numpy() for name, column in bounds.items()}, labels)
+
+    buses = network.buses[network.buses.node != NOWHERE]
+    voltages = np.empty((network.nodes, 2))
+    voltages[buses.node] = np.stack([buses.min_vm_pu.fillna(0), buses.max_vm_pu.fillna(2)], axis=1)
+    angles = branch.reindex(columns=["ANGMIN", "ANGMAX"]).fillna(0).to_numpy()
+    unlimited = (angles == 0).all(axis=1, keepdims=True) | (abs(angles) >= 360)
+    return Economics(
+        network,
+        units.assign(device=devices, is_scheduled=False),
+        _curves(case, labels, on),
+        voltages,
+        np.zeros(network.nodes, bool),
+        network.branches[RATINGS].to_numpy(float),
+        np.where(unlimited, [-np.inf, np.inf], np.radians(angles)),
+    )
+
+
+def _columns(table: Any, helper: str) -> pd.DataFrame:
+    values = np.atleast_2d(np.asarray(table, float))
+    values = values if values.size else np.zeros((0, 21))
+    names = {name: at - 1 for name, at in HELPERS[helper].items() if at <= values.shape[1]}
+    return pd.DataFrame({name: values[:, at] for name, at in names.items()})
+
+
+def _curves(case: dict[str, Any], labels: pd.Index, on: np.ndarray) -> dict[tuple[int, int], Curve]:
+    """A second block of rows, if there is one, prices reactive power."""
+    table, count = np.atleast_2d(case.get("gencost", [])), len(labels)
+    if not table.size:
+        raise InputError("The case has no costs: an optimal power flow needs the table gencost.")
+    if table.dtype.kind not in "iuf" or len(table) not in (count, 2 * count) or table.shape[1] < 5:
+        raise InputError(f"gencost must have {count} or {2 * count} rows of five or more numbers.")
+    curves: dict[tuple[int, int], Curve] = {}
+    for row, (kind, _, _, size, *numbers) in enumerate(table.astype(float).tolist()):
+        side, unit = divmod(row, count)
+        if not on[unit]:
+            continue
+        if kind not in (PIECEWISE, POLYNOMIAL):
+            raise InputError(f"{labels[unit]}: the cost's MODEL must be 1 or 2, not {kind:g}.")
+        needed = size * (2 if kind == PIECEWISE else 1)
+        if size % 1 != 0 or not 0 <= needed <= len(numbers):
+            raise InputError(f"{labels[unit]}: gencost's row is too short for its NCOST, {size:g}.")
+        own = np.array(numbers[: int(needed)])
+        curves[unit, side] = (
+            Piecewise(own[::2], own[1::2]) if kind == PIECEWISE else Polynomial(np.r_[own[::-1], 0])
+        )
+    return curves

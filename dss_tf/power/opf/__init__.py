@@ -1,0 +1,1 @@
+"""AC optimal power flow: the batched interior-point method, and its starts."""

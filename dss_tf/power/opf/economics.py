@@ -1,0 +1,89 @@
+"""What an optimal power flow adds to a grid: the units that it may dispatch, costs and limits."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from dss_tf.errors import InputError
+from dss_tf.power.network import NOWHERE, Network, require
+
+P, Q = 0, 1
+BOUNDS = (["min_p_mw", "max_p_mw"], ["min_q_mvar", "max_q_mvar"])
+CONVEX_WITHIN = 1e-4  # Of the steepest slope. Files round their points.
+
+
+@dataclass(frozen=True)
+class Polynomial:
+    coefficients: np.ndarray  # Of the MW or Mvar injected, the constant first.
+
+    def __call__(self, power: np.ndarray) -> np.ndarray:
+        return np.polynomial.polynomial.polyval(power, self.coefficients)
+
+
+@dataclass(frozen=True)
+class Piecewise:
+    """Straight between its points. The first and last pieces go on for ever."""
+
+    powers: np.ndarray
+    costs: np.ndarray
+
+    @property
+    def slopes(self) -> np.ndarray:
+        return np.diff(self.costs) / np.diff(self.powers)
+
+    def __call__(self, power: np.ndarray) -> np.ndarray:
+        piece = np.searchsorted(self.powers[1:-1], power)
+        return self.costs[piece] + self.slopes[piece] * (power - self.powers[piece])
+
+
+Curve = Polynomial | Piecewise
+
+
+@dataclass(frozen=True)
+class Economics:
+    """Powers are injections: a controllable load's are negative.
+
+    `units` is indexed by label, and has device (a row of the network's devices), the `BOUNDS`,
+    and is_scheduled, for a unit whose active power is the scenario's and not ours to choose.
+    """
+
+    network: Network
+    units: pd.DataFrame
+    curves: dict[tuple[int, int], Curve]  # By row of `units`, and P or Q.
+    voltage_bounds: np.ndarray  # [nodes, 2]
+    is_held: np.ndarray  # [nodes]: at the scenario's setpoint.
+    ratings: np.ndarray  # [branches, 2], per unit at each end; infinite if there is none.
+    angle_bounds: np.ndarray  # [branches, 2], in radians.
+    notes: tuple[str, ...] = ()
+
+    @property
+    def unit_nodes(self) -> np.ndarray:
+        return self.network.devices.node.to_numpy(np.int64)[self.units.device]
+
+    def __post_init__(self) -> None:
+        on = self.unit_nodes != NOWHERE
+        for low, high in BOUNDS:
+            lows, highs = self.units[low], self.units[high]
+            sound = (lows <= highs) & (lows < np.inf) & (highs > -np.inf)
+            require(sound | ~on, self.units.index, f"{low} is missing, or above {high}")
+        buses = self.network.buses[self.network.buses.node != NOWHERE]
+        low, high = self.voltage_bounds[buses.node].T
+        sound = (low <= high) & (low < 2) & (high > 0.5) | self.is_held[buses.node]
+        fault = "the voltage limits are the wrong way round, or not per unit"
+        require(sound, "bus " + buses.index.astype(str), fault)
+        low, high = self.angle_bounds.T
+        fault = "the lower limit of the angle difference is not below the upper one"
+        require((low < high) | ~self.network.live, self.network.branches.index, fault)
+        for (unit, _), curve in self.curves.items():
+            _check_curve(self.units.index[unit], curve)
+
+
+def _check_curve(label: str, curve: Curve) -> None:
+    if not all(np.isfinite(numbers).all() for numbers in vars(curve).values()):
+        raise InputError(f"{label}: a number of its cost is missing or not finite.")
+    if isinstance(curve, Piecewise):
+        if len(curve.powers) < 2 or (np.diff(curve.powers) <= 0).any():
+            raise InputError(f"{label}: a piecewise cost needs two or more points, left to right.")
+        if (np.diff(curve.slopes) < -CONVEX_WITHIN * abs(curve.slopes).max()).any():
+            raise InputError(f"{label}: a piecewise cost that is not convex is not modelled.")

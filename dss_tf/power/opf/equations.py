@@ -1,0 +1,267 @@
+"""The optimality conditions of eight cases, and their Newton matrix.
+
+The Lagrangian is cost + prices · balances + z · h, where a limit is h + s = 0 with s, z ≥ 0.
+A branch end's terms depend on three things: the angle across it, its own |V| (u) and the far one (v).
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba.extending import register_jitable
+
+from dss_tf.power.opf.frame import ANGLE, MAGNITUDE, PRICE_P, PRICE_Q
+from dss_tf.power.opf.program import Program
+from dss_tf.simd import inline, routine
+from dss_tf.simd.doubles import get, if_above, put, spread, zero_rows
+from dss_tf.simd.lane_math import add, cosine_and_sine, larger, magnitude
+
+PINNED = 1e40  # On the diagonal, it keeps an unknown where it is.
+LOOSE = 1e-14  # Keeps the pivot of a node that is cut off from vanishing.
+UNLIMITED = 10.0  # Radians, added to the angle limits of a branch that is out.
+# The rows of `CaseLanes.figures`.
+COST, VIOLATION, STATIONARITY, GAP, LARGEST_PRICE, SHIFT, LAST_SHIFT, EXCESS, STEP = range(9)
+
+
+class CaseLanes(NamedTuple):
+    demand: np.ndarray  # [2 × nodes]: P and Q.
+    is_supplied: np.ndarray  # [nodes]
+    is_on: np.ndarray  # [branches + 1]
+    x: np.ndarray  # [unknowns], as are the next two.
+    residual: np.ndarray
+    dx: np.ndarray
+    h: np.ndarray  # [limits], as are the next five.
+    s: np.ndarray
+    z: np.ndarray
+    inverse: np.ndarray  # 1 / s, or less where `assemble` caps a weight.
+    ds: np.ndarray
+    dz: np.ndarray
+    phases: np.ndarray  # [2 × nodes]: cosine and sine.
+    ends: np.ndarray  # [5 × ends]: the mutual admittance, turned by the angle; the gradient of h.
+    factors: np.ndarray
+    figures: np.ndarray
+
+
+@register_jitable
+def new_lanes(program: Program) -> CaseLanes:
+    nodes, unknowns, limits = len(program.shunts), len(program.cold), len(program.scales)
+    return CaseLanes(
+        zero_rows(2 * nodes),
+        zero_rows(nodes),
+        zero_rows(program.branch_count + 1),
+        zero_rows(unknowns),
+        zero_rows(unknowns),
+        zero_rows(unknowns),
+        zero_rows(limits),
+        zero_rows(limits),
+        zero_rows(limits),
+        zero_rows(limits),
+        zero_rows(limits),
+        zero_rows(limits),
+        zero_rows(2 * nodes),
+        zero_rows(5 * len(program.end_places)),
+        zero_rows(program.entry_count),
+        zero_rows(STEP + 1),
+    )
+
+
+@inline
+def _flow(values: np.ndarray, end: int, on: Any, u: Any, v: Any, c: Any, s: Any) -> Any:
+    """P and Q into the branch, then the three derivatives of each."""
+    g, b = on * u * values[end, 0], on * u * values[end, 1]
+    p, q = g + v * c, v * s - b
+    return u * p, u * q, (0.0 - u * v * s, p + g, u * c), (u * v * c, q - b, u * s)
+
+
+@inline
+def _cost(costs: np.ndarray, output: int, power: Any) -> tuple[Any, Any, Any]:
+    """Its value, slope and curvature."""
+    value = slope = bend = spread(0.0)
+    for degree in range(costs.shape[1] - 1, -1, -1):
+        bend, slope = bend * power + 2.0 * slope, slope * power + value
+        value = value * power + costs[output, degree]
+    return value, slope, bend
+
+
+@routine
+def measure_limits(program: Program, lanes: CaseLanes) -> None:
+    """h, and what `ends` holds. Neither depends on a multiplier."""
+    x, values, places = lanes.x, program.end_values, program.limit_places
+    for limit in range(len(places)):
+        off = UNLIMITED * (1.0 - get(lanes.is_on, places[limit, 2]))
+        across = get(x, places[limit, 0]) - get(x, places[limit, 1])
+        put(lanes.h, limit, across - program.bounds[limit] - off)
+    for node in range(len(program.shunts)):
+        cosine, sine = cosine_and_sine(get(x, 4 * node + ANGLE))
+        put(lanes.phases, 2 * node, cosine)
+        put(lanes.phases, 2 * node + 1, sine)
+    for end in range(len(values)):
+        own, other, branch, limit = end_place(program, end)
+        a, b = get(lanes.phases, 2 * own), get(lanes.phases, 2 * own + 1)
+        e, f = get(lanes.phases, 2 * other), get(lanes.phases, 2 * other + 1)
+        on = get(lanes.is_on, branch)
+        cosine, sine = on * (a * e + b * f), on * (b * e - a * f)
+        c = values[end, 2] * cosine + values[end, 3] * sine
+        s = values[end, 2] * sine - values[end, 3] * cosine
+        put(lanes.ends, 5 * end, c)
+        put(lanes.ends, 5 * end + 1, s)
+        if limit >= 0:
+            u, v = get(x, 4 * own + MAGNITUDE), get(x, 4 * other + MAGNITUDE)
+            p, q, dp, dq = _flow(values, end, on, u, v, c, s)
+            rating, by_current = values[end, 4], values[end, 5]
+            pr, qr = p * (1.0 / rating), q * (1.0 / rating)
+            allowed = rating * (1.0 - by_current) + rating * by_current * u * u
+            put(lanes.h, limit, 0.5 * (p * pr + q * qr - allowed))
+            put(lanes.ends, 5 * end + 2, pr * dp[0] + qr * dq[0])
+            put(lanes.ends, 5 * end + 3, pr * dp[1] + qr * dq[1] - rating * by_current * u)
+            put(lanes.ends, 5 * end + 4, pr * dp[2] + qr * dq[2])
+
+
+@inline
+def end_place(program: Program, end: int) -> tuple[int, int, int, int]:
+    places = program.end_places
+    return places[end, 0], places[end, 1], places[end, 2], places[end, 3]
+
+
+@inline
+def limit_gradient(lanes: CaseLanes, end: int) -> tuple[Any, Any, Any]:
+    return get(lanes.ends, 5 * end + 2), get(lanes.ends, 5 * end + 3), get(lanes.ends, 5 * end + 4)
+
+
+@inline
+def add_at_end(rows: np.ndarray, own: int, other: int, angle: Any, u: Any, v: Any) -> None:
+    add(rows, 4 * own + ANGLE, angle)
+    add(rows, 4 * other + ANGLE, 0.0 - angle)
+    add(rows, 4 * own + MAGNITUDE, u)
+    add(rows, 4 * other + MAGNITUDE, v)
+
+
+@routine
+def measure_residual(program: Program, lanes: CaseLanes) -> None:
+    """The Lagrangian's gradient, and the `figures` that decide whether a case has converged."""
+    x, residual, nodes = lanes.x, lanes.residual, len(program.shunts)
+    for node in range(nodes):
+        supplied, u = get(lanes.is_supplied, node), get(x, 4 * node + MAGNITUDE)
+        g, b = supplied * u * program.shunts[node, 0], supplied * u * program.shunts[node, 1]
+        slope = get(x, 4 * node + PRICE_P) * g - get(x, 4 * node + PRICE_Q) * b
+        put(residual, 4 * node + ANGLE, 0.0)
+        put(residual, 4 * node + MAGNITUDE, 2.0 * slope)
+        put(residual, 4 * node + PRICE_P, get(lanes.demand, 2 * node) + g * u)
+        put(residual, 4 * node + PRICE_Q, get(lanes.demand, 2 * node + 1) - b * u)
+    cost = gap = violation = stationarity = price = poison = spread(0.0)
+    for output in range(len(program.output_rows)):
+        row, power = program.output_rows[output], get(x, 4 * nodes + output)
+        supplied = get(lanes.is_supplied, row >> 2)
+        value, slope, _ = _cost(program.costs, output, power)
+        cost = cost + supplied * value
+        put(residual, 4 * nodes + output, supplied * (slope - get(x, row)))
+        add(residual, row, 0.0 - supplied * power)
+    for limit in range(len(program.bounds)):
+        add(residual, program.limit_places[limit, 0], get(lanes.z, limit))
+        add(residual, program.limit_places[limit, 1], 0.0 - get(lanes.z, limit))
+    for end in range(len(program.end_places)):
+        own, other, branch, limit = end_place(program, end)
+        u, v = get(x, 4 * own + MAGNITUDE), get(x, 4 * other + MAGNITUDE)
+        c, s = get(lanes.ends, 5 * end), get(lanes.ends, 5 * end + 1)
+        p, q, dp, dq = _flow(program.end_values, end, get(lanes.is_on, branch), u, v, c, s)
+        add(residual, 4 * own + PRICE_P, p)
+        add(residual, 4 * own + PRICE_Q, q)
+        a, b = get(x, 4 * own + PRICE_P), get(x, 4 * own + PRICE_Q)
+        z, dh = get(lanes.z, limit) if limit >= 0 else spread(0.0), limit_gradient(lanes, end)
+        da, du = a * dp[0] + b * dq[0] + z * dh[0], a * dp[1] + b * dq[1] + z * dh[1]
+        add_at_end(residual, own, other, da, du, a * dp[2] + b * dq[2] + z * dh[2])
+    for row in range(0, 4 * nodes, 2):
+        slope = get(residual, row) * program.is_free[row] * get(lanes.is_supplied, row >> 2)
+        put(residual, row, slope)
+        stationarity = larger(stationarity, magnitude(slope))
+        violation = larger(violation, magnitude(get(residual, row + 1)))
+        price = larger(price, magnitude(get(x, row + 1)))
+        poison = poison + slope + get(residual, row + 1)
+    for row in range(4 * nodes, len(x) - 1):
+        stationarity = larger(stationarity, magnitude(get(residual, row)))
+        poison = poison + get(residual, row)
+    for limit in range(len(lanes.h)):
+        h = get(lanes.h, limit)
+        violation = larger(violation, h)
+        gap = gap + get(lanes.z, limit) * larger(get(lanes.s, limit), magnitude(h))
+    put(lanes.figures, COST, cost)
+    put(lanes.figures, VIOLATION, violation + 0.0 * poison)  # A maximum can drop a NaN.
+    put(lanes.figures, STATIONARITY, stationarity)
+    put(lanes.figures, GAP, gap)
+    put(lanes.figures, LARGEST_PRICE, price)
+
+
+@routine
+def assemble(program: Program, lanes: CaseLanes, compliance: float) -> None:
+    """The Newton matrix, with s, z and the outputs eliminated.
+
+    A limit's weight z/s is capped at 1 / (compliance ‖∇h‖²), or rounding would erase the entries
+    beside a binding branch of tiny impedance. SHIFT is added to the Hessian's diagonal.
+    """
+    x, matrix, nodes = lanes.x, lanes.factors, len(program.shunts)
+    shift, places = get(lanes.figures, SHIFT), program.limit_places
+    for entry in range(len(matrix)):
+        put(matrix, entry, 0.0)
+    for node in range(nodes):
+        supplied, at = get(lanes.is_supplied, node), program.node_entries
+        g, b = supplied * (2 * program.shunts[node, 0]), supplied * (2 * program.shunts[node, 1])
+        for row in (ANGLE, MAGNITUDE):
+            moves = supplied * program.is_free[4 * node + row]
+            put(matrix, at[node, row], if_above(moves, 0.0, shift, PINNED))
+            put(matrix, at[node, row + 1], -LOOSE)
+        bend = get(x, 4 * node + PRICE_P) * g - get(x, 4 * node + PRICE_Q) * b
+        add(matrix, at[node, MAGNITUDE], bend)
+        put(matrix, at[node, 4], g * get(x, 4 * node + MAGNITUDE))
+        put(matrix, at[node, 5], 0.0 - b * get(x, 4 * node + MAGNITUDE))
+    for limit in range(len(places)):
+        z = get(lanes.z, limit)
+        inverse = 1.0 / (get(lanes.s, limit) + compliance * z)
+        put(lanes.inverse, limit, inverse)
+        add(matrix, places[limit, 3], z * inverse)
+        add(matrix, places[limit, 4], z * inverse)
+        add(matrix, places[limit, 5], 0.0 - z * inverse)
+    first = len(matrix) - 1 - len(program.output_rows)
+    for output in range(len(program.output_rows)):
+        row = program.output_rows[output]
+        supplied = get(lanes.is_supplied, row >> 2)
+        bend = _cost(program.costs, output, get(x, 4 * nodes + output))[2]
+        inverse = 1.0 / (get(matrix, first + output) + larger(bend, 0.0) + shift + 1e-10)
+        put(matrix, first + output, inverse)
+        add(matrix, program.node_entries[row >> 2, row & 3], 0.0 - supplied * inverse)
+    for end in range(len(program.end_places)):
+        _assemble_end(program, lanes, end, compliance)
+
+
+@inline
+def _assemble_end(program: Program, lanes: CaseLanes, end: int, compliance: float) -> None:
+    x, values, matrix, at = lanes.x, program.end_values, lanes.factors, program.end_entries
+    own, other, branch, limit = end_place(program, end)
+    on, u, v = get(lanes.is_on, branch), get(x, 4 * own + MAGNITUDE), get(x, 4 * other + MAGNITUDE)
+    c, s = get(lanes.ends, 5 * end), get(lanes.ends, 5 * end + 1)
+    p, q, dp, dq = _flow(values, end, on, u, v, c, s)
+    a, b = get(x, 4 * own + PRICE_P), get(x, 4 * own + PRICE_Q)
+    aa = au = av = uu = uv = vv = spread(0.0)
+    if limit >= 0:
+        z, dh = get(lanes.z, limit), limit_gradient(lanes, end)
+        length = dh[0] * dh[0] + dh[1] * dh[1] + dh[2] * dh[2]
+        inverse = 1.0 / (get(lanes.s, limit) + compliance * length * z)
+        put(lanes.inverse, limit, inverse)
+        w, k = z * inverse, z * (1.0 / values[end, 4])
+        a, b = a + k * p, b + k * q
+        aa, au = _outer(w, dh, k, dp, dq, 0, 0), _outer(w, dh, k, dp, dq, 0, 1)
+        av, uv = _outer(w, dh, k, dp, dq, 0, 2), _outer(w, dh, k, dp, dq, 1, 2)
+        uu = _outer(w, dh, k, dp, dq, 1, 1) - z * (values[end, 4] * values[end, 5])
+        vv = _outer(w, dh, k, dp, dq, 2, 2)
+    even, odd = a * c + b * s, b * c - a * s
+    aa, au, av, uv = aa - u * v * even, au + v * odd, av + u * odd, uv + even
+    uu = uu + 2.0 * on * (a * values[end, 0] - b * values[end, 1])
+    hessian = aa, aa, 0.0 - aa, au, 0.0 - au, av, 0.0 - av, uu, uv, vv
+    jacobian = dp[0], 0.0 - dp[0], dp[1], dp[2], dq[0], 0.0 - dq[0], dq[1], dq[2]
+    for number in range(10):
+        add(matrix, at[end, number], hessian[number])
+    for number in range(8):
+        add(matrix, at[end, 10 + number], jacobian[number])
+
+
+@inline
+def _outer(w: Any, dh: Any, k: Any, dp: Any, dq: Any, i: int, j: int) -> Any:
+    return w * dh[i] * dh[j] + k * (dp[i] * dp[j] + dq[i] * dq[j])

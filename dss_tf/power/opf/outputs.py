@@ -1,0 +1,94 @@
+"""The powers that the solver chooses. Each has bounds and a polynomial cost, and feeds one balance.
+
+A unit has one output for P and one for Q, or one for each piece of a piecewise cost, or none where
+its bounds are equal.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from dss_tf.errors import InputError
+from dss_tf.power.network import NOWHERE
+from dss_tf.power.opf.economics import BOUNDS, Curve, Economics, P, Piecewise, Polynomial, Q
+from dss_tf.power.opf.frame import PRICE_P, PRICE_Q, Frame
+
+FREE = Polynomial(np.zeros(1))
+# What a diagnosis may do at each node: the balance, and whether it adds power or takes it.
+REMEDIES = {
+    "shed_mw": (PRICE_P, 1),
+    "absorb_mw": (PRICE_P, -1),
+    "supply_mvar": (PRICE_Q, 1),
+    "absorb_mvar": (PRICE_Q, -1),
+}
+LAST_RESORT = 10.0  # The price of shedding where there is no load, which is to add generation.
+
+
+class Outputs(NamedTuple):
+    rows: np.ndarray  # [outputs]: a balance.
+    bounds: np.ndarray  # [outputs, 2], in the frame's unit.
+    costs: np.ndarray  # [outputs, degree + 1], in units of `price`.
+    owners: np.ndarray  # [outputs]: 2 × unit + P or Q, or NOWHERE for a remedy.
+    cold: np.ndarray  # [outputs]
+    fixed: np.ndarray  # [2 × units]: what each injects besides its outputs.
+    price: float  # A typical marginal cost, in currency a MWh.
+
+
+def outputs_of(economics: Economics, frame: Frame) -> Outputs:
+    megawatts, nodes = frame.base * economics.network.base_mva, economics.unit_nodes
+    found, fixed = [], np.zeros(2 * len(nodes))
+    for side, balance in ((P, PRICE_P), (Q, PRICE_Q)):
+        for unit, (low, high) in enumerate(economics.units[BOUNDS[side]].to_numpy(float).tolist()):
+            if nodes[unit] == NOWHERE:
+                continue
+            owner, row = 2 * unit + side, 4 * frame.place[nodes[unit]] + balance
+            if low == high:
+                fixed[owner] = low / megawatts
+            else:
+                curve = economics.curves.get((unit, side), FREE)
+                found += [(row, owner, *piece) for piece in _pieces(curve, low, high)]
+    if not any(owner % 2 == P for _, owner, *_ in found):
+        raise InputError("No generator in service is free to change its active power.")
+    rows, owners, lows, highs, polynomials = zip(*found, strict=True)
+    costs = np.zeros((len(rows), max(3, *map(len, polynomials))))
+    for own, polynomial in zip(costs, polynomials, strict=True):
+        own[1 : len(polynomial)] = polynomial[1:]
+    costs = costs[:, : max(3, len(np.trim_zeros(costs.any(axis=0), "b")))]
+    costs *= megawatts ** (np.arange(costs.shape[1]) - 1.0)
+    bounds = np.stack([lows, highs], axis=1) / megawatts
+    # Files write 9999 or 1e9 for no limit, and the middle of that is nowhere near an answer.
+    nearest = np.clip(0, *bounds.T)[:, None]
+    cold = np.clip(bounds, nearest - 20, nearest + 20).mean(axis=1)
+    powers = np.arange(1, costs.shape[1])
+    marginal = abs((costs[:, 1:] * powers * cold[:, None] ** (powers - 1)).sum(axis=1))
+    marginal = marginal if marginal.any() else abs(costs).sum(axis=1)
+    price = float(np.median(marginal[marginal > 0])) if marginal.any() else 1.0
+    return Outputs(np.array(rows), bounds, costs / price, np.array(owners), cold, fixed, price)
+
+
+def _pieces(curve: Curve, low: float, high: float) -> Iterator[tuple[float, float, np.ndarray]]:
+    """Bounds and costs. The first piece holds the power up to its end, and the others add to it."""
+    if not isinstance(curve, Piecewise):
+        yield low, high, curve.coefficients
+        return
+    edges = np.clip(np.r_[low, curve.powers[1:-1], high], low, high)
+    for number, piece in enumerate(np.flatnonzero(np.diff(edges) > 0)):
+        start, end = edges[piece : piece + 2] - (edges[piece] if number else 0)
+        yield start, end, np.array([0, curve.slopes[piece]])
+
+
+def with_remedies(outputs: Outputs, has_load: np.ndarray) -> Outputs:
+    """Every node may use each of the `REMEDIES`, and nothing else has a cost."""
+    balances, directions = np.repeat(list(REMEDIES.values()), len(has_load), axis=0).T
+    costs = np.zeros((len(directions), outputs.costs.shape[1]))
+    costs[:, 1] = directions
+    costs[np.flatnonzero(~has_load), 1] = LAST_RESORT
+    places = np.tile(np.arange(len(has_load)), len(REMEDIES))
+    return outputs._replace(
+        rows=np.r_[outputs.rows, 4 * places + balances],
+        bounds=np.r_[outputs.bounds, np.where(directions[:, None] > 0, [0, np.inf], [-np.inf, 0])],
+        costs=np.r_[0 * outputs.costs, costs],
+        owners=np.r_[outputs.owners, np.full(len(places), NOWHERE)],
+        cold=np.r_[outputs.cold, 0.1 * directions],
+    )

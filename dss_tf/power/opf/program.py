@@ -1,0 +1,122 @@
+"""The optimal power flow as the arrays that the kernel reads.
+
+Node k, in elimination order, has rows 4k to 4k + 3 of the unknowns: its angle, its price of P, its
+|V| and its price of Q. A price's row is also its balance equation's. The outputs follow, and a last
+row stays zero. A *linear limit* is x[first] − x[second] ≤ bound. The limits of branch ends follow.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dss_tf.power.network import NOWHERE
+from dss_tf.power.opf.economics import Economics
+from dss_tf.power.opf.frame import ANGLE, MAGNITUDE, PRICE_P, PRICE_Q, Frame
+from dss_tf.power.opf.outputs import Outputs
+from dss_tf.sparse.block_ldl import entries_of, entry_count
+from dss_tf.sparse.block_lu import Elimination
+
+KINDS = ("min_vm", "max_vm", "min_output", "max_output", "min_angle", "max_angle", "loading")
+MIN_VM, MAX_VM, MIN_OUTPUT, MAX_OUTPUT, MIN_ANGLE, MAX_ANGLE, LOADING = range(len(KINDS))
+# A limit's margin is slack / scale − multiplier × scale. These make both terms move alike.
+SCALES = np.array([0.1, 0.1, 1, 1, 0.3, 0.3, 1])
+
+
+class Program(NamedTuple):
+    plan: Elimination
+    shunts: np.ndarray  # [nodes, 2]: G and B.
+    is_free: np.ndarray  # [4 × nodes]: 0 for a pinned angle or |V|.
+    node_entries: np.ndarray  # [nodes, 6]: the four diagonal ones, then |V| with each price.
+    end_places: np.ndarray  # [ends, 4]: own node, other node, branch, and limit or NOWHERE.
+    end_values: np.ndarray  # [ends, 6]: own G and B, mutual G and B, rating, and 1 if by current.
+    end_entries: np.ndarray  # [ends, 18], in the order of `equations.assemble`.
+    output_rows: np.ndarray  # [outputs]: the balance that each feeds.
+    costs: np.ndarray  # [outputs, degree + 1], the constant first.
+    limit_places: np.ndarray  # [linear limits, 6]: first, second, branch, and three entries.
+    bounds: np.ndarray  # [linear limits]
+    scales: np.ndarray  # [limits]
+    cold: np.ndarray  # [unknowns]: the start when nothing better is known.
+    kinds: np.ndarray  # [limits]
+    subjects: np.ndarray  # [limits]: a node, an output, or a branch of the network.
+    branch_count: int
+    entry_count: int  # Of the factors, then one for each output, and a last one that is ignored.
+
+    @property
+    def unknowns(self) -> int:
+        return len(self.cold)
+
+    @property
+    def point_size(self) -> int:
+        """A *point* is the unknowns, and then each limit's margin."""
+        return len(self.cold) + len(self.scales)
+
+
+def build_program(economics: Economics, frame: Frame, outputs: Outputs) -> Program:
+    network, nodes = economics.network, len(frame.order)
+    zero_row, first_output = 4 * nodes + len(outputs.rows), entry_count(frame.plan)
+    ignored = first_output + len(outputs.rows)
+    live, no_branch = np.flatnonzero(network.live), len(network.ends)
+
+    def entries(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        rows, columns = np.broadcast_arrays(rows, columns)
+        found = np.where(rows == columns, first_output + rows - 4 * nodes, ignored)
+        inside = np.maximum(rows, columns) < 4 * nodes
+        found[inside] = entries_of(frame.plan, rows[inside], columns[inside])
+        return found
+
+    ends = frame.place[network.ends[live]]
+    apart = ends[:, 0] != ends[:, 1]
+    voltages = np.where(frame.is_pinned[:, None], np.inf, economics.voltage_bounds[frame.order])
+    boxes = [
+        (MIN_VM, 4 * np.arange(nodes) + MAGNITUDE, zero_row, voltages, np.arange(nodes)),
+        (MIN_OUTPUT, np.arange(4 * nodes, zero_row), zero_row, outputs.bounds, None),
+        (MIN_ANGLE, *(4 * ends[apart].T + ANGLE), economics.angle_bounds[live[apart]], live[apart]),
+    ]
+    parts = []
+    for kind, rows, others, bounds, subjects in boxes:
+        subjects = np.arange(len(rows)) if subjects is None else subjects
+        branches = subjects if kind == MIN_ANGLE else no_branch
+        for side, pair in enumerate([(others, rows), (rows, others)]):
+            columns = *pair, branches, kind + side, subjects, (2 * side - 1) * bounds[:, side]
+            parts.append(np.stack(np.broadcast_arrays(*columns), 1)[np.isfinite(bounds[:, side])])
+    linear = np.concatenate(parts)
+    first, second, branches, kinds, subjects = linear[:, :5].T.astype(np.int64)
+    touched = entries(np.stack([first, second, first], 1), np.stack([first, second, second], 1))
+
+    own, other, branch = ends.ravel(), ends[:, ::-1].ravel(), np.repeat(live, 2)
+    admittances = network.admittances[live] / frame.base
+    near, far = (admittances[:, [0, 1], columns].ravel() for columns in ([0, 1], [1, 0]))
+    ratings = economics.ratings[live].ravel() / frame.base
+    rated = np.isfinite(ratings)
+    limits = np.where(rated, len(linear) + np.cumsum(rated) - 1, NOWHERE)
+    by_current = network.branches.by_current.to_numpy(float)[branch]
+    a, b, u, v = 4 * own + ANGLE, 4 * other + ANGLE, 4 * own + MAGNITUDE, 4 * other + MAGNITUDE
+    pairs = [(a, a), (b, b), (a, b), (a, u), (b, u), (a, v), (b, v), (u, u), (u, v), (v, v)]
+    pairs += [(4 * own + price, x) for price in (PRICE_P, PRICE_Q) for x in (a, b, u, v)]
+    end_entries = np.stack([entries(*pair) for pair in pairs], axis=1)
+    end_entries[own == other, :3] = ignored  # A closed switch can join a branch's two ends.
+
+    rows = 4 * np.arange(nodes)[:, None]
+    is_free = np.ones((nodes, 4))
+    is_free[frame.anchors, ANGLE], is_free[frame.is_pinned, MAGNITUDE] = 0, 0
+    kinds = np.r_[kinds, np.full(rated.sum(), LOADING)]
+    shunts = network.shunts[frame.order] / frame.base
+    return Program(
+        frame.plan,
+        np.stack([shunts.real, shunts.imag], axis=1),
+        is_free.ravel(),
+        entries(rows + np.array([0, 1, 2, 3, 1, 3]), rows + np.array([0, 1, 2, 3, 2, 2])),
+        np.stack([own, other, branch, limits], axis=1),
+        np.stack([near.real, near.imag, far.real, far.imag, ratings, by_current], axis=1),
+        end_entries.astype(np.uint32),
+        outputs.rows,
+        outputs.costs,
+        np.column_stack([first, second, branches, touched]).astype(np.uint32),
+        linear[:, 5].copy(),
+        SCALES[kinds],
+        np.r_[frame.cold.ravel(), outputs.cold, 0.0],
+        kinds,
+        np.r_[subjects, branch[rated]],
+        no_branch,
+        ignored + 1,
+    )
