@@ -15,6 +15,7 @@ setup(
     install_requires=[
         "filelock>=3.13",
         "gmsh>=4.13",
+        "h5py>=3.11",
         "keras>=3.16",
         "lazy-loader>=0.4",
         "markdown-it-py>=3",
