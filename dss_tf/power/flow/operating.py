@@ -29,7 +29,9 @@ class OperatingTest:
         self, cases: Cases, voltages: np.ndarray, rows: np.ndarray, negatives: np.ndarray
     ) -> np.ndarray:
         """For the solved cases in `rows`, whose Jacobians have `negatives` negative pivots."""
-        turned = np.where(cases.supplied[rows], voltages[rows] * self._unturn, 1)
+        turned = voltages[rows]
+        turned *= self._unturn
+        turned[~cases.supplied[rows]] = 1
         # Nearly all cases end here: voltages that stay in one half-plane cannot wind.
         passes = (negatives == 0) & (turned.real.min(axis=1) > COLLAPSED)
         if passes.all():

@@ -18,7 +18,7 @@ from dss_tf.power.flow.iterations import (
     share_factors,
 )
 from dss_tf.power.flow.operating import OperatingTest
-from dss_tf.power.flow.starts import cold_starts, no_load_angles
+from dss_tf.power.flow.starts import cold_starts, open_circuit_voltages
 from dss_tf.power.network import NO_OUTAGE, Network, require
 
 METHODS = ("network", "shared_factors", "newton", "restarted_newton", "failed")
@@ -108,11 +108,11 @@ class FlowSolver:
 
     def _levels(self, cases: Cases) -> np.ndarray:
         """Which of the `LEVELS` fits each case's active power best."""
-        base = self.base.power[0].real * ~self.network.is_slack
+        base = (self.base.power[0].real * ~self.network.is_slack + 0j).view(float)
         with np.errstate(all="ignore"):
-            fit = np.einsum("sn,n->s", cases.power.real, base) / (base @ base)
-        steps = np.round(np.nan_to_num(fit, nan=1).clip(0, LEVELS[-1]) * BASE_LEVEL)
-        return steps.astype(int)
+            fit = np.ascontiguousarray(cases.power, complex).view(float) @ base / (base @ base)
+        # The border between levels is off the round numbers, where rounding errors would choose.
+        return (np.nan_to_num(fit, nan=1).clip(0, LEVELS[-1]) * BASE_LEVEL + 0.4987).astype(int)
 
     def _anchor(self, level: int) -> _Anchor | None:
         if level not in self.anchors:
@@ -179,7 +179,7 @@ class FlowSolver:
         """Where another solution exists, look for the operating one by raising the load to it."""
         cases, every = work.cases.of(rows), np.arange(len(rows))
         outcome = blank_outcome(cases)
-        outcome.voltages[:] = np.exp(1j * no_load_angles(self.network))
+        outcome.voltages[:] = open_circuit_voltages(self.network)
         for share in RAMP:
             eased = cases._replace(power=cases.power * share)
             newton(self.equations, eased, outcome.voltages, every, NEAR**2, outcome, NEWTON_STEPS)

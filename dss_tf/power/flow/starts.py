@@ -3,8 +3,11 @@
 from collections.abc import Iterator
 
 import numpy as np
+import scipy.sparse as sp
+from scipy.sparse.linalg import splu
 
 from dss_tf.power.cases import Cases
+from dss_tf.power.flow.equations import bus_matrix
 from dss_tf.power.network import Network
 from dss_tf.sparse.shared_solve import solve_batch
 
@@ -26,6 +29,17 @@ def shifts_of(network: Network) -> np.ndarray:
     """`[branches]`, in radians. A shift of 330° is one of −30°."""
     shifts = np.nan_to_num(network.branches["shift"].to_numpy(float) * network.live)
     return shifts - 2 * np.pi * np.round(shifts / (2 * np.pi))
+
+
+def open_circuit_voltages(network: Network) -> np.ndarray:
+    """`[nodes]`: with no load the equations are linear. Long lines and cables raise the voltage."""
+    held = network.setpoints > 0
+    matrix = bus_matrix(network.ends, network.admittances, network.shunts)
+    matrix = sp.diags_array(1.0 - held) @ matrix + sp.diags_array(1.0 * held)
+    try:
+        return splu(matrix.tocsc()).solve(network.setpoints * np.exp(1j * no_load_angles(network)))
+    except RuntimeError:  # The grid resonates, and no start will do.
+        return np.full(network.nodes, np.nan + 0j)
 
 
 def no_load_angles(network: Network) -> np.ndarray:

@@ -79,6 +79,14 @@ def test_a_bus_with_no_load_is_not_left_at_no_voltage():
     assert from_start(case, [1, 1e-3])[1] == pytest.approx(1)
 
 
+def test_the_operating_solution_is_found_far_above_the_flat_start():
+    case, _ = spokes(1, 0.1, 0.1, 0)
+    case["bus"][1, 5] = 600  # The capacitor makes the line a source of 2.5 behind 0.25 per unit.
+    result = dss_tf.solve_power_flow(network_from_tables("cable", case))
+    expected = np.sqrt(2.5**2 / 2 + np.sqrt(2.5**4 / 4 - 0.025**2))
+    assert result.vm_pu.loc["base", 2] == pytest.approx(expected)
+
+
 @pytest.mark.parametrize("size", [5, 40])
 def test_a_start_that_winds_around_a_ring_is_unwound(size):
     wound = np.exp(2j * np.pi * np.arange(size) / size)

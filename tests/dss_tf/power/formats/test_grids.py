@@ -76,7 +76,7 @@ def test_a_matpower_file_that_cannot_be_read_whole_is_refused(tmp_path, text, me
         ("fixed = 0;\nif fixed\n k = find(x(end, :)); s = 'end'; mpc.baseMVA = 1;\nend\n", 100),
         ("if false, for k = 1:2, if k, a; else, b; end, end, else, mpc.baseMVA = 2; end\nend", 2),
         (
-            "n = 3;\nif (n < 2)\n a;\nelseif n == 3\n mpc.baseMVA = 3;\nelseif 1\n a;\nelse\n a;\nend",
+            "n = 3;\nif (n < 2)\n a;\nelseif n == 3\n mpc.baseMVA = 3;\nelseif 1, a; else, a; end",
             3,
         ),
         ("if ~0\n if 0\n a;\n end\n mpc.baseMVA = 4;\nend\nmpc.baseMVA = mpc.baseMVA * 2;", 8),
@@ -89,7 +89,7 @@ def test_only_the_branch_of_an_if_that_holds_is_applied(tmp_path, statements, ba
 def test_a_mat_file_that_unpacks_past_the_limit_is_refused(tmp_path):
     huge = np.broadcast_to(np.uint8(0), (210, 10**6))
     scipy.io.savemat(tmp_path / "big.mat", {"mpc": {"bus": huge}}, do_compression=True)
-    with pytest.raises(InputError, match="big.mat: It unpacks to more than the limit of 200 MB"):
+    with pytest.raises(InputError, match=r"big\.mat: It unpacks to more than the limit of 200 MB"):
         dss_tf.open_network(tmp_path / "big.mat")
 
 
