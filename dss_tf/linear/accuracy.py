@@ -7,6 +7,7 @@ block of unknowns that all depend on each other: an x that is merely huge does n
 block hides behind another.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -21,7 +22,7 @@ SLACK = 10  # The scaled residual is that of the worst row, where the other is a
 # When rounding x alone moves A x by this share of b, a small residual is an accident.
 MEANINGLESS = 0.1
 ALIKE = 100  # Factors within this ratio of each other are as good as equal.
-FLOAT = np.finfo(float)
+UNDERFLOW = 1e-290  # A smaller number counts as zero.
 
 
 @dataclass(frozen=True)
@@ -62,15 +63,14 @@ class Judge:
         if not solution.any() or not np.isfinite(solution).all():
             miss = np.inf if solution.any() else float(right.any())
             return Verdict(solution, rtol, miss, miss, np.ones(len(right)))
-        verdict = self._verdict(solution, right, rtol, 0)
+        verdict = next(verdicts := self._verdicts(solution, right, rtol))
         if verdict.is_accurate or not self._diagonal.all():
             return verdict
-        if self._blocks.any() and not right.all():  # What no load reaches is exactly zero.
-            steps = dijkstra(
-                self._sizes.T, indices=np.flatnonzero(right), unweighted=True, min_only=True
-            )
-            solution = np.where(np.isfinite(steps), solution, 0)
-        return self._verdict(solution, right, rtol, self._floor(np.abs(solution), right))
+        if (floored := next(verdicts)).is_accurate or not self._blocks.any() or right.all():
+            return floored
+        loaded = np.flatnonzero(right)  # What no load reaches is exactly zero.
+        steps = dijkstra(self._sizes.T, indices=loaded, unweighted=True, min_only=True)
+        return list(self._verdicts(np.where(np.isfinite(steps), solution, 0), right, rtol))[-1]
 
     @cached_property
     def balance(self) -> Balance:
@@ -84,19 +84,23 @@ class Judge:
             return False
         inner = self._sizes - self._between if self._between.nnz else self._sizes
         probe = np.random.default_rng(0).uniform(1, 2, len(self._diagonal))
-        return np.allclose(inner @ probe, probe @ inner, rtol=1e-9, atol=0)
+        by_row = inner @ probe
+        return bool((np.abs(by_row - probe @ inner) <= 1e-9 * by_row).all())
 
-    def _verdict(
-        self, solution: np.ndarray, right: np.ndarray, rtol: float, floor: np.ndarray | float
-    ) -> Verdict:
+    def _verdicts(self, solution: np.ndarray, right: np.ndarray, rtol: float) -> Iterator[Verdict]:
+        """With each row against its own terms, and then with the floor added to them."""
         misses, sizes = np.abs(right - self.matrix @ solution), np.abs(solution)
-        given = np.abs(right) + FLOAT.tiny * (1 + self._totals)  # Below that, x underflows.
-        terms = self._sizes @ sizes + given + floor
-        load = _largest((given + self._between @ sizes) / terms, self._blocks)
-        weights = 1 / terms / load
         residual = np.nan_to_num(norm(misses, check_finite=False) / norm(right), nan=np.inf)
-        scaled = (misses / terms / load).max() if FLOAT.eps < MEANINGLESS * load.min() else np.inf
-        return Verdict(solution, rtol, float(residual), float(scaled), weights)
+        given = np.abs(right) + UNDERFLOW * (1 + self._totals)
+        terms, loads = self._sizes @ sizes + given, given + self._between @ sizes
+        for has_floor in (False, True):
+            if has_floor:
+                terms += self._floor(sizes, right)
+            shares = _largest(loads / terms, self._blocks)
+            is_meaningful = np.finfo(float).eps < MEANINGLESS * shares.min()
+            units = terms * shares
+            scaled = (misses / units).max() if is_meaningful else np.inf
+            yield Verdict(solution, rtol, float(residual), float(scaled), 1 / units)
 
     def _floor(self, sizes: np.ndarray, right: np.ndarray) -> np.ndarray:
         """Where x dies away, as it does far from a point load, no iteration finds its own digits.
@@ -133,6 +137,8 @@ class Judge:
 
 def _largest(values: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """For each value, the largest one with its label."""
+    if not labels.any():
+        return np.full(len(values), values.max())
     largest = np.zeros(labels.max() + 1)
     np.maximum.at(largest, labels, values)
     return largest[labels]

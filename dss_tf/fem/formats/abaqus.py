@@ -76,16 +76,20 @@ class _Body:
     def members(self, keyword: str, numbers: np.ndarray) -> list[np.ndarray]:
         if keyword == "NSET":
             return [self.first + self._node(numbers)[:, None]]
-        self._element(numbers)
-        return [rows[np.isin(rows[:, 0], numbers), 1:] for rows in self.elements]
+        places, found = self._element(numbers), []
+        for rows in self.elements:
+            found.append(rows[places[(places >= 0) & (places < len(rows))], 1:])
+            places = places - len(rows)
+        return found
 
     def generated(self, card: _Card) -> np.ndarray:
         """A range may pass over numbers that are not in use."""
         known = (self._node if card.keyword == "NSET" else self._element).numbers
-        is_chosen = np.zeros(len(known), bool)
-        for first, last, step, *_ in ([*row, 1] for row in card.rows()):
-            is_chosen |= (first <= known) & (known <= last) & ((known - first) % step == 0)
-        return known[is_chosen]
+        chosen = [known[:0]]
+        for first, last, step, *_ in ([*map(int, row), 1] for row in card.rows()):
+            within = known[slice(*np.searchsorted(known, [first, last + 1]))]
+            chosen.append(within[(within - first) % max(step, 1) == 0])
+        return np.concatenate(chosen)
 
     @cached_property
     def _node(self) -> Numbering:

@@ -45,12 +45,15 @@ class Numbering:
             raise ValueError(f"{what} {repeated[0]} is defined twice")
 
     def __call__(self, wanted: np.ndarray) -> np.ndarray:
-        is_known = np.isin(wanted, self.numbers)
+        if not len(numbers := self.numbers):
+            places, is_known = wanted, np.zeros(wanted.shape, bool)
+        else:
+            has_gaps = numbers[-1] - numbers[0] >= len(numbers)
+            places = np.searchsorted(numbers, wanted) if has_gaps else wanted - numbers[0]
+            is_known = numbers.take(places, mode="clip") == wanted
         if not is_known.all():
             raise ValueError(f"it names {self._what} {wanted[~is_known][0]}, and has none")
-        if len(self.numbers) and np.ptp(self.numbers) == len(self.numbers) - 1:
-            return self._order[wanted - self.numbers[0]]
-        return self._order[np.searchsorted(self.numbers, wanted)]
+        return self._order[places]
 
 
 def check_unmarked_end(path: Path, contents: Contents) -> None:
