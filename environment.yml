@@ -6,4 +6,5 @@ dependencies:
   - python=3.12
   - fenics-dolfinx=0.11
   - python-gmsh=4.15
+  - scikit-sparse=0.5
   - pip
