@@ -8,6 +8,7 @@ from .io.datasets import read_dataset as read_dataset
 from .io.datasets import write_dataset as write_dataset
 from .io.models import load as load
 from .io.saved_model import export as export
+from .linear.modes import rigid_body_modes as rigid_body_modes
 from .models.aligner import Aligner as Aligner
 from .models.feedback import FeedbackAligner as FeedbackAligner
 from .models.objective import Objective as Objective
@@ -17,6 +18,7 @@ from .models.settings import Settings as Settings
 from .models.solver import DeepStatisticalSolver as DeepStatisticalSolver
 from .power.formats.grids import open_network as open_network
 from .problems import LinearSystem as LinearSystem
+from .problems import OptimalPowerFlow as OptimalPowerFlow
 from .problems import Poisson as Poisson
 from .problems import PowerFlow as PowerFlow
 from .problems import Problem as Problem
@@ -26,15 +28,21 @@ from .solvers.alignment import Alignment as Alignment
 from .solvers.alignment import align as align
 from .solvers.flow_result import PowerFlowResult as PowerFlowResult
 from .solvers.linear import LinearSolution as LinearSolution
+from .solvers.linear import LinearSolver as LinearSolver
 from .solvers.linear import preconditioner as preconditioner
 from .solvers.linear import solve_linear as solve_linear
 from .solvers.mesh_problem import solve_mesh as solve_mesh
+from .solvers.opf import solve_opf as solve_opf
+from .solvers.opf import write_opf as write_opf
+from .solvers.opf_result import OpfResult as OpfResult
+from .solvers.opf_training import train_opf as train_opf
 from .solvers.own_problem import Solution as Solution
 from .solvers.own_problem import differentiable_solve as differentiable_solve
 from .solvers.own_problem import solve as solve
 from .solvers.power_flow import solve_power_flow as solve_power_flow
 from .solvers.power_flow import write_power_flow as write_power_flow
 from .solvers.status import Status as Status
+from .startup import start_keras as start_keras
 from .training.batches import batches as batches
 from .training.evaluation import evaluate as evaluate
 from .training.launch import train as train

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from dss_tf.cli.align import align
+from dss_tf.cli.opf import opf
 from dss_tf.cli.own_problem import ProblemFlag, import_problem
 from dss_tf.cli.powerflow import powerflow
 from dss_tf.cli.solve import solve
@@ -15,7 +16,7 @@ from dss_tf.console import new_app, run_app
 from dss_tf.startup import start_keras
 
 app = new_app("Deep Statistical Solvers: checked answers on your own files, and their training.")
-for command in (solve, solve_dataset, powerflow, align, train):
+for command in (solve, solve_dataset, powerflow, opf, align, train):
     app.command()(command)
 
 Model = Annotated[

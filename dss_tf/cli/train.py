@@ -6,6 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from dss_tf.cli.opf import train_start
 from dss_tf.cli.own_problem import ProblemFlag, import_problem
 from dss_tf.errors import InputError
 from dss_tf.startup import start_keras
@@ -28,6 +29,22 @@ def train(
         list[str] | None,
         Option(help="In place of DATA: a grid's file or name, to adapt the grid Refiner to."),
     ] = None,
+    opf: Annotated[
+        Text,
+        Option(metavar="GRID", help="In place of DATA: a grid, to learn a start for `dss opf`."),
+    ] = None,
+    load_factors: Annotated[
+        tuple[float, float] | None,
+        Option(
+            metavar="LOW HIGH", help="With --opf: of all the loads together. [default: 0.8 1.1]"
+        ),
+    ] = None,
+    load_noise: Annotated[
+        Number, Option(help="With --opf: of each P and Q on its own. [default: 0.2]")
+    ] = None,
+    outage_share: Annotated[
+        Number, Option(help="With --opf: of scenarios with a branch out. [default: 0.5]")
+    ] = None,
     preset: Annotated[
         Text, Option(help="fast, or paper for the authors' settings. [default: fast]")
     ] = None,
@@ -48,7 +65,11 @@ def train(
     ] = False,
     start: Annotated[Text, Option(help="Correct a classical guess: dc, for power flow.")] = None,
     network: Annotated[
-        Text, Option(help="dss, refiner or smoother; for alignment, fgnn, lgnn, mgnn or feedback.")
+        Text,
+        Option(
+            help="dss, refiner or smoother; for alignment, fgnn, lgnn, mgnn or feedback; "
+            "with --opf, graph or dense."
+        ),
     ] = None,
     steps: Annotated[
         Count, Option("--steps", "--correction_updates", help="Message passing steps.")
@@ -100,8 +121,10 @@ def train(
 ) -> None:
     """Train a solver on a dataset's own loss, with no labels."""
     folder = data or data_directory
-    if sum(map(bool, (data, data_directory, grid))) != 1:
-        raise InputError("Name the dataset once, or a grid: dss train DATA, or --grid FILE.")
+    if sum(map(bool, (data, data_directory, grid, opf))) != 1:
+        raise InputError(
+            "Name the dataset once, or a grid: dss train DATA, or --grid FILE, or --opf FILE."
+        )
     if resume and overwrite:
         raise InputError("--resume keeps a run and --overwrite replaces it: choose one.")
     choices = dict(
@@ -125,6 +148,13 @@ def train(
     )
     if gpu is not None:
         os.environ["CUDA_VISIBLE_DEVICES"] = str(gpu)
+    spread = dict(load_factors=load_factors, load_noise=load_noise, outage_share=outage_share)
+    if opf:
+        others = dict(problem=problem, preset=preset, engine=engine, strategy=strategy)
+        flags = choices | spread | others | {"from": initial_model, "threads": threads}
+        return train_start(opf, out, resume, overwrite, flags)
+    if any(value is not None for value in spread.values()):
+        raise InputError("--load-factors, --load-noise and --outage-share go with --opf.")
     strategy = strategy or ("multi-worker" if os.environ.get("TF_CONFIG") else "none")
     started = start_keras(threads, strategy)
     import dss_tf

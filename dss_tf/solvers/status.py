@@ -8,6 +8,7 @@ class Status(StrEnum):
 
     CONVERGED = "converged"
     NOT_CONVERGED = "not_converged"
+    INFEASIBLE = "infeasible"  # The least violation that was found is above zero.
     SINGULAR = "singular"
     UNBOUNDED = "unbounded"
     NOT_FINITE = "not_finite"

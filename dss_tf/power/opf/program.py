@@ -2,7 +2,13 @@
 
 Node k, in elimination order, has rows 4k to 4k + 3 of the unknowns: its angle, its price of P, its
 |V| and its price of Q. A price's row is also its balance equation's. The outputs follow, and a last
-row stays zero. A *linear limit* is x[first] − x[second] ≤ bound. The limits of branch ends follow.
+row stays zero. A *linear limit* is x[first] − x[second] ≤ bound: first the *boxes*, on one unknown,
+and then those on angles. The limits of branch ends follow.
+
+A *point* is a whole primal and dual solution in few numbers, which is what a start is. It has the
+nodes' rows in the network's own order, the outputs, and a margin for each limit that is no box. An
+unknown that a box holds back is written past its bound, by the multiplier × scale² (Robinson's
+normal map). So a point changes without a jump when a limit begins to bind.
 """
 
 from typing import NamedTuple
@@ -16,10 +22,22 @@ from dss_tf.power.opf.outputs import Outputs
 from dss_tf.sparse.block_ldl import entries_of, entry_count
 from dss_tf.sparse.block_lu import Elimination
 
-KINDS = ("min_vm", "max_vm", "min_output", "max_output", "min_angle", "max_angle", "loading")
-MIN_VM, MAX_VM, MIN_OUTPUT, MAX_OUTPUT, MIN_ANGLE, MAX_ANGLE, LOADING = range(len(KINDS))
+KINDS = (
+    "min_vm",
+    "max_vm",
+    "min_p",
+    "max_p",
+    "min_q",
+    "max_q",
+    "min_angle",
+    "max_angle",
+    "loading",
+)
+MIN_VM, MAX_VM, MIN_P, MAX_P, MIN_Q, MAX_Q, MIN_ANGLE, MAX_ANGLE, LOADING = range(len(KINDS))
 # A limit's margin is slack / scale − multiplier × scale. These make both terms move alike.
-SCALES = np.array([0.1, 0.1, 1, 1, 0.3, 0.3, 1])
+# Trained networks predict in these units.
+SCALES = np.array([0.15, 0.15, 3, 3, 8, 8, 0.3, 0.3, 2])
+COLD_SLACKS = np.array([0.1, 0.1, 1, 1, 1, 1, 0.3, 0.3, 1])
 
 
 class Program(NamedTuple):
@@ -34,21 +52,22 @@ class Program(NamedTuple):
     costs: np.ndarray  # [outputs, degree + 1], the constant first.
     limit_places: np.ndarray  # [linear limits, 6]: first, second, branch, and three entries.
     bounds: np.ndarray  # [linear limits]
-    scales: np.ndarray  # [limits]
-    cold: np.ndarray  # [unknowns]: the start when nothing better is known.
+    scales: np.ndarray  # [limits], as is the next.
+    cold_slacks: np.ndarray
+    cold: np.ndarray  # [unknowns + 1]: the start when nothing better is known.
     kinds: np.ndarray  # [limits]
     subjects: np.ndarray  # [limits]: a node, an output, or a branch of the network.
+    boxes: int
     branch_count: int
     entry_count: int  # Of the factors, then one for each output, and a last one that is ignored.
 
     @property
     def unknowns(self) -> int:
-        return len(self.cold)
+        return len(self.cold) - 1
 
     @property
     def point_size(self) -> int:
-        """A *point* is the unknowns, and then each limit's margin."""
-        return len(self.cold) + len(self.scales)
+        return self.unknowns + len(self.scales) - self.boxes
 
 
 def build_program(economics: Economics, frame: Frame, outputs: Outputs) -> Program:
@@ -67,14 +86,15 @@ def build_program(economics: Economics, frame: Frame, outputs: Outputs) -> Progr
     ends = frame.place[network.ends[live]]
     apart = ends[:, 0] != ends[:, 1]
     voltages = np.where(frame.is_pinned[:, None], np.inf, economics.voltage_bounds[frame.order])
+    active, reactive = (np.flatnonzero(outputs.rows % 4 == x) for x in (PRICE_P, PRICE_Q))
     boxes = [
-        (MIN_VM, 4 * np.arange(nodes) + MAGNITUDE, zero_row, voltages, np.arange(nodes)),
-        (MIN_OUTPUT, np.arange(4 * nodes, zero_row), zero_row, outputs.bounds, None),
+        (MIN_VM, 4 * np.arange(nodes) + MAGNITUDE, zero_row, voltages, frame.order),
+        (MIN_P, 4 * nodes + active, zero_row, outputs.bounds[active], active),
+        (MIN_Q, 4 * nodes + reactive, zero_row, outputs.bounds[reactive], reactive),
         (MIN_ANGLE, *(4 * ends[apart].T + ANGLE), economics.angle_bounds[live[apart]], live[apart]),
     ]
     parts = []
     for kind, rows, others, bounds, subjects in boxes:
-        subjects = np.arange(len(rows)) if subjects is None else subjects
         branches = subjects if kind == MIN_ANGLE else no_branch
         for side, pair in enumerate([(others, rows), (rows, others)]):
             columns = *pair, branches, kind + side, subjects, (2 * side - 1) * bounds[:, side]
@@ -114,9 +134,11 @@ def build_program(economics: Economics, frame: Frame, outputs: Outputs) -> Progr
         np.column_stack([first, second, branches, touched]).astype(np.uint32),
         linear[:, 5].copy(),
         SCALES[kinds],
+        COLD_SLACKS[kinds],
         np.r_[frame.cold.ravel(), outputs.cold, 0.0],
         kinds,
         np.r_[subjects, branch[rated]],
+        int((kinds < MIN_ANGLE).sum()),
         no_branch,
         ignored + 1,
     )

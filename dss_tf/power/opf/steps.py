@@ -40,7 +40,6 @@ class Tactics(NamedTuple):
     compliance: float = 1e-14
     patience: int = 6  # That many tiny steps in a row end the attempt.
     highest_price: float = 1e7  # Past it, the case is given up: it is probably infeasible.
-    corrections: int = 1
     aim_only: bool = False  # Take whole Newton steps to `barrier`, which may leave s, z ≥ 0.
 
 
@@ -65,11 +64,9 @@ def take_step(program: Program, lanes: CaseLanes, tactics: Tactics) -> None:
     # Aiming far below the tolerance would only make the matrix worse.
     enough = 0.1 * tactics.tol * larger(magnitude(get(lanes.figures, COST)), SMALLEST_COST)
     barrier = larger(wanted, enough) * (1.0 / count)
-    for _ in range(tactics.corrections):
-        trust = primal * dual
-        primal, dual = _direction(program, lanes, barrier, trust)
-        primal = 1.0 / larger(primal * (1.0 / tactics.boundary), 1.0)
-        dual = 1.0 / larger(dual * (1.0 / tactics.boundary), 1.0)
+    primal, dual = _direction(program, lanes, barrier, primal * dual)
+    primal = 1.0 / larger(primal * (1.0 / tactics.boundary), 1.0)
+    dual = 1.0 / larger(dual * (1.0 / tactics.boundary), 1.0)
     if tactics.reach < np.inf:
         for row in range(MAGNITUDE, 4 * len(program.shunts), 4):
             primal = smaller(tactics.reach / magnitude(get(lanes.dx, row)), primal)

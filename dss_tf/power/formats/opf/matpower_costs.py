@@ -7,10 +7,11 @@ import pandas as pd
 
 from dss_tf.errors import InputError
 from dss_tf.power.formats.matpower import HELPERS
-from dss_tf.power.network import NOWHERE, RATINGS, Network, require
+from dss_tf.power.network import NOWHERE, RATINGS, Network, require, some_of
 from dss_tf.power.opf.economics import Curve, Economics, Piecewise, Polynomial
 
 PIECEWISE, POLYNOMIAL = 1, 2
+NEGLIGIBLE_Q = 2e-3  # Of the active power. PGLib has such loads, and does not tie their Q.
 NOT_MODELLED = {
     "A": "user constraints",
     "N": "user costs",
@@ -34,8 +35,10 @@ def economics_of_case(network: Network) -> Economics:
     if "PC2" in gen:
         sloped = gen.PC1.fillna(0) != gen.PC2.fillna(0)
         require(~sloped | ~on, labels, "a capability curve (PC1, PC2) is not modelled")
-    tied = (gen.PMIN < 0) & (gen.PMAX == 0) & ((gen.QMIN == 0) != (gen.QMAX == 0))
-    require(~tied | ~on, labels, "a dispatchable load of constant power factor is not modelled")
+    tied = on & (gen.PMIN < 0) & (gen.PMAX == 0) & ((gen.QMIN == 0) != (gen.QMAX == 0))
+    matters = tied & (gen.QMAX - gen.QMIN > NEGLIGIBLE_Q * -gen.PMIN)
+    require(~matters, labels, "a dispatchable load of constant power factor is not modelled")
+    untied = f"{some_of(labels[tied].tolist())}: the tiny range of Q is not tied to P."
     bounds = {"min_p_mw": "PMIN", "max_p_mw": "PMAX", "min_q_mvar": "QMIN", "max_q_mvar": "QMAX"}
     units = pd.DataFrame({name: gen[column].to_numpy() for name, column in bounds.items()}, labels)
 
@@ -52,6 +55,7 @@ def economics_of_case(network: Network) -> Economics:
         np.zeros(network.nodes, bool),
         network.branches[RATINGS].to_numpy(float),
         np.where(unlimited, [-np.inf, np.inf], np.radians(angles)),
+        (untied,) * bool(tied.any()),
     )
 
 

@@ -49,7 +49,9 @@ def economics_of_net(network: Network) -> Economics:
     is_held = np.isin(np.arange(network.nodes), devices.node[on & is_source & ~controllable])
 
     share = _column(net, network.branches, "max_loading_percent", np.inf) / 100
-    ratings = network.branches[RATINGS].to_numpy(float) * np.where(share > 0, share, np.inf)[:, None]
+    ratings = (
+        network.branches[RATINGS].to_numpy(float) * np.where(share > 0, share, np.inf)[:, None]
+    )
     curves, notes = _curves(net, units.index, devices.sign.to_numpy()[chosen])
     if np.isinf(ratings).all() and len(ratings):
         notes.append("No branch has a max_loading_percent, so no loading is limited.")
@@ -87,7 +89,9 @@ def _curves(
             if (unit, side) in curves:
                 raise InputError(f"{label} has two costs for the same power.")
             curves[unit, side] = curve
-        if signs[unit] < 0 and (row.get("cp0_eur") or row.get("cp2_eur_per_mw2") or "points" in row):
+        if signs[unit] < 0 and (
+            row.get("cp0_eur") or row.get("cp2_eur_per_mw2") or "points" in row
+        ):
             reread.append(label)
     notes = {
         "Costs of elements that are not controllable are left out": idle,
@@ -107,6 +111,9 @@ def _curves_of_row(label: str, row: dict[str, Any], sign: float) -> dict[int, Cu
         joined = False
     if not joined:
         raise InputError(f"{label}: a pwl_cost's points must be consecutive [from, to, slope].")
-    powers, costs = np.r_[lows[0], highs], np.cumsum([lows[0] * slopes[0], *(highs - lows) * slopes])
+    powers, costs = (
+        np.r_[lows[0], highs],
+        np.cumsum([lows[0] * slopes[0], *(highs - lows) * slopes]),
+    )
     order = slice(None, None, int(sign))
     return {Q if row["power_type"] == "q" else P: Piecewise(sign * powers[order], costs[order])}

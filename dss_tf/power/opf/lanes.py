@@ -1,0 +1,168 @@
+"""A case into a lane, from its start, and out again."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dss_tf.power.network import NO_OUTAGE
+from dss_tf.power.opf.equations import LAST_SHIFT, CaseLanes
+from dss_tf.power.opf.frame import ANGLE, MAGNITUDE
+from dss_tf.power.opf.program import Program
+from dss_tf.power.opf.steps import Tactics
+from dss_tf.simd import inline, routine
+from dss_tf.simd.doubles import get, if_above, put, root
+from dss_tf.simd.lane_math import add, larger, magnitude, smaller
+
+
+class Demands(NamedTuple):
+    """A batch of cases. Nodes are in the network's order, and powers in the frame's unit."""
+
+    power: np.ndarray  # [S, 2 × nodes]: P and Q consumed, before any output.
+    voltages: np.ndarray  # [S, nodes]: read where |V| is pinned.
+    supplied: np.ndarray  # [S, nodes]
+    outages: np.ndarray  # [S, any]: branches, then NO_OUTAGE.
+
+    def of(self, chosen: np.ndarray | slice) -> "Demands":
+        return Demands(*(rows[chosen] for rows in self))
+
+
+SLACK = 0.05  # A start need not say how far past this a margin is.
+COLD = np.zeros((0, 0), np.float32)  # In place of a point for each case.
+
+
+class Attempts(NamedTuple):
+    x: np.ndarray  # [S, unknowns], with the nodes in the network's order.
+    points: np.ndarray  # [S, point size], float32
+    multipliers: np.ndarray  # [S, limits], float32; 0 where the limit does not bind.
+    iterations: np.ndarray  # [S], which each attempt adds to.
+    converged: np.ndarray  # [S]
+    figures: np.ndarray  # [S, 4]: cost, violation, stationarity and gap.
+
+    @classmethod
+    def blank(cls, program: Program, count: int) -> "Attempts":
+        return cls(
+            np.empty((count, program.unknowns)),
+            np.empty((count, program.point_size), np.float32),
+            np.empty((count, len(program.scales)), np.float32),
+            np.zeros(count, np.int64),
+            np.zeros(count, bool),
+            np.empty((count, 4)),
+        )
+
+
+@inline
+def _column(order: np.ndarray, row: int) -> Any:
+    return np.uint64(4 * order[row >> 2] + (row & 3) if row < 4 * len(order) else row)
+
+
+@routine
+def load(
+    program: Program,
+    order: np.ndarray,
+    demands: Demands,
+    starts: np.ndarray,
+    case: int,
+    lanes: CaseLanes,
+    lane: int,
+) -> None:
+    unknowns = len(program.cold) - 1
+    if len(starts):
+        for row in range(unknowns):
+            lanes.x[row, lane] = starts[case, _column(order, row)]
+        for limit in range(program.boxes, len(lanes.z)):
+            lanes.z[np.uint64(limit), lane] = starts[
+                case, np.uint64(unknowns + limit - program.boxes)
+            ]
+    else:
+        for row in range(unknowns):
+            lanes.x[row, lane] = program.cold[row]
+    lanes.x[unknowns, lane] = lanes.figures[LAST_SHIFT, lane] = 0.0
+    for place in range(len(order)):
+        node, row = np.uint64(order[place]), 4 * place
+        supplied = demands.supplied[case, node]
+        lanes.is_supplied[place, lane] = supplied
+        lanes.demand[2 * place, lane] = supplied * demands.power[case, 2 * order[place]]
+        lanes.demand[2 * place + 1, lane] = supplied * demands.power[case, 2 * order[place] + 1]
+        if not supplied:
+            for own in range(row, row + 4):
+                lanes.x[own, lane] = program.cold[own] * (own == row + MAGNITUDE)
+        if not program.is_free[row + ANGLE]:
+            lanes.x[row + ANGLE, lane] = program.cold[row + ANGLE]
+        if not program.is_free[row + MAGNITUDE]:
+            lanes.x[row + MAGNITUDE, lane] = demands.voltages[case, node]
+    lanes.is_on[program.branch_count, lane] = 1.0
+    for end in range(0, len(program.end_places), 2):
+        own, branch = program.end_places[end, 0], program.end_places[end, 2]
+        lanes.is_on[np.uint64(branch), lane] = lanes.is_supplied[np.uint64(own), lane]
+    for number in range(demands.outages.shape[1]):
+        if demands.outages[case, number] != NO_OUTAGE:
+            lanes.is_on[demands.outages[case, number], lane] = 0.0
+
+
+@routine
+def centre_boxes(program: Program, lanes: CaseLanes, tactics: Tactics, fresh: np.ndarray) -> None:
+    """Give the fresh lanes' boxes their s and z, and bring a point's unknowns inside them."""
+    is_fresh, x, places = get(fresh, 0), lanes.x, program.limit_places
+    for limit in range(program.boxes):
+        h = get(x, places[limit, 0]) - get(x, places[limit, 1]) - program.bounds[limit]
+        _centre(program, lanes, limit, h, tactics, is_fresh)
+    for limit in range(program.boxes if tactics.barrier > 0 else 0):
+        overshoot = if_above(is_fresh, 0.0, get(lanes.z, limit) * program.scales[limit] ** 2, 0.0)
+        add(x, places[limit, 0], 0.0 - overshoot)
+        add(x, places[limit, 1], overshoot)
+    put(x, len(x) - 1, 0.0)
+
+
+@routine
+def centre_others(program: Program, lanes: CaseLanes, tactics: Tactics, fresh: np.ndarray) -> None:
+    """A start's margins are trusted before its unknowns, since a small error in an angle is a large
+    one in a flow. Only how slack a slack limit is comes from the unknowns."""
+    is_fresh = get(fresh, 0)
+    for limit in range(program.boxes, len(lanes.s)):
+        h, scale = get(lanes.h, limit), program.scales[limit]
+        if tactics.barrier > 0:
+            margin = get(lanes.z, limit)
+            h = if_above(SLACK, margin, margin * -scale, smaller(h, -SLACK * scale))
+        _centre(program, lanes, limit, h, tactics, is_fresh)
+
+
+@inline
+def _centre(
+    program: Program, lanes: CaseLanes, limit: int, h: Any, tactics: Tactics, is_fresh: Any
+) -> None:
+    """s·z is the barrier, whatever was predicted."""
+    scale, barrier = program.scales[limit], tactics.barrier
+    if barrier > 0:
+        margin = h * (-1.0 / scale)
+        large = 0.5 * (root(margin * margin + 4.0 * barrier) + magnitude(margin))
+        small = barrier / large
+        s = if_above(margin, 0.0, large, small) * scale
+        z = if_above(margin, 0.0, small, large) * (1.0 / scale)
+    else:
+        s = larger(0.0 - h, tactics.cold_slack * program.cold_slacks[limit])
+        z = tactics.cold_barrier / s
+    put(lanes.s, limit, if_above(is_fresh, 0.0, s, get(lanes.s, limit)))
+    put(lanes.z, limit, if_above(is_fresh, 0.0, z, get(lanes.z, limit)))
+
+
+@routine
+def unload(
+    program: Program, order: np.ndarray, lanes: CaseLanes, lane: int, results: Attempts, case: int
+) -> None:
+    unknowns, places = len(program.cold) - 1, program.limit_places
+    for row in range(unknowns):
+        column = _column(order, row)
+        results.x[case, column] = results.points[case, column] = lanes.x[row, lane]
+    for limit in range(len(lanes.s)):
+        scale, s, z = program.scales[limit], lanes.s[limit, lane], lanes.z[limit, lane]
+        overshoot = z * scale * scale
+        results.multipliers[case, limit] = z if overshoot > s else 0.0
+        if limit >= program.boxes:
+            margin = (s - overshoot) / scale
+            results.points[case, np.uint64(unknowns + limit - program.boxes)] = margin
+        elif places[limit, 0] == unknowns:
+            results.points[case, _column(order, np.int64(places[limit, 1]))] -= overshoot
+        else:
+            results.points[case, _column(order, np.int64(places[limit, 0]))] += overshoot
+    for figure in range(results.figures.shape[1]):
+        results.figures[case, figure] = lanes.figures[figure, lane]

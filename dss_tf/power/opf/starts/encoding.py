@@ -1,0 +1,57 @@
+"""A grid's cases as a learner's inputs, and which numbers of a point it predicts."""
+
+import hashlib
+
+import numpy as np
+
+from dss_tf.errors import InputError
+from dss_tf.power.network import NO_OUTAGE
+from dss_tf.power.opf.lanes import Demands
+from dss_tf.power.opf.program import LOADING, SCALES
+from dss_tf.power.opf.solver import FAILED, INFEASIBLE, OpfSolver
+
+MOST_MARGINS = 512  # Predicting the slackest limits of a large grid would cost more than it saves.
+
+
+def fingerprint(solver: OpfSolver) -> str:
+    """Of all that decides what a point's numbers mean. Loads, costs and bounds may differ."""
+    program, network = solver.program, solver.economics.network
+    parts = network.ends, solver.outputs.owners, solver.economics.unit_nodes
+    parts += program.kinds[program.boxes :], program.subjects[program.boxes :]
+    return hashlib.sha256(repr([part.tolist() for part in parts]).encode()).hexdigest()[:16]
+
+
+def switched_off(solver: OpfSolver, demands: Demands) -> np.ndarray:
+    """`[S, branches]`: 1 where a branch is out."""
+    off = np.zeros((len(demands.outages), solver.program.branch_count + 1), np.float32)
+    off[np.arange(len(off))[:, None], demands.outages] = 1
+    return off[:, :NO_OUTAGE]
+
+
+def homes(solver: OpfSolver) -> np.ndarray:
+    """`[point size]`: the node that each number of a point is at, or nearest to."""
+    program, network = solver.program, solver.economics.network
+    at_outputs = solver.frame.order[program.output_rows // 4]
+    at_limits = network.ends[program.subjects[program.boxes :], 0]
+    return np.r_[np.repeat(np.arange(network.nodes), 4), at_outputs, at_limits]
+
+
+def base_point(solver: OpfSolver) -> np.ndarray:
+    optima = solver.solve(solver.base_demands)
+    if optima.methods[0] in (INFEASIBLE, FAILED):
+        raise InputError("The grid's own loads have no optimum to learn from. Try `dss opf` on it.")
+    return optima.attempts.points[0]
+
+
+def predicted_columns(solver: OpfSolver, point: np.ndarray) -> np.ndarray:
+    """The unknowns, and the margins of the limits that `point` is closest to."""
+    program = solver.program
+    kinds, margins = program.kinds[program.boxes :], point[program.unknowns :]
+    room = np.full(len(kinds), np.inf)  # The margin of an idle branch.
+    room[kinds == LOADING] = program.end_values[program.end_places[:, 3] >= 0, 4] / 2
+    room[kinds != LOADING] = abs(program.bounds[program.boxes :]) / SCALES[kinds[kinds != LOADING]]
+    used = 1 - margins / np.maximum(room, 1e-6)
+    used = np.where(kinds == LOADING, np.sqrt(used.clip(0)), used)
+    tightest = np.argsort(-used, kind="stable")[:MOST_MARGINS]
+    tightest = tightest[(kinds[tightest] == LOADING) | (used[tightest] > 0.5)]
+    return np.r_[np.arange(program.unknowns), program.unknowns + np.sort(tightest)]

@@ -1,0 +1,116 @@
+"""A trained network as a start. It runs in NumPy, so that a study starts no TensorFlow."""
+
+import os
+from pathlib import Path
+from typing import Protocol, runtime_checkable
+
+import numpy as np
+import scipy.sparse as sp
+
+from dss_tf.errors import InputError
+from dss_tf.files.documents import check_version, read_json
+from dss_tf.files.keras_weights import PRETRAINED, read_weights
+from dss_tf.power.opf.lanes import SLACK, Demands
+from dss_tf.power.opf.solver import OpfSolver
+from dss_tf.power.opf.starts.encoding import fingerprint, switched_off
+from dss_tf.power.opf.starts.network import FORMAT_VERSION, forward
+
+SHIPPED = "opf-*"
+GRAPH_NODES = 2048  # Cases × nodes at a time, so that the buses' states stay in the cache.
+
+
+@runtime_checkable
+class TrainedModel(Protocol):
+    """As `dss_tf.load` and `dss_tf.train_opf` return it."""
+
+    grid: str
+    fingerprint: str
+
+    def arrays(self) -> dict[str, np.ndarray]: ...
+
+
+class Trained:
+    name = "network"
+
+    def __init__(self, solver: OpfSolver, arrays: dict[str, np.ndarray]) -> None:
+        self.solver, self.arrays, self.barrier = solver, arrays, float(arrays["barrier"][0])
+        self.is_graph = "own" in arrays
+        self.cost = 10.0 if self.is_graph else 0.5
+
+    @classmethod
+    def open(cls, solver: OpfSolver, source: str | os.PathLike[str] | TrainedModel) -> "Trained":
+        if isinstance(source, TrainedModel):
+            grid, mark, arrays = source.grid, source.fingerprint, source.arrays()
+        else:
+            grid, mark, arrays = _read(_path_of(source))
+        if mark != fingerprint(solver):
+            raise InputError(
+                f"The network was trained on {grid}, whose branches, generators or limits are not "
+                f"those of {solver.economics.network.name}. Train one with `dss train --opf`."
+            )
+        return cls(solver, arrays)
+
+    def fit(self) -> None:
+        """It has learned all that it will."""
+
+    def predict(self, demands: Demands) -> np.ndarray:
+        power, off = demands.power.astype(np.float32), switched_off(self.solver, demands)
+        size = max(1, GRAPH_NODES // len(self.solver.frame.order)) if self.is_graph else 256
+        points = np.empty((len(power), self.solver.program.point_size), np.float32)
+        with np.errstate(all="ignore"):
+            for first in range(0, len(power), size):
+                own = slice(first, first + size)
+                predicted = forward(np, _sum_at, self.arrays, power[own], off[own])
+                fill_points(self.solver, self.arrays, predicted, points[own])
+        return points
+
+
+def fill_points(
+    solver: OpfSolver, constants: dict[str, np.ndarray], predicted: np.ndarray, points: np.ndarray
+) -> None:
+    values, unknowns = (
+        predicted * constants["scales"] + constants["centre"],
+        solver.program.unknowns,
+    )
+    points[:, :unknowns], points[:, unknowns:] = values[:, :unknowns], 2 * SLACK
+    points[:, constants["kept"][unknowns:]] = values[:, unknowns:]
+
+
+def _sum_at(values: np.ndarray, rows: np.ndarray, count: int) -> np.ndarray:
+    ones, firsts = np.ones(len(rows), values.dtype), np.arange(len(rows) + 1)
+    sums = sp.csc_array((ones, rows, firsts), (count, len(rows))) @ values.reshape(len(rows), -1)
+    return sums.reshape(count, *values.shape[1:])
+
+
+def shipped_for(solver: OpfSolver) -> list[Trained]:
+    """The shipped networks for this very grid that are fast enough to save time."""
+    mark, cards = (
+        fingerprint(solver),
+        {x.stem: read_json(x) for x in PRETRAINED.glob(f"{SHIPPED}.json")},
+    )
+    fitting = [name for name, card in cards.items() if card["fingerprint"] == mark]
+    return [Trained.open(solver, x) for x in sorted(fitting) if cards[x]["network"] == "dense"]
+
+
+def _path_of(source: object) -> Path:
+    shipped = {path.stem: path for path in sorted(PRETRAINED.glob(f"{SHIPPED}.keras"))}
+    if isinstance(source, str) and source in shipped:
+        return shipped[source]
+    if isinstance(source, str | os.PathLike):
+        for path in filter(Path.is_file, [Path(source), Path(source) / "model.keras"]):
+            return path
+    shown = str(source) if isinstance(source, str | os.PathLike) else type(source).__name__
+    raise InputError(
+        f"The start must be auto, cold, nearest, a run of `dss train --opf`, its model, or a shipped "
+        f"network ({', '.join(shipped)}), and not {shown!r}."
+    )
+
+
+def _read(path: Path) -> tuple[str, str, dict[str, np.ndarray]]:
+    stored = read_weights(path)
+    if stored.class_name != "OpfStart":
+        raise InputError(f"{path} holds a {stored.class_name}, not a run of `dss train --opf`.")
+    check_version(path, stored.config, FORMAT_VERSION)
+    names = [name for name, *_ in stored.config["arrays"]]
+    arrays = dict(zip(names, stored.of_layer(""), strict=True))
+    return stored.config["grid"], stored.config["fingerprint"], arrays
