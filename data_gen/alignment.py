@@ -53,7 +53,7 @@ def write(
 
 def main(
     family: Annotated[
-        list[str] | None, Option(help="regular or erdos-renyi. [default: regular]")
+        list[str] | None, Option(help="regular, erdos-renyi, hubs or complexes. [default: regular]")
     ] = None,
     n: Annotated[list[int] | None, Option("--n", help="Nodes a graph. [default: 50]")] = None,
     degree: Annotated[list[float] | None, Option(help="Density times n. [default: 10]")] = None,
@@ -65,12 +65,19 @@ def main(
     jobs: generation.Jobs = None,
     out: generation.Out = None,
     overwrite: generation.Overwrite = False,
+    gained: Annotated[
+        list[float] | None, Option(help="The share of edges that the copy gains. [default: noise]")
+    ] = None,
+    missing: Annotated[
+        list[float] | None, Option(help="The share of nodes that the copy lacks. [default: 0]")
+    ] = None,
 ) -> None:
-    """Generate pairs of graphs to align. Repeat any of the first four flags to get a mixture."""
+    """Generate pairs of graphs to align. Repeat a flag that describes a pair to get a mixture."""
     given = {"family": family, "n": n, "degree": degree, "noise": noise}
     settings: dict[str, Sequence] = {
         name: values or [getattr(DEFAULT, name)] for name, values in given.items()
     }
+    settings |= {name: x for name, x in (("gained", gained), ("missing", missing)) if x}
     counts = generation.split_counts(count, held_out=1 / 22)
     out = out or Path("data") / f"alignment-{settings['family'][0]}{settings['n'][0]}"
     write(out, settings, counts, seed, jobs, overwrite)

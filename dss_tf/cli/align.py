@@ -8,6 +8,7 @@ from typer import Argument, Option
 from dss_tf.console import notes
 from dss_tf.startup import start_keras
 
+SURE = 0.9
 Graph = Annotated[Path, Argument(help="An edge list, a CSV file or GraphML.")]
 
 
@@ -33,33 +34,43 @@ def align(
     ] = None,
     weight: Annotated[str, Option(help="The column or attribute of the weights.")] = "weight",
     unweighted: Annotated[bool, Option("--unweighted", help="Ignore weights.")] = False,
-    effort: Annotated[float, Option(help="Multiplies the annealing that ends the search.")] = 1.0,
+    effort: Annotated[float, Option(help="Multiplies the search's last stage.")] = 1.0,
     seed: Annotated[int, Option(min=0, help="The same seed gives the same mapping.")] = 0,
     model: Annotated[str, Option(help="The network that embeds small graphs.")] = "aligner",
     feedback: Annotated[str, Option(help="The feedback network.")] = "aligner-feedback",
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the two files.")] = False,
+    similarity: Annotated[
+        Path | None,
+        Option(help="Likely pairs: on each line a node of each graph, and a score of 0 or more."),
+    ] = None,
+    confidence: Annotated[
+        bool, Option("--confidence", help="Add columns that say how sure each match is.")
+    ] = False,
 ) -> None:
-    """Match the nodes of two graphs by their edges alone."""
+    """Match the nodes of two graphs by their edges."""
     from dss_tf.files.atomic import require_writable
     from dss_tf.matching.graph_files import write_mapping
     from dss_tf.solvers import alignment, alignment_input
+    from dss_tf.solvers.alignment_search import DEFAULTS
 
     table = out or Path("results")
     if table.suffix.lower() != ".csv":
         table /= f"{first.stem}-{second.stem}.csv"
     picture = table.with_suffix(".png")
-    require_writable([table, picture], overwrite, [first, second, known])
+    require_writable([table, picture], overwrite, [first, second, known, similarity])
     column = None if unweighted else weight
     decisions: list[str] = []
     graphs = [  # Read before Keras starts, so that a bad file is refused at once.
         alignment_input.open_graph(path, side, header, column, decisions)
         for side, path in zip(alignment_input.SIDES, (first, second), strict=True)
     ]
-    start_keras()
+    if [model, feedback] != list(DEFAULTS.values()):
+        start_keras()
     result = alignment.align(
         graphs[0],
         graphs[1],
         known,
+        similarity=similarity,
         directed=directed,
         weight=column,
         effort=effort,
@@ -69,7 +80,9 @@ def align(
     )
     for decision in (*decisions, *result.notes):
         notes.print(decision)
-    write_mapping(table, result.mapping)
+    write_mapping(
+        table, result.mapping, result.confidence if confidence else None, result.interchangeable
+    )
     result.save_picture(picture)
     for side, nodes, edges in zip(alignment_input.SIDES, result.nodes, result.edges, strict=True):
         print(f"{side:<14}{nodes} nodes, {edges} {'' if result.directed else 'un'}directed edges")
@@ -77,4 +90,9 @@ def align(
     share = result.common_edges / min(result.edges)
     print(f"{'common edges':<14}{result.common_edges} ({share:.0%} of the smaller count)")
     print(f"{'by chance':<14}{result.chance:.1f} (a search finds more, even in unrelated graphs)")
+    sure = sum(chance >= SURE for chance in result.confidence.values())
+    print(
+        f"{'confidence':<14}{sure} matches at {SURE:.0%} or more; "
+        f"{len(result.interchangeable)} that the edges cannot decide"
+    )
     print(f"Wrote {table} and {picture}")

@@ -19,6 +19,8 @@ def anneal(
     """
     first, second = (np.array(x, np.float32) for x in (problem.first, problem.second))
     gains = np.outer(first.diagonal(), second.diagonal())
+    if problem.similarity is not None:
+        gains += problem.similarity
     for matrix in (first, second):
         np.fill_diagonal(matrix, 0)
     gains += first @ second[:, start].T + first.T @ second[start]

@@ -132,7 +132,7 @@ def read_edges(path: Path, header: bool | None, weight: str, notes: list[str]) -
     if header:
         ends, weights = _columns(path, top, weight, notes)
     if separator == ";" and weights is not None:
-        _require_clear_decimals(path, rows[header:], weights)
+        require_clear_decimals(path, rows[header:], weights)
     needed = max(*ends, weights or 0) + 1
     for row in rows[header:]:
         where = f"{path}, line {row.line}"
@@ -148,7 +148,7 @@ def read_edges(path: Path, header: bool | None, weight: str, notes: list[str]) -
         source, target = (row.cells[column] for column in ends)
         if not source or not target:
             raise InputError(f"{where} has an empty name.")
-        value = None if weights is None else _weight(row.cells[weights], weight, separator, where)
+        value = None if weights is None else weight_of(row.cells[weights], weight, separator, where)
         yield Edge(row.line, source, target, value)
 
 
@@ -171,11 +171,11 @@ def _has_header(path: Path, rows: list[Row]) -> bool:
     )
 
 
-def _require_clear_decimals(path: Path, rows: list[Row], column: int) -> None:
+def require_clear_decimals(path: Path, rows: list[Row], column: int) -> None:
     """Between semicolons, the point of 1.500 may separate thousands."""
     cells = ["".join(row.cells[column : column + 1]) for row in rows]
     if {".", ","} <= set("".join(cells)):
-        raise InputError(f"{path}: the weights have both a decimal point and a decimal comma.")
+        raise InputError(f"{path}: the numbers have both a decimal point and a decimal comma.")
     NumberReader(";").require_clear_points(cells, lambda at: f"{path}, line {rows[at].line}")
 
 
@@ -195,7 +195,9 @@ def _columns(
     return ends, weights
 
 
-def _weight(cell: str, name: str, separator: str, where: str) -> float | None:
+def weight_of(
+    cell: str, name: str, separator: str, where: str, noun: str = "weight"
+) -> float | None:
     try:
         if cell.startswith("{"):
             value = ast.literal_eval(cell).get(name)
@@ -205,4 +207,4 @@ def _weight(cell: str, name: str, separator: str, where: str) -> float | None:
             return value
     except (ValueError, SyntaxError, TypeError, AttributeError, OverflowError, RecursionError):
         pass
-    raise InputError(f"{where}: the weight {cell[:40]!r} is not a finite number such as 2 or 0.5.")
+    raise InputError(f"{where}: the {noun} {cell[:40]!r} is not a finite number such as 2 or 0.5.")

@@ -1,9 +1,9 @@
-"""Users' graphs and known pairs in, and their mapping out."""
+"""Users' graphs, known pairs and similarities in, and their mapping out."""
 
 import csv
 import re
 import unicodedata
-from collections.abc import Hashable, Mapping
+from collections.abc import Container, Hashable, Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -12,11 +12,19 @@ import networkx as nx
 from dss_tf.errors import InputError
 from dss_tf.files.atomic import atomic_file
 from dss_tf.files.spreadsheet import as_text
-from dss_tf.matching.edge_lists import named_ends, read_edges, read_rows
+from dss_tf.matching.edge_lists import (
+    Row,
+    named_ends,
+    read_edges,
+    read_rows,
+    require_clear_decimals,
+    weight_of,
+)
 from dss_tf.matching.graphml import read_graphml
 
-MAX_NODES = 2000
+MAX_NODES = 20_000
 MAX_MEGABYTES = 32
+MAPPING_COLUMNS = ("first", "second", "confidence", "interchangeable")
 GRAPHML = (".graphml", ".xml")
 OTHER_FORMATS = (".gml", ".gexf", ".json", ".dot", ".net", ".mtx", ".adjlist", ".xlsx", ".gz")
 #: A key of `Graph.graph`. An edge list does not say whether its edges have directions.
@@ -76,15 +84,70 @@ def read_known(
     """Rows of a node of each graph. A mapping that `write_mapping` wrote reads back."""
     _require_file(path)
     rows = read_rows(path, notes, [*first, *second])[0]
-    names = [
-        {spell(str(node)): node for spell in (as_text, str) for node in graph}
-        for graph in (first, second)
-    ]
-    pairs, columns = [], (0, 1)
+    if rows and tuple(rows[0].cells) == MAPPING_COLUMNS:
+        rows = [Row(row.line, row.cells[:2]) for row in rows]
+    for row in rows:
+        if len(row.cells) != 2:
+            raise InputError(
+                f"{path}, line {row.line} has {len(row.cells)} field(s), and a known pair has two."
+            )
+    return _pairs(path, rows, (first, second), notes)
+
+
+def read_similarity(
+    path: Path, first: nx.Graph, second: nx.Graph, notes: list[str]
+) -> list[tuple[Hashable, Hashable, float]]:
+    """Rows of a node of each graph and a score. Rows about nodes that are absent are skipped."""
+    _require_file(path)
+    rows, separator = read_rows(path, notes, [*first, *second])
+    for row in rows:
+        if len(row.cells) != 3:
+            raise InputError(
+                f"{path}, line {row.line} has {len(row.cells)} field(s), and a similarity has "
+                "three: a node of each graph, and a score."
+            )
+    ends, names = (0, 1), _spellings((first, second))
+    if rows and not any(character.isdigit() for character in rows[0].cells[2]):
+        top = rows[0]
+        if top.cells[0] not in names[0] or top.cells[1] not in names[1]:
+            notes.append(f"{path}: line {top.line} is a header.")
+            ends, rows = named_ends(top.cells) or ends, rows[1:]
+    column = 3 - sum(ends)
+    if separator == ";":
+        require_clear_decimals(path, rows, column)
+    found, absent = [], []
     for row in rows:
         where = f"{path}, line {row.line}"
-        if len(row.cells) != 2:
-            raise InputError(f"{where} has {len(row.cells)} field(s), and a known pair has two.")
+        score = weight_of(row.cells[column], "weight", separator, where, "score") or 0.0
+        ours, theirs = (row.cells[end] for end in ends)
+        if ours in names[0] and theirs in names[1]:
+            found.append((names[0][ours], names[1][theirs], score))
+        else:
+            absent.append(row)
+    if not found:
+        raise InputError(
+            f"{path} has no row with a node of the first graph and then a node of the second."
+        )
+    if absent:
+        notes.append(
+            f"{path}: skipped {len(absent)} of {len(rows)} rows, such as line {absent[0].line}, "
+            "which do not name a node of the first graph and then a node of the second."
+        )
+    return found
+
+
+def _spellings(graphs: Sequence[nx.Graph]) -> list[dict[str, Hashable]]:
+    return [
+        {spell(str(node)): node for spell in (as_text, str) for node in graph} for graph in graphs
+    ]
+
+
+def _pairs(
+    path: Path, rows: list[Row], graphs: Sequence[nx.Graph], notes: list[str]
+) -> list[tuple[Hashable, Hashable]]:
+    names, pairs, columns = _spellings(graphs), [], (0, 1)
+    for row in rows:
+        where = f"{path}, line {row.line}"
         cells = [row.cells[column] for column in columns]
         unknown = [side for side in (0, 1) if cells[side] not in names[side]]
         if not unknown:
@@ -102,10 +165,20 @@ def read_known(
     return pairs
 
 
-def write_mapping(path: Path, mapping: Mapping[Hashable, Hashable]) -> None:
+def write_mapping(
+    path: Path,
+    mapping: Mapping[Hashable, Hashable],
+    confidence: Mapping[Hashable, float] | None = None,
+    interchangeable: Container[Hashable] = (),
+) -> None:
+    """With `confidence`, two more columns say how sure each match is."""
+    rows = [list(MAPPING_COLUMNS[: 2 if confidence is None else None])]
+    for node, partner in mapping.items():
+        rows.append([as_text(str(node)), as_text(str(partner))])
+        if confidence is not None:
+            rows[-1] += [f"{confidence[node]:.3f}", "yes" if node in interchangeable else "no"]
     with atomic_file(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
-        for pair in [("first", "second"), *mapping.items()]:
-            cells = [as_text(str(node)) for node in pair]
+        for cells in rows:
             # Bare, such a row would read as a comment, or split at another separator.
             bare = not re.search(r"^[#%]|;|\t", "".join(cells))
             quoting: Literal[0, 1] = csv.QUOTE_MINIMAL if bare else csv.QUOTE_ALL

@@ -4,11 +4,14 @@ from dataclasses import dataclass
 
 import networkx as nx
 import numpy as np
+from scipy.sparse import csr_array
 
 from dss_tf.errors import InputError
+from dss_tf.matching.random_networks import NETWORKS, noisy_copy
 
-FAMILIES = ("erdos-renyi", "regular")
+FAMILIES = ("erdos-renyi", "regular", *NETWORKS)
 MAX_NODES = 3000
+CLOSING = 0.5  # In a clustered graph, the share of new edges that close a triangle.
 
 
 @dataclass(frozen=True)
@@ -28,29 +31,45 @@ class PairKind:
     """The density is d = degree / n.
 
     The copy loses each edge with probability `noise`, and gains each other pair with probability
-    noise·d/(1 − d), which keeps the density.
+    noise·d/(1 − d), which keeps the density. With `gained`, it gains that share of edges
+    instead, and with `missing`, that share of its nodes lose all their edges, as if absent.
     """
 
     family: str = "regular"
     n: int = 50
     degree: float = 10
     noise: float = 0.1
+    gained: float | None = None
+    missing: float = 0.0
 
     def __post_init__(self) -> None:
         if self.family not in FAMILIES:
-            raise InputError(f"The family must be {' or '.join(FAMILIES)}, not {self.family!r}.")
+            raise InputError(
+                f"The family must be one of {', '.join(FAMILIES)}, not {self.family!r}."
+            )
         if not 2 <= self.n <= MAX_NODES:
             raise InputError(f"n must be from 2 to {MAX_NODES:,}, not {self.n}.")
         if not 0 < self.degree <= self.n / 2:
             raise InputError(f"The degree must be above 0 and at most n/2, not {self.degree:g}.")
-        if not 0 <= self.noise <= 1:
-            raise InputError(f"The noise must be from 0 to 1, not {self.noise:g}.")
+        for name in ("noise", "gained", "missing"):
+            if not 0 <= (share := getattr(self, name) or 0) <= 1:
+                raise InputError(f"`{name}` must be from 0 to 1, not {share:g}.")
         if self.family == "regular" and (self.degree % 1 or self.n * self.degree % 2):
             raise InputError(f"No graph of {self.n} nodes has degree {self.degree:g} throughout.")
 
     def draw(self, rng: np.random.Generator) -> GraphPair:
         density = self.degree / self.n
-        first = self._regular(rng) if self.family == "regular" else self._coins(rng, density)
+        if self.family in NETWORKS:
+            first = NETWORKS[self.family](self.n, self.degree, rng).toarray() > 0
+        else:
+            first = self._regular(rng) if self.family == "regular" else self._coins(rng, density)
+        if self.family in NETWORKS or self.gained is not None or self.missing:
+            added = self.noise if self.gained is None else self.gained
+            closing = CLOSING * (self.family in NETWORKS)
+            copy, truth = noisy_copy(
+                csr_array(first), self.noise, added, rng, closing, self.missing
+            )
+            return GraphPair(first, copy.toarray() > 0, truth)
         lost = self._coins(rng, self.noise)
         gained = self._coins(rng, self.noise * density / (1 - density))
         truth, second = rng.permutation(self.n), np.empty_like(first)

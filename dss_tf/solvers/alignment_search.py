@@ -4,28 +4,67 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from itertools import islice
+from math import ceil
 from os import PathLike
 from typing import TYPE_CHECKING, Any, TypeAlias, Union
 
 import numpy as np
+from scipy.sparse import csr_array
+from threadpoolctl import threadpool_limits
 
 from dss_tf.errors import InputError
+from dss_tf.files.keras_weights import shipped_weights
+from dss_tf.matching.all_pairs import AllPairs
 from dss_tf.matching.annealing import anneal
-from dss_tf.matching.assignment import Matching, faq, grampa
+from dss_tf.matching.assignment import Matching, convex_relaxation, faq, grampa
+from dss_tf.matching.beliefs import edge_odds
+from dss_tf.matching.growth import first_chances, grow, grown
+from dss_tf.matching.local_search import Annealer, merge
+from dss_tf.matching.shipped_networks import Feedback, Folklore
+from dss_tf.matching.sparse_matching import SparseMatching, as_matrix, degrees
 
 if TYPE_CHECKING:
     from dss_tf.models.stored import StoredModel
 
 Model: TypeAlias = Union[str, PathLike[str], "StoredModel", None]
+Candidates: TypeAlias = Iterator[tuple[str, np.ndarray]]
+DEFAULTS = {"Aligner": "aligner", "FeedbackAligner": "aligner-feedback"}
+
 EMBEDDED_NODES = 150  # Past this, FGNN's n³ costs more than its hint is worth.
+FEEDBACK_NODES = 300  # Past this, belief propagation is quicker than the shipped network.
 BARYCENTER_NODES = 600
+CONVEX_NODES = 1200
+DENSE_NODES = 2000  # Past this, nothing holds an n × n matrix.
+CONFIRMED_SMALL, CONFIRMED_LARGE = 0.9, 0.35  # The agreement of two starts that ends the starts.
+ROUNDING = 1e-6
+NEARLY_ALL = 0.98  # Of the bound, which needs no second start to confirm it.
+
 ROUNDS = 40
 SETTLED = 0.02  # The largest change of a probability at which feedback has converged.
 RULED_OUT = 50.0  # In logits.
 TRUST = 4.0  # The logit that a fed-back match gets if all its edges are common.
+
+WIDTH, WIDER = 10, 30  # Candidates a node.
+CANDIDATE_EDGES = 6e6  # Edges times the width, at most, which bounds the memory.
+GROWTH_WORK = 3e8  # Squared degrees, at most.
+MOST_DENSITY = 0.25
+HINT = 0.5  # What the FGNN's logits count for, since belief propagation reads the same edges.
+MOST_SQUARES = 7e7
+SQUARES_A_NODE = 1e6  # That one run of belief propagation may visit.
+BELIEF_ROUNDS = 12, 50
+
 WORK = 1.2e7  # Of one annealing run on 50 nodes.
 POLISH, EXPLORE = (0.7, 0.2), (1.1, 0.8)
 EXPLORATIONS = 4
+SPARSE_WORK = 4000  # Of one sparse annealing run, for each edge.
+MOST_POLISHED = 1e5  # Edges, past which a run gets no more work.
+SPARSE_POLISH = 0.75, 0.1  # In edges.
+REFINEMENTS, PATIENCE = 8, 2
+
+
+@cache
+def _in_numpy(kind: str) -> Folklore | Feedback:
+    return (Folklore if kind == "Aligner" else Feedback)(shipped_weights(DEFAULTS[kind]))
 
 
 @cache
@@ -46,17 +85,25 @@ def open_model(model: Model, kind: str) -> Any:
     return model
 
 
+def _network(model: Model, kind: str) -> Any:
+    """The default networks run without Keras."""
+    return _in_numpy(kind) if model == DEFAULTS[kind] else open_model(model, kind)
+
+
 @dataclass
 class Search:
     """The count of common edges needs no ground truth, so it can judge every candidate.
 
+    Independent starts run, the cheap ones first, until two of them agree. The rest of the time
+    goes to the best mapping.
+
     Attributes:
         aligner, feedback: the two networks. None leaves one out.
-        effort: multiplies the annealing. 0 leaves it out.
+        effort: multiplies the annealing and the restarts. 0 leaves them out.
         best, method: the leading assignment, and what found it.
     """
 
-    problem: Matching
+    problem: Matching | SparseMatching
     aligner: Model = "aligner"
     feedback: Model = "aligner-feedback"
     effort: float = 1.0
@@ -65,44 +112,165 @@ class Search:
     method: str = field(init=False)
 
     def run(self) -> np.ndarray:
-        record = -np.inf
-        for method, candidate in self._candidates():
-            if (score := self.problem.score(candidate)) > record:
-                self.best, self.method, record = candidate, method, score
-            if record >= self.problem.bound * (1 - 1e-9):
-                break
+        given = self.problem
+        self._sparse = given if isinstance(given, SparseMatching) else SparseMatching.of(given)
+        self._record, self._rng = -np.inf, np.random.default_rng(self.seed)
+        self._found: list[np.ndarray] = []
+        with threadpool_limits(1, "blas"):  # The matrices are small, and idle threads spin.
+            for method, candidate in self._candidates():
+                self._offer(method, candidate)
+                if self._record >= self._sparse.bound * (1 - 1e-9):
+                    break
         return self.best
 
-    def _candidates(self) -> Iterator[tuple[str, np.ndarray]]:
-        problem, n = self.problem, len(self.problem)
-        spectral = problem.assign(grampa(*(x + x.T for x in (problem.first, problem.second))))
-        yield "GRAMPA", spectral
-        if self.aligner is not None and n <= EMBEDDED_NODES:
-            scores = open_model(self.aligner, "Aligner").scores(*self._plain)
-            yield from self._finished("FGNN", problem.assign(scores))
-            yield from self._fed_back("FGNN and feedback", scores)
-        yield from self._fed_back("feedback", np.zeros((n, n)))
-        if n <= BARYCENTER_NODES:
-            yield "GRAMPA and FAQ", faq(problem, spectral)
-            yield "FAQ", faq(problem)
-        yield from self._fed_back("feedback of the best", self._as_hint(self.best))
-        if self.effort:
+    def witnesses(self) -> list[np.ndarray]:
+        """The results of the independent starts. Two equal graphs need none."""
+        problem = self._sparse
+        if problem.common(self.best).nnz == max(x.nnz for x in problem.plain):
+            return [self.best]
+        while len(self._found) < 2:
+            self._found.append(self._polished(self._grown()))
+        return self._found
+
+    def _offer(self, method: str, candidate: np.ndarray) -> None:
+        """A tie leaves the lead. On large graphs, the leader takes the other's best parts."""
+        problem, is_first = self._sparse, self._record == -np.inf
+        if problem.score(candidate) > self._record + ROUNDING:
+            self.method, candidate, self.best = (
+                method,
+                candidate if is_first else self.best,
+                candidate,
+            )
+        if not self._is_small:
+            self.best = merge(problem, self.best, candidate)
+        self._record = problem.score(self.best)
+
+    def _candidates(self) -> Candidates:
+        found, n = self._found, len(self._sparse)
+        for method, start in self._small_starts() if self._is_small else self._large_starts():
+            found.append(start)
+            yield method, start
+            if self._is_small:
+                found[-1] = self._finished(start)
+                yield f"{method}, then FAQ", found[-1]
+            found[-1] = self._polished(found[-1])
+            yield f"{method}, then annealing", found[-1]
+            if self._is_confirmed():
+                break
+        if self.feedback is not None and self._is_small and not self._is_confirmed():
+            yield "feedback of the best", self._finished(self._fed_back(self._as_hint(self.best)))
+        if self.effort and n <= (BARYCENTER_NODES if self._can_grow else DENSE_NODES):
             yield from self._annealed()
+        if self._can_grow and not self._is_small:
+            yield from self._refined()
+            self._break_ties()
 
-    def _finished(self, method: str, start: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
-        yield method, start
-        yield f"{method}, then FAQ", faq(self.problem, start)
+    def _break_ties(self) -> None:
+        """Of the mappings that score as much, take the one whose matches are likeliest."""
+        problem = self._sparse
+        rounds = islice(grow(problem, as_matrix(self.best, 0.7), self._width(WIDTH), 0.8), 1, 4)
+        self.best = merge(problem, problem.assign(sum(rounds)), self.best)
 
-    def _fed_back(self, method: str, hint: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
-        if self.feedback is None:
+    def _is_confirmed(self) -> bool:
+        problem, is_small = self._sparse, self._is_small
+        if len(self._found) < 2:
+            return False
+        if not is_small and self._can_grow and self._record >= NEARLY_ALL * problem.bound:
+            return True
+        agreement = problem.agreement(self.best, problem.witness(self.best, self._found))
+        return agreement >= (CONFIRMED_SMALL if is_small else CONFIRMED_LARGE)
+
+    def _small_starts(self) -> Candidates:
+        problem, blank = self._sparse.dense, np.zeros(self._sparse.first.shape)
+        yield "GRAMPA", self._spectral()
+        if self.aligner is not None:
+            scores = _network(self.aligner, "Aligner").scores(*self._plain)
+            yield "FGNN", problem.assign(scores)
+            if self.feedback is not None:
+                yield "FGNN and feedback", self._fed_back(scores)
+        if self.feedback is not None:
+            yield "feedback", self._fed_back(blank)
+        yield "barycenter", faq(problem)
+        yield "convex relaxation", faq(problem, convex_relaxation(problem))
+        if self._can_grow:
+            yield "growth", self._grown()
+        yield from self._believed(0.7, blank)
+        if self.aligner is not None:
+            yield from self._believed(0.75, HINT * scores, "FGNN and belief propagation")
+
+    def _large_starts(self) -> Candidates:
+        n = len(self._sparse)
+        is_users = self.feedback not in (None, DEFAULTS["FeedbackAligner"])
+        if is_users and n <= DENSE_NODES:
+            yield "feedback", self._fed_back(np.zeros((n, n)))
+        if self._can_grow or n > DENSE_NODES:
+            yield "growth", self._grown(0.9)
+            yield "growth", self._grown(0.75)
+        if n <= DENSE_NODES:
+            for survival in (0.72, 0.65):
+                yield from self._believed(survival, np.zeros((n, n)))
+        if self._can_grow:
+            for survival in (0.8, 0.65):
+                yield "wide growth", self._grown(survival, WIDER)
+        if n > DENSE_NODES:
             return
-        network, before = open_model(self.feedback, "FeedbackAligner"), 0.0
+        problem, is_cheap = self._sparse.dense, n <= BARYCENTER_NODES
+        if is_cheap or not self._can_grow:
+            yield "GRAMPA, then FAQ", self._finished(self._spectral())
+        else:
+            yield "GRAMPA and growth", self._grown(start=self._trusted(self._spectral()))
+        if (
+            self.feedback is not None
+            and not is_users
+            and (n <= FEEDBACK_NODES or not self._can_grow)
+        ):
+            yield "feedback, then FAQ", self._finished(self._fed_back(np.zeros((n, n))))
+        if is_cheap:
+            yield "barycenter, then FAQ", faq(problem)
+        if n <= CONVEX_NODES:
+            yield "convex relaxation, then FAQ", faq(problem, convex_relaxation(problem))
+
+    def _spectral(self) -> np.ndarray:
+        problem = self._sparse.dense
+        return problem.assign(grampa(*(x + x.T for x in (problem.first, problem.second))))
+
+    def _finished(self, start: np.ndarray) -> np.ndarray:
+        return max(start, faq(self._sparse.dense, start), key=self._sparse.dense.score)
+
+    def _grown(
+        self, survival: float = 0.8, width: int = WIDTH, start: csr_array | None = None
+    ) -> np.ndarray:
+        problem, width = self._sparse, self._width(width)
+        start = first_chances(problem, width, self._rng) if start is None else start
+        return problem.assign(grown(problem, start, width, survival) if self._can_grow else start)
+
+    def _width(self, wanted: int) -> int:
+        edges = max(x.nnz for x in self._sparse.plain)
+        return int(np.clip(CANDIDATE_EDGES / max(edges, 1), 3, wanted))
+
+    def _believed(
+        self, survival: float, hint: np.ndarray, method: str = "belief propagation"
+    ) -> Candidates:
+        problem, (first, second) = self._sparse, self._sparse.plain
+        squares, (fewest, most) = first.nnz * second.nnz, BELIEF_ROUNDS
+        rounds = min(int(SQUARES_A_NODE * len(problem) / max(squares, 1)), most)
+        if not (self._can_grow and 0 < squares <= MOST_SQUARES and rounds >= fewest):
+            return
+        alike = problem.similarity.toarray() * np.log(edge_odds(first, second, survival))
+        beliefs = AllPairs(first, second, hint + alike / problem.unit - self._forbidden, survival)
+        for number in range(rounds):
+            if beliefs.advance(self._rng) < SETTLED / 2 and number >= fewest / 2:
+                break
+        yield method, problem.dense.assign(beliefs.chances)
+
+    def _fed_back(self, hint: np.ndarray) -> np.ndarray:
+        network, before = _network(self.feedback, "FeedbackAligner"), 0.0
         for scores in islice(network.rounds(*self._plain, hint, self._forbidden), ROUNDS):
             chances = np.exp(scores)
             if np.abs(chances - before).max() < SETTLED < chances.max(1).mean() / 10:
                 break
             before = chances
-        yield from self._finished(method, self.problem.assign(chances))
+        return self._sparse.dense.assign(chances)
 
     def _as_hint(self, assignment: np.ndarray) -> np.ndarray:
         """Trust each match by the share of its edges that are common."""
@@ -110,28 +278,79 @@ class Search:
         shares = (first & second).sum(1) / np.maximum((first | second).sum(1), 1)
         return TRUST * shares[:, None] * np.eye(len(first))[assignment]
 
-    def _annealed(self) -> Iterator[tuple[str, np.ndarray]]:
-        problem, seeds = self.problem, np.random.default_rng(self.seed)
+    def _trusted(self, match: np.ndarray) -> csr_array:
+        """As probabilities: the nodes that lose many edges are set free."""
+        first, second = self._sparse.plain
+        most = np.minimum(degrees(first), degrees(second)[match])
+        shares = degrees(self._sparse.common(match)) / (most + 0.5)
+        return as_matrix(match, shares**3 * (self._rng.random(len(match)) < 0.7))
+
+    def _polished(self, start: np.ndarray) -> np.ndarray:
+        """Never worse than `start`."""
+        problem = self._sparse
+        if not self.effort or not self._can_grow:
+            return start
+        edges = min(x.nnz for x in problem.plain) / 2
+        work = SPARSE_WORK * min(edges + len(problem), MOST_POLISHED)
+        hot, cold = (problem.unit * x for x in SPARSE_POLISH)
+        hot *= min((edges / len(problem) / 8) ** 0.7 + 0.15, 1)  # Sparser mappings melt sooner.
+        cooled = self._annealer.cool(start, work, (hot, cold), int(self._rng.integers(2**31)))
+        return merge(problem, cooled, start)
+
+    def _refined(self) -> Candidates:
+        """Regrow the best mapping, or grow a new one, and take the parts that are better."""
+        idle, method = 0, self.method
+        for number in range(ceil(REFINEMENTS * self.effort)):
+            before = self._record
+            start = None if number % 3 == 2 else self._trusted(self.best)
+            yield method, self._polished(self._grown(start=start))
+            yield method, self._polished(self.best)
+            idle = 0 if self._record > before + ROUNDING else idle + 1
+            if idle >= PATIENCE * self.effort:
+                return
+
+    def _annealed(self) -> Candidates:
+        problem = self._sparse.dense
         work = WORK * len(problem.free[0]) / 50
 
         def cooled(start: np.ndarray, heat: tuple[float, float], share: float = 1) -> np.ndarray:
-            return anneal(problem, start, share * work, heat, int(seeds.integers(2**31)))
+            return anneal(problem, start, share * work, heat, int(self._rng.integers(2**31)))
 
-        yield f"{self.method}, then annealing", cooled(self.best, POLISH, 0.5)
-        for _ in range(int(np.ceil(EXPLORATIONS * self.effort))):
-            yield "annealing", cooled(cooled(self.best, EXPLORE), POLISH, 0.25)
+        is_confirmed = self._is_confirmed()
+        if is_confirmed and len(problem) > EMBEDDED_NODES and self._can_grow:
+            return
+        method = self.method.removesuffix(", then annealing")
+        yield f"{method}, then annealing", cooled(self.best, POLISH, 0.5)
+        for _ in range(ceil(EXPLORATIONS * (self.effort - is_confirmed))):
+            self._found.append(cooled(cooled(self.best, EXPLORE), POLISH, 0.25))
+            yield "annealing", self._found[-1]
+
+    @property
+    def _is_small(self) -> bool:
+        return len(self._sparse) <= EMBEDDED_NODES
+
+    @cached_property
+    def _annealer(self) -> Annealer:
+        return Annealer(self._sparse)
+
+    @cached_property
+    def _can_grow(self) -> bool:
+        """Whether the graphs are sparse enough for the methods that follow edges."""
+        (first, second), n = self._sparse.plain, len(self._sparse)
+        is_sparse = first.nnz + second.nnz <= 2 * MOST_DENSITY * n * n
+        return is_sparse and first.nnz * second.nnz / n <= GROWTH_WORK
 
     @cached_property
     def _plain(self) -> tuple[np.ndarray, np.ndarray]:
         """What the networks see: no directions, weights or loops, and the sparser complement."""
-        others = ~np.eye(len(self.problem), dtype=bool)
-        first, second = (x + x.T > 0 for x in (self.problem.first, self.problem.second))
+        others = ~np.eye(len(self._sparse), dtype=bool)
+        first, second = (x + x.T > 0 for x in (self._sparse.dense.first, self._sparse.dense.second))
         if first.mean() + second.mean() > 1:
             first, second = ~first, ~second
         return first & others, second & others
 
     @cached_property
     def _forbidden(self) -> np.ndarray:
-        penalty = np.full(self.problem.first.shape, RULED_OUT, np.float32)
-        penalty[np.ix_(*self.problem.free)] = penalty[tuple(self.problem.known.T)] = 0
+        penalty = np.full(self._sparse.dense.first.shape, RULED_OUT, np.float32)
+        penalty[np.ix_(*self._sparse.dense.free)] = penalty[tuple(self._sparse.dense.known.T)] = 0
         return penalty

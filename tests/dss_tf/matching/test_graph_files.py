@@ -124,7 +124,7 @@ def test_other_columns_are_named_and_can_be_the_weights(tmp_path):
         ("0,1,0,1\n1,0,1,0\n", "line 1 has 4 fields"),
         ("source,target\na,b\nsource,target\n", "line 3 repeats the header"),
         ("a,b\nb,é".encode("utf-16"), "not UTF-8"),
-        ("".join(f"{i},{i + 1}\n" for i in range(MAX_NODES)), "more than 2,000 nodes"),
+        ("".join(f"{i},{i + 1}\n" for i in range(MAX_NODES)), "more than 20,000 nodes"),
     ],
     ids=lambda value: str(value)[:20],
 )
@@ -141,7 +141,7 @@ def test_graphml(tmp_path):
     with pytest.raises(InputError, match=r"not valid GraphML.*line"):
         read(tmp_path, text[:-30], name="a.graphml")
     with pytest.raises(InputError, match="the limit"):
-        read(tmp_path, "\n".join(nx.generate_graphml(nx.empty_graph(2001))), name="a.graphml")
+        read(tmp_path, "\n".join(nx.generate_graphml(nx.empty_graph(20_001))), name="a.graphml")
 
 
 def test_graphml_keeps_what_networkx_reads_and_leaves_the_process_alone(tmp_path, monkeypatch):

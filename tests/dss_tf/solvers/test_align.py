@@ -31,11 +31,11 @@ def planted(kind, seed=0):
     ("kind", "least"),
     [(PairKind("regular", 50, 10, 0.1), 0.95), (PairKind("erdos-renyi", 200, 4, 0.15), 0.85)],
 )
-def test_the_networks_find_a_planted_matching_without_annealing(kind, least):
+def test_the_starts_find_a_planted_matching_without_annealing(kind, least):
     first, second, pair = planted(kind)
     result = align(first, second, effort=0)
     assert pair.accuracy(np.array(list(result.mapping.values()))) >= least
-    assert result.method.startswith(("FGNN", "feedback"))
+    assert result.method.startswith(("FGNN", "feedback", "growth"))
     assert result.common_edges == common(first, second, result.mapping)
 
 
@@ -113,8 +113,8 @@ def test_an_edge_list_is_directed_only_if_it_shows_it(tmp_path):
     [
         ({"first": nx.Graph()}, "first graph is empty"),
         ({"second": nx.empty_graph(3)}, "second graph is empty"),
-        ({"second": nx.path_graph(2001)}, "more than 2,000 nodes"),
-        ({"first": np.eye(3)}, "networkx graph or a path"),
+        ({"second": nx.path_graph(20_001)}, "more than 20,000 nodes"),
+        ({"first": [(0, 1)]}, "an adjacency matrix or a path"),
         ({"first": "missing.csv"}, "no file missing.csv"),
         ({"first": nx.Graph([(0, 1, {"weight": np.inf})])}, r"edge \(0, 1\) has the weight inf"),
         ({"weight": "cost"}, "weight called 'cost'"),
