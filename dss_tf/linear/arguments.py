@@ -1,5 +1,6 @@
 """Check a user's matrix and vectors, and bring them to one form."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from dss_tf.errors import InputError
 
 MAX_UNKNOWNS = 20_000_000
 MAX_ENTRIES = 500_000_000
+MAX_MODES = 12
 
 
 def check_shape(shape: tuple[int, ...], entries: int, name: str = "The matrix") -> None:
@@ -55,6 +57,32 @@ def as_vectors(vectors: Any, rows: int, name: str) -> np.ndarray:
         place = np.argwhere(~np.isfinite(array))[0]
         raise InputError(f"{name} holds {array[tuple(place)]} at {place.tolist()}.")
     return array.astype(_precision(array))
+
+
+def as_near_null(vectors: Any, rows: int) -> np.ndarray | None:
+    """`[rows, count]`, or None for a constant, which is what multigrid assumes."""
+    if vectors is None:
+        return None
+    modes = as_vectors(vectors, rows, "near_null").reshape(rows, -1)
+    if modes.dtype.kind == "c" or modes.shape[1] > MAX_MODES or not modes.any(axis=0).all():
+        raise InputError(f"near_null must be real, with up to {MAX_MODES} columns, none all zero.")
+    return None if (modes == modes[0, 0]).all() else modes / np.abs(modes).max(axis=0)
+
+
+def obstacle(matrix: sp.csr_array) -> str | None:
+    """Why multigrid does not apply, if it does not."""
+    if matrix.dtype.kind == "c":
+        return "the matrix is complex"
+    diagonal = matrix.diagonal()
+    return None if diagonal.all() else f"the diagonal is zero in row {np.argmin(diagonal != 0)}"
+
+
+def by_parts(solve: Callable[..., np.ndarray], *vectors: np.ndarray) -> np.ndarray:
+    """A real solver on vectors of which the first may be complex."""
+    real = solve(*(np.ascontiguousarray(x.real, float) for x in vectors))
+    if vectors[0].dtype.kind != "c":
+        return real
+    return real + 1j * solve(*(np.ascontiguousarray(x.imag, float) for x in vectors))
 
 
 def _precision(array: Any) -> type:

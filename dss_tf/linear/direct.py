@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -9,10 +10,11 @@ from scipy.sparse.csgraph import structural_rank
 from scipy.sparse.linalg import splu
 
 from dss_tf.linear.accuracy import ALIKE, MEANINGLESS, Judge, Verdict
-from dss_tf.linear.iterative import by_parts
+from dss_tf.linear.arguments import by_parts
 from dss_tf.linear.scaling import pivoting_rows, scaled
 
 REFINEMENTS = 5
+SMALL_PIVOT = 1e-3  # Of the largest entry beside it.
 Inverse = Callable[[np.ndarray], np.ndarray]
 
 
@@ -49,13 +51,26 @@ class DirectSolver:
         return np.where(in_failing_rows > 0, 0, verdict.solution)
 
     def _attempts(self) -> Iterator[Inverse | None]:
-        if self._has_full_pattern:  # SuperLU can crash on any other.
+        if has_diagonal := self._matrix.diagonal().all():
+            yield self._on_the_diagonal
+        if has_diagonal or self._has_full_pattern:  # SuperLU can crash on any other.
             yield self._as_given
             yield self._evened_out
 
     @cached_property
     def _has_full_pattern(self) -> bool:
         return structural_rank(self._matrix) == self._matrix.shape[0]
+
+    @cached_property
+    def _on_the_diagonal(self) -> Inverse | None:
+        """Pivots from the diagonal allow an order that halves the work on a mesh's matrix."""
+        matrix, own = self._matrix, np.abs(self._matrix.diagonal())
+        if not (
+            own >= SMALL_PIVOT * np.maximum.reduceat(abs(matrix.data), matrix.indptr[:-1])
+        ).all():
+            return None
+        settings = dict(diag_pivot_thresh=SMALL_PIVOT, options={"SymmetricMode": True})
+        return _inverse(matrix, permc_spec="MMD_AT_PLUS_A", **settings)
 
     @cached_property
     def _as_given(self) -> Inverse | None:
@@ -68,9 +83,9 @@ class DirectSolver:
         return None if inverse is None else lambda right: inverse(rows * right)
 
 
-def _inverse(matrix: sp.csr_array) -> Inverse | None:
+def _inverse(matrix: sp.csr_array, **settings: Any) -> Inverse | None:
     try:
-        solve = splu(matrix.tocsc()).solve
+        solve = splu(matrix.tocsc(), **settings).solve
     except RuntimeError:  # "Factor is exactly singular".
         return None
     return solve if matrix.dtype.kind == "c" else partial(by_parts, solve)

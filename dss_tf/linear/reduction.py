@@ -1,8 +1,17 @@
 """A system made ready for multigrid: without its Dirichlet rows, scaled and renumbered."""
 
+from functools import cached_property
+
 import numpy as np
 import scipy.sparse as sp
-from scipy.sparse.csgraph import reverse_cuthill_mckee
+
+from dss_tf.linear.levels.blocks import Blocks
+from dss_tf.linear.levels.ordering import breadth_first
+
+NODE_SIZES = (6, 3, 2)  # Of shells, solids and planes.
+FULL = 0.6  # The share of a node's blocks that holds entries. A scalar problem's is 0.5 at most.
+SAMPLE = 100  # Nodes.
+NARROW = 4  # A given order is kept if its band is within this many fronts.
 
 
 class Reduction:
@@ -13,28 +22,55 @@ class Reduction:
     in memory; the aggregates then follow a front, whatever the user's numbering.
 
     Attributes:
-        matrix: the rows and columns `kept`, divided by `scale`.
+        blocks: the rows and columns `kept`, divided by `scale`. With `by_nodes`, the unknowns of
+            one node make a block, if they lie next to each other.
+        depth: the number of fronts across the matrix's graph.
     """
 
-    def __init__(self, matrix: sp.csr_array) -> None:
+    def __init__(self, matrix: sp.csr_array, by_nodes: bool = False) -> None:
         self._whole, is_alone = matrix, np.diff(matrix.indptr) == 1
         self.alone, self.kept = np.flatnonzero(is_alone), np.flatnonzero(~is_alone)
         if len(self.alone):
             matrix = matrix[self.kept][:, self.kept]
-        self.matrix, self.scale = matrix, 1.0
+        size = _node_size(matrix) if by_nodes and len(self.kept) else 1
+        self.blocks, self.scale, self.depth = Blocks.of(matrix, size), 1.0, 1
         if len(self.kept):
-            order = reverse_cuthill_mckee(matrix, symmetric_mode=True)
-            place = np.empty(len(order), np.int32)
-            place[order] = np.arange(len(order), dtype=np.int32)
-            rows, self.kept, self.scale = matrix[order], self.kept[order], abs(matrix.data).max()
-            parts = (rows.data / self.scale, place[rows.indices], rows.indptr)
-            self.matrix = sp.csr_array(parts, matrix.shape)
+            blocks, values = self.blocks, matrix.data
+            corner = int(np.diff(blocks.starts).argmin())
+            order, self.depth, band = breadth_first(blocks.rows[:2], corner)
+            if band <= NARROW * blocks.height / self.depth:
+                order = np.arange(blocks.height, dtype=order.dtype)
+            self.scale = max(values.max(), -values.min())
+            self.blocks = blocks.renumbered(order, 1 / self.scale)
+            self.kept = self.kept.reshape(-1, size)[order].ravel()
+
+    @cached_property
+    def matrix(self) -> sp.csr_array:
+        return self.blocks.to_scipy()
 
     def start(self, right: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """A solution with the outright unknowns filled in, and the right side of the others."""
         solution = np.zeros(len(right))
         if len(self.alone):
-            diagonal = self._whole.data[self._whole.indptr[self.alone]]
-            solution[self.alone] = right[self.alone] / diagonal
+            solution[self.alone] = right[self.alone] / self._alone_diagonal
             right = right - self._whole @ solution
         return solution, right[self.kept] / self.scale
+
+    def finish_transposed(self, solution: np.ndarray, right: np.ndarray) -> None:
+        """With the transpose, the unknowns that stand alone follow from the others."""
+        left = right - solution @ self._whole
+        solution[self.alone] = left[self.alone] / self._alone_diagonal
+
+    @property
+    def _alone_diagonal(self) -> np.ndarray:
+        return self._whole.data[self._whole.indptr[self.alone]]
+
+
+def _node_size(matrix: sp.csr_array) -> int:
+    """Any size gives the right answer. The true one is the fastest."""
+    for size in (x for x in NODE_SIZES if matrix.shape[0] % x == 0):
+        nodes = np.unique(np.random.default_rng(0).integers(matrix.shape[0] // size, size=SAMPLE))
+        rows = matrix[(size * nodes[:, None] + np.arange(size)).ravel()]
+        if rows.nnz > FULL * rows.tobsr((size, size)).data.size:
+            return size
+    return 1

@@ -2,9 +2,9 @@
 
 import time
 from dataclasses import dataclass
-from functools import cache
+from functools import cached_property
 from os import PathLike
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -13,19 +13,17 @@ from scipy.sparse.linalg import LinearOperator
 
 from dss_tf.errors import InputError
 from dss_tf.linear.accuracy import Judge, Verdict
-from dss_tf.linear.arguments import as_matrix, as_vectors
+from dss_tf.linear.arguments import as_matrix, as_near_null, as_vectors, by_parts, obstacle
 from dss_tf.linear.direct import DirectSolver
-from dss_tf.linear.iterative import IterativeSolver, Multigrid, by_parts, obstacle
-from dss_tf.linear.multigrid import Correction, Smoother
+from dss_tf.solvers.linear_smoothers import HasSmoother, open_smoother
 from dss_tf.solvers.status import Status
+
+if TYPE_CHECKING:  # Loading Numba takes longer than a small system does.
+    from dss_tf.linear.iterative import IterativeSolver
 
 SHIPPED = "linear-smoother"
 MAX_ITERATIONS = 300
-
-
-class HasSmoother(Protocol):
-    def smoother(self, matrix: sp.csr_array) -> Correction: ...
-
+SMALL = 2000  # Unknowns. Up to here SuperLU is the faster.
 
 Matrix = sp.sparray | sp.spmatrix | ArrayLike
 Model = HasSmoother | str | PathLike[str] | None
@@ -40,9 +38,10 @@ class LinearSolution:
         residual: ‖b − Ax‖₂ / ‖b‖₂, recomputed in float64 from the user's own A and b.
         status: "converged" if that is within `rtol`, and the scaled residual, which does not
             depend on the units of the rows and unknowns, is within 10 `rtol`.
-        stats: `solver` ("refiner" or "superlu"), `fallback` (whether SuperLU took over), `reason`
-            (why, or why the solve failed), `iterations`, `levels` (the unknowns on each),
-            `residuals` (for each right-hand side), `scaled_residual` and `seconds`.
+        stats: `solver` ("refiner" for multigrid, or "superlu"), `fallback` (whether SuperLU took
+            over because multigrid stalled or does not apply), `reason` (why, or why the solve
+            failed), `iterations`, `levels` (the unknowns on each), `residuals` (for each
+            right-hand side), `scaled_residual` and `seconds`.
     """
 
     value: np.ndarray
@@ -51,126 +50,83 @@ class LinearSolution:
     stats: dict[str, Any]
 
 
-def solve_linear(
-    A: Matrix,  # noqa: N803
-    b: Matrix,
-    rtol: float = 1e-8,
-    *,
-    x0: ArrayLike | None = None,
-    fallback: bool = True,
-    max_iterations: int = MAX_ITERATIONS,
-    model: Model = None,
-) -> LinearSolution:
-    """Solve A x = b by flexible GMRES on a multigrid cycle whose smoother is a Refiner.
+class LinearSolver:
+    """One matrix, for many right-hand sides. The first solve sets up, and the others reuse that.
 
     Parameters:
-        A: a square SciPy sparse matrix or dense array, real or complex.
-        b: `[n]`, or `[n, count]` for several right-hand sides.
-        rtol: the tolerance on ‖b − Ax‖ / ‖b‖.
-        x0: a first guess, in the shape of b.
-        fallback: whether SuperLU finishes where multigrid stalls or does not apply.
-        max_iterations: the most multigrid cycles for one right-hand side.
-        model: another Refiner, by name or path or itself, or anything with its `smoother` method.
-
-    Returns:
-        A `LinearSolution`. A solve that fails raises nothing, so look at its `status`.
+        A: a square SciPy sparse matrix or dense array, real or complex. It is copied.
+        near_null: `[n, count]`, the vectors that A nearly annuls, such as an elastic body's
+            `rigid_body_modes`. The default is a constant, which suits diffusion.
+        fallback: whether SuperLU may be used: for a small system, and where multigrid stalls or
+            does not apply.
+        model: a learned smoother in place of Gauss–Seidel: a Refiner, by name or path or itself,
+            or anything with its `smoother` method.
 
     Example:
-        >>> solution = solve_linear([[2, -1], [-1, 2]], [1, 4])
-        >>> print(solution.status, solution.value.round(6))
-        converged [2. 3.]
+        >>> solver = LinearSolver([[2, -1], [0, 2]])
+        >>> solver.solve([0, 4]).value, solver.T.solve([2, 3]).value
+        (array([1., 2.]), array([1., 2.]))
     """
-    if not 0 < rtol < 1 or max_iterations < 1:
-        raise InputError(
-            f"rtol must lie between 0 and 1 and max_iterations above 0: {rtol}, {max_iterations}."
-        )
-    matrix = as_matrix(A)
-    rights = as_vectors(b, matrix.shape[0], "The right-hand side")
-    guesses = np.zeros_like(rights) if x0 is None else as_vectors(x0, len(rights), "x0")
-    if guesses.size != rights.size:
-        raise InputError(f"x0 has the shape {guesses.shape}, and b {rights.shape}.")
-    if matrix.dtype.kind == "c":
-        rights = rights.astype(complex)
-    with np.errstate(all="ignore"):  # The residuals judge whatever overflows.
-        solver = _Solver(matrix, _smoother(model), fallback)
-        return solver.solve(rights, guesses, rtol, max_iterations)
 
-
-def preconditioner(A: Matrix, model: Model = None) -> LinearOperator:  # noqa: N803
-    """One multigrid cycle, as an approximate inverse of A for another iterative solver.
-
-    It is not symmetric and it rounds to float32, so it needs a flexible method, such as SciPy's
-    `gcrotmk` or pyamg's `fgmres`, and not `cg`.
-
-    Parameters:
-        A: a real square matrix with no zero on its diagonal.
-        model: as in `solve_linear`.
-
-    Returns:
-        A SciPy `LinearOperator`, for real or complex vectors.
-
-    Example:
-        >>> from scipy.sparse.linalg import gcrotmk
-        >>> A = np.array([[2.0, -1], [-1, 2]])
-        >>> gcrotmk(A, [1, 4], rtol=1e-10, M=preconditioner(A))[0].round(6)
-        array([2., 3.])
-    """
-    matrix = as_matrix(A)
-    if reason := obstacle(matrix):
-        raise InputError(f"There is no multigrid preconditioner for this matrix: {reason}.")
-    cycle = Multigrid(matrix, _smoother(model)).precondition
-    return LinearOperator(matrix.shape, lambda x: by_parts(cycle, np.ravel(x)), dtype=float)
-
-
-def _smoother(model: Any) -> Smoother:
-    if model is None or isinstance(model, str | PathLike):
-        from dss_tf.io.models import load
-
-        model = _shipped() if model is None else load(model)
-    if not hasattr(model, "smoother"):
-        raise InputError(f"A linear solve needs a Refiner, not a {type(model).__name__}.")
-    return model.smoother
-
-
-@cache
-def _shipped() -> Any:
-    from dss_tf.io.models import load
-
-    return load(SHIPPED)
-
-
-@dataclass(frozen=True)
-class _Outcome:
-    """Of one right-hand side."""
-
-    verdict: Verdict
-    iterations: int = 0
-    status: Status = Status.CONVERGED
-    reason: str | None = None
-
-
-class _Solver:
-    """One matrix, whose hierarchy and factors are made when first needed, and then kept."""
-
-    def __init__(self, matrix: sp.csr_array, smoother: Smoother, fallback: bool) -> None:
-        self._judge, self._obstacle, self._fallback = Judge(matrix), obstacle(matrix), fallback
-        self._iterative = IterativeSolver(self._judge, smoother)
+    def __init__(
+        self,
+        A: Matrix,  # noqa: N803
+        near_null: ArrayLike | None = None,
+        *,
+        fallback: bool = True,
+        model: Model = None,
+    ) -> None:
+        self._matrix = matrix = as_matrix(A)
+        self._near_null = as_near_null(near_null, matrix.shape[0])
+        self._fallback, self._model = fallback, None if model is None else open_smoother(model)
+        self._judge, self._obstacle = Judge(matrix), obstacle(matrix)
         self._direct = DirectSolver(self._judge)
+        self._is_small = fallback and model is None and matrix.shape[0] <= SMALL
+        self._levels: list[int] = []
+        self._stalled: str | None = None
+
+    @cached_property
+    def T(self) -> "LinearSolver":  # noqa: N802
+        """The solver of the plain transpose. For a symmetric A it is this one."""
+        if (self._matrix != self._matrix.T).nnz == 0:
+            return self
+        options: dict[str, Any] = dict(fallback=self._fallback, model=self._model)
+        transposed = LinearSolver(self._matrix.T, self._near_null, **options)
+        transposed.T = self
+        return transposed
 
     def solve(
-        self, rights: np.ndarray, guesses: np.ndarray, rtol: float, most: int
+        self,
+        b: Matrix,
+        rtol: float = 1e-8,
+        x0: ArrayLike | None = None,
+        *,
+        transpose: bool = False,
+        max_iterations: int = MAX_ITERATIONS,
     ) -> LinearSolution:
+        """Solve A x = b, or Aᵀ x = b with `transpose`. The rest is as in `solve_linear`."""
+        if transpose:
+            return self.T.solve(b, rtol, x0, max_iterations=max_iterations)
+        check_tolerance(rtol, max_iterations)
+        rights = as_vectors(b, self._matrix.shape[0], "The right-hand side")
+        guesses = np.zeros_like(rights) if x0 is None else as_vectors(x0, len(rights), "x0")
+        if guesses.size != rights.size:
+            raise InputError(f"x0 has the shape {guesses.shape}, and b {rights.shape}.")
+        if self._matrix.dtype.kind == "c":
+            rights = rights.astype(complex)
         began = time.perf_counter()
-        columns = (x.reshape(len(rights), -1).T for x in (rights, guesses))
-        outcomes = [self._solve_one(*pair, rtol, most) for pair in zip(*columns, strict=True)]
+        columns = zip(*(x.reshape(len(rights), -1).T for x in (rights, guesses)), strict=True)
+        with np.errstate(all="ignore"):  # The residuals judge whatever overflows.
+            outcomes = [self._solve_one(*pair, rtol, max_iterations) for pair in columns]
         worst = max(outcomes, key=lambda x: (list(Status).index(x.status), bool(x.reason)))
-        residuals, fell_back = [x.verdict.residual for x in outcomes], bool(worst.reason)
+        residuals = [x.verdict.residual for x in outcomes]
+        is_direct = self._fallback and (self._is_small or bool(worst.reason))
         stats = dict(
-            solver="superlu" if fell_back and self._fallback else "refiner",
-            fallback=fell_back and self._fallback,
+            solver="superlu" if is_direct else "refiner",
+            fallback=is_direct and (not self._is_small or bool(self._obstacle)),
             reason=worst.reason,
             iterations=max(x.iterations for x in outcomes),
-            levels=self._iterative.levels,
+            levels=self._levels,
             residuals=residuals,
             scaled_residual=max(x.verdict.scaled for x in outcomes),
             seconds=time.perf_counter() - began,
@@ -178,19 +134,39 @@ class _Solver:
         value = np.stack([x.verdict.solution for x in outcomes], axis=1).reshape(rights.shape)
         return LinearSolution(value, max(residuals), worst.status, stats)
 
-    def _solve_one(self, right: np.ndarray, guess: np.ndarray, rtol: float, most: int) -> _Outcome:
+    @cached_property
+    def _iterative(self) -> "IterativeSolver":
+        from dss_tf.linear.iterative import IterativeSolver
+
+        smoother = self._model.smoother if self._model else None
+        return IterativeSolver(self._judge, smoother, self._near_null, self._fallback)
+
+    def _solve_one(
+        self, right: np.ndarray, guess: np.ndarray, rtol: float, most: int
+    ) -> "_Outcome":
         best, count = self._judge(guess if right.any() else np.zeros_like(right), right, rtol), 0
-        if not best.holds and not self._obstacle:
+        reason = self._obstacle or self._stalled
+        if not best.holds and not reason and not self._is_small:
             best, count = self._iterative.solve(right, best, most)
+            self._levels, reason = (
+                self._iterative.levels,
+                f"multigrid stopped at {_shortfall(best)}",
+            )
         if best.holds:
             return _Outcome(best, count)
-        reason = self._obstacle or f"the Refiner stopped at {_shortfall(best)}"
         if not self._fallback:
-            reason += "; allow the fallback to SuperLU"
+            reason = f"{reason}; allow the fallback to SuperLU"
             return _Outcome(best, count, Status.NOT_CONVERGED, reason)
         direct, is_singular = self._direct.solve(right, rtol)
-        if (best := min(best, direct)).holds:
-            return _Outcome(best, count, Status.CONVERGED, reason)
+        if direct.holds:
+            self._stalled = reason  # Now that there are factors, they are the faster.
+            return _Outcome(direct, count, Status.CONVERGED, reason)
+        if is_singular and self._is_small and not self._obstacle:
+            best, count = self._iterative.solve(right, best, most)  # It needs no inverse.
+            if best.holds:
+                self._is_small = False
+                return _Outcome(best, count)
+        best = min(best, direct)
         if is_singular and not best.is_accurate:
             reason = (
                 "the matrix is singular in float64, and no solution was found; "
@@ -201,6 +177,94 @@ class _Solver:
         if best.is_accurate:
             reason += ", or give the rows like sizes: the scaled residual is within the tolerance"
         return _Outcome(best, count, Status.NOT_CONVERGED, reason)
+
+
+def solve_linear(
+    A: Matrix,  # noqa: N803
+    b: Matrix,
+    rtol: float = 1e-8,
+    *,
+    near_null: ArrayLike | None = None,
+    x0: ArrayLike | None = None,
+    fallback: bool = True,
+    max_iterations: int = MAX_ITERATIONS,
+    model: Model = None,
+) -> LinearSolution:
+    """Solve A x = b by algebraic multigrid, or by SuperLU where that is the better.
+
+    Parameters:
+        A, near_null, fallback, model: as in `LinearSolver`.
+        b: `[n]`, or `[n, count]` for several right-hand sides.
+        rtol: the tolerance on ‖b − Ax‖ / ‖b‖.
+        x0: a first guess, in the shape of b.
+        max_iterations: the most multigrid cycles for one right-hand side.
+
+    Returns:
+        A `LinearSolution`. A solve that fails raises nothing, so look at its `status`.
+
+    Example:
+        >>> solution = solve_linear([[2, -1], [-1, 2]], [1, 4])
+        >>> print(solution.status, solution.value.round(6))
+        converged [2. 3.]
+    """
+    solver = LinearSolver(A, near_null, fallback=fallback, model=model)
+    return solver.solve(b, rtol, x0, max_iterations=max_iterations)
+
+
+def preconditioner(
+    A: Matrix,  # noqa: N803
+    model: Model = None,
+    *,
+    near_null: ArrayLike | None = None,
+) -> LinearOperator:
+    """One multigrid cycle, as an approximate inverse of A for another iterative solver.
+
+    It is linear, its `.T` is its exact transpose, and it is symmetric if A is, so `cg` accepts it.
+    With a `model` all three hold only roughly: use a flexible method then, such as `gcrotmk`.
+
+    Parameters:
+        A: a real square matrix with no zero on its diagonal.
+        model, near_null: as in `LinearSolver`.
+
+    Returns:
+        A SciPy `LinearOperator`, for real or complex vectors.
+
+    Example:
+        >>> from scipy.sparse.linalg import cg
+        >>> A = np.array([[2.0, -1], [-1, 2]])
+        >>> cg(A, [1, 4], rtol=1e-10, M=preconditioner(A))[0].round(6)
+        array([2., 3.])
+    """
+    matrix = as_matrix(A)
+    if reason := obstacle(matrix):
+        raise InputError(f"There is no multigrid preconditioner for this matrix: {reason}.")
+    modes = as_near_null(near_null, matrix.shape[0])
+    from dss_tf.linear.iterative import Multigrid
+
+    multigrid = Multigrid(matrix, None if model is None else open_smoother(model).smoother, modes)
+    return LinearOperator(
+        matrix.shape,
+        lambda x: by_parts(multigrid.precondition, np.ravel(x)),
+        lambda x: by_parts(multigrid.precondition_transposed, np.ravel(x)),
+        dtype=float,
+    )
+
+
+def check_tolerance(rtol: float, max_iterations: int = MAX_ITERATIONS) -> None:
+    if not 0 < rtol < 1 or max_iterations < 1:
+        raise InputError(
+            f"rtol must lie between 0 and 1 and max_iterations above 0: {rtol}, {max_iterations}."
+        )
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    """Of one right-hand side."""
+
+    verdict: Verdict
+    iterations: int = 0
+    status: Status = Status.CONVERGED
+    reason: str | None = None
 
 
 def _shortfall(verdict: Verdict) -> str:
