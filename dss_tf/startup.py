@@ -15,8 +15,18 @@ STRATEGIES = {"mirrored": "MirroredStrategy", "multi-worker": "MultiWorkerMirror
 
 
 def start_keras(threads: int | None = None, strategy: str = "none") -> Any:
-    """Call it before anything else imports Keras. It returns the named `tf.distribute` strategy,
-    which must exist before TensorFlow's first operation."""
+    """Start TensorFlow without its start-up lines. Call it before anything else imports Keras.
+
+    Parameters:
+        threads: for TensorFlow's operations. By default, all cores.
+        strategy: "none", "mirrored" or "multi-worker".
+
+    Returns:
+        That `tf.distribute` strategy, which must exist before TensorFlow's first operation.
+
+    Example:
+        >>> dss_tf.start_keras()
+    """
     from threadpoolctl import threadpool_limits
 
     if strategy not in ("none", *STRATEGIES):

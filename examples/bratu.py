@@ -8,11 +8,12 @@ from pathlib import Path
 
 import numpy as np
 import skfem
-from keras import ops
 from scipy.optimize import root
 from skfem.models import laplace, unit_load
 
 import dss_tf
+
+dss_tf.start_keras()
 
 
 class Bratu(dss_tf.Problem):
@@ -23,7 +24,7 @@ class Bratu(dss_tf.Problem):
     def loss(self, state, graph):
         u, source, on_rim = state[..., 0], graph.nodes[..., 0], graph.nodes[..., 1]
         diffusion = graph.sum_at_senders(graph.edges[..., 0] * graph.at_receivers(u))
-        return (1 - on_rim) * ops.square(diffusion - source * ops.exp(u))
+        return (1 - on_rim) * graph.xp.square(diffusion - source * graph.xp.exp(u))
 
     def constrain(self, state, graph):
         return state * (1 - graph.nodes[..., 1:])

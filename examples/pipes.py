@@ -10,12 +10,13 @@ from pathlib import Path
 import networkx as nx
 import numpy as np
 import scipy.sparse as sp
-from keras import ops
 from scipy.optimize import root
 from scipy.sparse.csgraph import laplacian
 from scipy.sparse.linalg import factorized
 
 import dss_tf
+
+dss_tf.start_keras()
 
 
 def linear_guess(graph: dss_tf.InteractionGraph) -> np.ndarray:
@@ -38,12 +39,12 @@ class Pipes(dss_tf.Problem):
     node_features = 2
     logarithm = "none"  # An energy's minimum is not zero.
     discount = 0.6
-    starts = {"linear": linear_guess}  # noqa: RUF012
+    starts = {"linear": linear_guess}
 
     def loss(self, state, graph):
         lost = state[..., 0]
-        drop = ops.abs(graph.at_senders(lost) - graph.at_receivers(lost))
-        friction = graph.edges[..., 0] * ops.power(drop, 1.5) / 3  # Each pipe has two entries.
+        drop = graph.xp.abs(graph.at_senders(lost) - graph.at_receivers(lost))
+        friction = graph.edges[..., 0] * graph.xp.power(drop, 1.5) / 3  # Each pipe has two entries.
         return graph.sum_at_senders(friction) - graph.nodes[..., 0] * lost
 
     def constrain(self, state, graph):

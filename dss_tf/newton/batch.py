@@ -17,6 +17,7 @@ from dss_tf.problems.tensors import as_inputs
 
 PART_NODES = 3000
 KEPT_TRACES = 16
+NEARBY_STATES = 3
 
 _traces: OrderedDict[object, Derivatives] = OrderedDict()
 
@@ -92,10 +93,12 @@ def _derivatives(
     inputs, state = as_inputs(InteractionGraph.concatenate(graphs)), np.concatenate(states)[:, None]
     key = type(problem), state.shape[2], *((name, x.shape[1:]) for name, x in inputs.items())
     if (kept := _traces.pop(key, None)) is not None:
-        kept.problem, noise = problem, np.random.default_rng(0).normal(size=(2, *state.shape))
+        kept.problem, (count, _, width) = problem, state.shape
+        noise = 1e-2 * np.random.default_rng(0).normal(size=(count, NEARBY_STATES, width))
         with np.errstate(all="ignore"):
-            nearby = state * (1 + 1e-2 * noise[0]) + 1e-2 * noise[1] * (state == 0)
-        kept = kept if kept.is_current(inputs, np.concatenate([state, nearby], axis=1)) else None
+            nearby = state + noise * np.where(state == 0, 1, state)
+            is_current = kept.is_current(inputs, np.concatenate([state, nearby], axis=1))
+        kept = kept if is_current else None
     _traces[key] = derivatives = kept or Derivatives(problem)
     if len(_traces) > KEPT_TRACES:
         _traces.popitem(last=False)

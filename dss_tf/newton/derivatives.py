@@ -38,12 +38,17 @@ class Derivatives:
         return [x.numpy() for x in self._traced[name](inputs, *map(tf.constant, arrays))]
 
     def is_current(self, inputs: Inputs, z: np.ndarray) -> bool:
-        """Whether the trace, which froze the problem's parameters, still gives its equations."""
+        """Whether the trace, which froze the problem's parameters, still gives its equations.
+
+        Beside a solution the equations are only rounding, so each is judged by its largest value
+        over the S states.
+        """
         traced, fresh = self.run("evaluate", inputs, z), self.evaluate(inputs, tf.constant(z))
-        return all(
-            np.allclose(x, y, rtol=1e-11, atol=0, equal_nan=True)
-            for x, y in zip(traced, fresh, strict=True)
-        )
+        for old, new in zip(traced, map(np.asarray, fresh), strict=True):
+            size = np.abs(new).max(axis=1, keepdims=True, where=np.isfinite(new), initial=0)
+            if not np.allclose(old, new, rtol=0, atol=1e-11 * size, equal_nan=True):
+                return False
+        return True
 
     def evaluate(self, inputs: Inputs, z: Tensor) -> list[Tensor]:
         """x, G, the loss's gradient before `constrain`, and each node's share of the loss."""

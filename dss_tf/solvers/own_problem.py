@@ -146,11 +146,13 @@ def differentiable_solve(
     nodes: Tensor = None,
     edges: Tensor = None,
     elements: Mapping[str, Tensor] | None = None,
+    start: ArrayLike | None = None,
+    max_iterations: int = 200,
 ) -> Tensor:
     """`solve` as a TensorFlow operation, whose gradient is that of the exact solution.
 
     Parameters:
-        problem, graph, model, tol: as for `solve`.
+        problem, graph, model, tol, start, max_iterations: as for `solve`.
         nodes, edges: tensors that replace the graph's features.
         elements: by a set's name, a tensor that replaces its features.
 
@@ -181,7 +183,8 @@ def differentiable_solve(
     @tf.custom_gradient
     def solved(*tensors: Tensor) -> tuple[Tensor, Callable[[Tensor], list[Tensor]]]:
         new = {name: x.numpy() for name, x in zip(given, tensors, strict=True)}
-        solution = solve(problem, _with_features(graph, new), model, tol)
+        changed = _with_features(graph, new)
+        solution = solve(problem, changed, model, tol, start=start, max_iterations=max_iterations)
         if not solution.converged.all():
             number = solution.converged.argmin()
             raise DssError(f"Graph {number} was not solved: {solution.status[number]}.")

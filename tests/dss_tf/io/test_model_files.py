@@ -128,6 +128,7 @@ for folder in map(pathlib.Path, sys.argv[1:]):
 """
 
 
+@pytest.mark.slow
 def test_saved_models_run_without_this_package(poisson_folder, grid_folder, tmp_path):
     expected = {}
     for name, data in (("poisson", poisson_folder), ("case14", grid_folder)):

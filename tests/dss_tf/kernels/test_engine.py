@@ -7,12 +7,14 @@ from dss_tf.kernels import side_by_side
 from dss_tf.layers.buckets import pad_to_bucket
 from tests.helpers import assert_close, random_graph, random_model, run_python
 
+SLOW = pytest.mark.slow
 ARCHITECTURES = [
     ("poisson", dict(width=10, depth=2), True),
     ("poisson", dict(width=10, depth=2, steps=7), False),
-    ("power_flow", dict(width=1, depth=1), True),
-    ("power_flow", dict(width=18, depth=3, activation="tanh"), True),
-    ("poisson", dict(width=5, depth=4, activation="relu", steps=2), True),
+    # Each of these compiles kernels that no other test uses.
+    pytest.param("power_flow", dict(width=1, depth=1), True, marks=SLOW),
+    pytest.param("power_flow", dict(width=18, depth=3, activation="tanh"), True, marks=SLOW),
+    pytest.param("poisson", dict(width=5, depth=4, activation="relu", steps=2), True, marks=SLOW),
 ]
 FEATURES = {"poisson": (1, 3), "power_flow": (2, 5)}
 
@@ -107,6 +109,7 @@ def test_repeated_entries_do_not_share_a_lane():
     assert_close(model.infer(graph), model(model.inputs_for(graph)))
 
 
+@pytest.mark.slow
 def test_a_processor_without_vector_extensions():
     chosen = ("-k", "settings0 or across_the_lanes")
     result = run_python("-m", "pytest", "-q", __file__, *chosen, NUMBA_CPU_NAME="generic")

@@ -17,7 +17,7 @@ from dss_tf.layers.buckets import pad_to_bucket
 from dss_tf.layers.gated_steps import GatedSteps
 from dss_tf.layers.message_passing import MessagePassing
 from dss_tf.layers.step_mlp import StepMlp
-from tests.helpers import assert_close, random_graph, random_model, served
+from tests.helpers import ROOT, assert_close, random_graph, random_model, served
 
 pytestmark = pytest.mark.filterwarnings("ignore::dss_tf.errors.SlowPathWarning")
 GRAPH = random_graph(np.random.default_rng(0), [9, 14])
@@ -252,7 +252,8 @@ def test_train_takes_a_model_and_callbacks(poisson_folder, tmp_path):
     assert loss == pytest.approx(min(history.history["val_loss"]), 1e-3)
 
     mean = dss_tf.train(poisson_folder, tmp_path / "b", model=MeanSolver, steps=2, **options)
-    assert type(again := dss_tf.load(tmp_path / "b")) is MeanSolver
+    again = dss_tf.load(tmp_path / "b")
+    assert type(again) is MeanSolver
     assert_close(again.infer(graph), mean(mean.inputs_for(graph)), 1e-5)
     for refused, message in (
         ({"callbacks": [keras.callbacks.ReduceLROnPlateau()]}, "sets the learning rate"),
@@ -262,6 +263,14 @@ def test_train_takes_a_model_and_callbacks(poisson_folder, tmp_path):
     ):
         with pytest.raises(InputError, match=message):
             dss_tf.train(poisson_folder, tmp_path / "a", **refused)
+
+
+@pytest.mark.parametrize(
+    "option", [{"preset": "paper"}, {"engine": "fused"}, {"problem": dss_tf.Poisson}]
+)
+def test_an_aligner_refuses_what_it_cannot_use(option, tmp_path):
+    with pytest.raises(InputError, match=f"do not apply to alignment: {next(iter(option))}"):
+        dss_tf.train(ROOT / "tests/stored/version1/alignment", tmp_path, **option)
 
 
 def test_a_shipped_network_says_when_a_graph_is_too_large():

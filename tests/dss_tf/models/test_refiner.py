@@ -59,6 +59,7 @@ def test_scale_never_reaches_the_network(poisson_folder):
     assert_close(states[2], states[0])
 
 
+@pytest.mark.slow
 def test_training_needs_no_label(tmp_path):
     linear.main(100, 12, jobs=1, out=tmp_path / "data")
     for references in (tmp_path / "data").glob("U_*"):

@@ -105,7 +105,7 @@ def test_bad_settings_and_arguments():
         random_model().infer(graph, "fast")
     for settings in (
         {"width": 0},
-        {"activation": "gelu"},
+        {"activation": "swirl"},
         {"start": "dc"},
         {"node_std": (1, 0, 1)},
     ):
@@ -131,6 +131,7 @@ np.savez(sys.argv[2], states=states, losses=losses, after=model.infer(data.graph
 """
 
 
+@pytest.mark.slow
 def test_tensorflow_and_jax_agree(grid_folder, tmp_path):
     for backend in ("tensorflow", "jax"):
         result = run_python(

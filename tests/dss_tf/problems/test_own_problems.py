@@ -63,6 +63,7 @@ def test_a_problem_cannot_take_a_built_in_name_or_lack_its_loss():
     assert type("Screened", (dss_tf.Poisson,), {}).name == "screened"
 
 
+@pytest.mark.slow
 def test_the_command_line_trains_evaluates_and_exports(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
@@ -140,6 +141,7 @@ def test_an_examples_loss_is_least_at_its_independent_solution(script, problem, 
         assert problem.losses(exact, graph) < nearby
 
 
+@pytest.mark.slow
 def test_an_example_trains_and_its_export_runs_without_our_package(tmp_path):
     assert runpy.run_path(ROOT / "examples" / "bratu.py")["main"](tmp_path, 500) < 0.3
     graph = dss_tf.read_dataset(tmp_path / "data", "val").take([0, 1]).graph

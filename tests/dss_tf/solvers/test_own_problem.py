@@ -216,6 +216,19 @@ def test_a_changed_parameter_is_not_served_from_an_old_trace():
         assert_solves(problem, CHAIN, target[0] * LOADS, 1e-12)
 
 
+def test_a_start_beside_the_solution_is_not_traced_again():
+    traces = []
+
+    def loss(u, graph):
+        traces.append(not tf.executing_eagerly())
+        return quadratic(u, graph) + u**4
+
+    problem = energy(loss)
+    exact, first = solve(problem, CHAIN).value, sum(traces)
+    assert assert_solves(problem, CHAIN, exact, start=exact).iterations.tolist() == [1]
+    assert sum(traces) == first
+
+
 def test_a_start_that_fails_for_one_graph_spoils_no_other():
     def direct(graph):
         return sp.linalg.splu(graph.to_scipy().tocsc()).solve(graph.nodes)

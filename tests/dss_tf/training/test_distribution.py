@@ -68,6 +68,7 @@ def assert_same_run(folder):
     assert expected["history"][-1]["validation_loss"] != expected["history"][0]["validation_loss"]
 
 
+@pytest.mark.slow
 def test_two_workers_make_the_same_updates_as_one(grid_folder, tmp_path):
     dss_tf.train(grid_folder, tmp_path / "alone", updates=3, **SETTINGS)
     with two_workers(grid_folder, "--out", tmp_path / "two", "--updates", 3) as workers:
@@ -75,6 +76,7 @@ def test_two_workers_make_the_same_updates_as_one(grid_folder, tmp_path):
     assert_same_run(tmp_path)
 
 
+@pytest.mark.slow
 def test_a_mirrored_strategy_makes_the_same_updates(poisson_folder, tmp_path):
     script = f"""import sys, tensorflow as tf, dss_tf
 halves = [tf.config.LogicalDeviceConfiguration()] * 2
@@ -87,14 +89,15 @@ dss_tf.train(*sys.argv[1:], "paper", strategy=strategy, updates=3, engine="keras
     assert_same_run(tmp_path)
 
 
+@pytest.mark.slow
 def test_the_job_resumes_after_a_worker_is_killed(grid_folder, tmp_path):
     run = tmp_path / "run"
     arguments = (grid_folder, "--out", run, "--updates", 200, "--validate-every", 20)
+    history, deadline = run / "history.csv", time.monotonic() + 400
     with two_workers(*arguments) as (chief, other):
-        while (
-            not (run / "history.csv").exists() or (run / "history.csv").read_text().count("\n") < 3
-        ):
-            assert chief.poll() is None
+        while not history.exists() or history.read_text().count("\n") < 3:
+            assert chief.poll() is None and other.poll() is None
+            assert time.monotonic() < deadline, "The workers wrote no second checkpoint."
             time.sleep(0.02)
         other.kill()
         assert "Another worker stopped" in chief.communicate(timeout=200)[1]
@@ -112,6 +115,7 @@ def test_a_bad_cluster_is_one_line(grid_folder, monkeypatch, capsys):
 
 
 @pytest.mark.skipif(MPIRUN is None, reason="needs mpirun")
+@pytest.mark.slow
 def test_mpirun_writes_the_same_dataset(poisson_folder, tmp_path):
     allowed = {f"OMPI_ALLOW_RUN_AS_ROOT{end}": "1" for end in ("", "_CONFIRM")}
     allowed["PRTE_MCA_rmaps_default_mapping_policy"] = ":oversubscribe"

@@ -46,6 +46,7 @@ def test_training_needs_no_labels_and_keeps_the_best_weights(unlabelled, tmp_pat
         dss_tf.train(unlabelled, tmp_path / "run", **SHORT)
 
 
+@pytest.mark.slow
 def test_a_proxy_learns_from_the_references(poisson_folder, tmp_path):
     dss_tf.train(poisson_folder, tmp_path, proxy=True, **SHORT)
     losses = history(tmp_path)["validation_loss"]
@@ -81,7 +82,7 @@ def test_a_loss_that_turns_nan_keeps_the_last_checkpoint(poisson_folder, tmp_pat
     assert np.isfinite(np.load(tmp_path / "checkpoint.npz")["arr_0"]).all()
 
 
-@pytest.mark.parametrize("engine", [None, "keras"])
+@pytest.mark.parametrize("engine", [None, pytest.param("keras", marks=pytest.mark.slow)])
 def test_fit(poisson_folder, engine):
     data = dss_tf.read_dataset(poisson_folder, "train")
     model = dss_tf.DeepStatisticalSolver(
@@ -123,6 +124,7 @@ def test_the_soap_kernel_follows_the_keras_rule(shape):
         state = after
 
 
+@pytest.mark.slow
 def test_soap_beats_adam_on_a_regression_with_correlated_inputs():
     import tensorflow as tf
 
@@ -176,6 +178,7 @@ def test_metrics_match_numpy():
         ),
     ],
 )
+@pytest.mark.slow
 def test_the_originals_command_lines(data, flags, weights, request, tmp_path):
     shared = "--hidden_layers=2 --latent_dimension=10 --track_validation=1000 --discount=0.9"
     shared += " --max_iter=2 --rdm_seed=1"
