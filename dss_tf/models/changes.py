@@ -41,8 +41,8 @@ def overridden(name: str, instance: Any, kind: type) -> Iterator[str]:
 
 
 def layer_changes(name: str, layer: Any, kind: type, **expected: Any) -> Iterator[str]:
-    if type(layer) is not kind:
-        yield f"{name} is a {type(layer).__name__}"
+    if (own := type(layer)) is not kind:
+        yield f"{name} is a {own.__name__}"
         return
     yield from overridden(name, layer, kind)
     for attribute, value in expected.items():

@@ -204,8 +204,9 @@ class GraphModel(StoredModel):
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> Self:
         settings = cls.settings_class(**config["settings"])
+        build: Callable[..., Self] = cls  # A subclass takes a problem and its settings.
         with in_policy(config.get("dtype", "float32")):
-            model = cls(config["problem"], settings, name=config["name"])
+            model = build(config["problem"], settings, name=config["name"])
         if lost := [x for x in config.get("changes", []) if x not in model.changes()]:
             raise InputError(
                 f"The model was changed after it was built ({lost[0]}), and a file holds no code. "

@@ -126,7 +126,7 @@ class Settings:
 
 def _activation_name(activation: str | Callable) -> str:
     """Files hold no code, so an activation must have a name that finds it again."""
-    name = activation
+    name: Any = activation
     if callable(activation) and hasattr(activation, "__name__"):
         name = keras.saving.get_registered_name(activation)
         is_ours = getattr(keras.activations, name, None) is activation

@@ -78,7 +78,8 @@ class DeepStatisticalSolver(GraphModel):
         self.decoder.initialise(rng, DECODER_GAIN, shared=True)
         self.built = True
         self.objective = Objective(self.problem.discount, self.problem.logarithm)
-        self._chosen_engine, self._threads, self._fused = "keras", None, _Fused()
+        self._chosen_engine, self._fused = "keras", _Fused()
+        self._threads: int | None = None
 
     @property
     def blocks(self) -> list[StepMlp]:
@@ -267,7 +268,7 @@ class DeepStatisticalSolver(GraphModel):
         if kwargs.get("jit_compile", "auto") == "auto":
             kwargs["jit_compile"] = engine == "keras" or not can_fuse
         self._compile(optimizer, objective, own, kwargs)
-        inner = getattr(self.optimizer, "inner_optimizer", self.optimizer)
+        inner: Any = getattr(self.optimizer, "inner_optimizer", self.optimizer)
         if hasattr(inner, "on_host"):
             inner.on_host = engine == "fused"
         self._chosen_engine, self._threads = engine, threads

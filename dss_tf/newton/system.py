@@ -56,7 +56,7 @@ class System:
         again, moved, *_ = yield "projections", state[:, :1], seed
         rounding = 1e-12 * np.abs(state[:, :1]).max(axis=0)
         self._projects = bool((np.abs(again - state[:, :1]) <= rounding).all())
-        is_bounded = bool(is_ignored.any(axis=1)[self.free].any())
+        is_bounded = bool((is_ignored.any(axis=1) & self.free).any())
         self._discards = (
             self._projects
             and not is_bounded

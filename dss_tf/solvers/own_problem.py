@@ -222,7 +222,7 @@ def _like_state(name: str, values: ArrayLike, shape: tuple[int, ...]) -> np.ndar
 
 
 def _predictions(
-    problem: Problem, model: AnyModel, graphs: list[InteractionGraph]
+    problem: Problem, model: StoredModel | str | PathLike[str], graphs: list[InteractionGraph]
 ) -> list[np.ndarray]:
     network = load(model) if isinstance(model, str | PathLike) else model
     if not hasattr(network, "infer"):

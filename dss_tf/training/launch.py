@@ -1,10 +1,10 @@
 """`dss train`: choose the model, its recipe and its data, and start or resume the run."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, replace
 from os import PathLike
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any, Unpack, cast
 
 import keras
 import numpy as np
@@ -82,6 +82,8 @@ def train(
     folder, sampled, workers = Path(out), "scenarios", Workers(strategy)
     if (data is None) == (not grids):
         raise InputError("Name a dataset or some grids, and not both.")
+    if isinstance(grids, str | PathLike | Mapping):  # A pandapower network is a mapping.
+        raise InputError("`grids` takes a list, even of one grid.")
     _check_own(model, initial_model, callbacks)
     if data is not None and problem_of(data) == "alignment":  # Pairs of graphs: not a `Problem`.
         from dss_tf.training.alignment import train_aligner
@@ -114,15 +116,14 @@ def train(
         source = held_out = DatasetSource(read_dataset(data, "train", problem=problem))
     if problem is not None:
         check_problem(problem, source.first(CHECKED_NODES).graph)
-    is_users = model is not None
     with workers.scope():
         if resume:
-            model, recipe = stored_run(folder, dict(choices), model)
+            solver, recipe = stored_run(folder, dict(choices), model)
         else:
-            model, recipe = _new_run(source, preset, model or initial_model, dict(choices))
+            solver, recipe = _new_run(source, preset, model or initial_model, dict(choices))
             size = workers.batch_size(recipe.batch_size, "batch_size" in choices)
             recipe = replace(recipe, batch_size=size)
-    require_solves(model, source.problem, "the training data")
+    require_solves(solver, source.problem, "the training data")
     if isinstance(source, DatasetSource):
         source = DatasetSource(source.data, recipe.fresh, recipe.proxy)
         validation = read_dataset(source.data.folder, "val", problem=problem)
@@ -131,23 +132,23 @@ def train(
     elif recipe.proxy:
         raise InputError("--proxy needs reference solutions, and --grid has none.")
     with workers.scope():
-        model.compile(recipe.new_optimizer(), recipe.objective(), engine, threads)
-    if isinstance(model, Refiner):
-        validate = _refiner_validation(model, held_out.first(REFINER_VALIDATION_NODES), recipe)
+        solver.compile(recipe.new_optimizer(), recipe.objective(), engine, threads)
+    if isinstance(solver, Refiner):
+        validate = _refiner_validation(solver, held_out.first(REFINER_VALIDATION_NODES), recipe)
     else:
-        validate = _solver_validation(model, held_out.first(SAMPLE_NODES), threads)
+        validate = _solver_validation(solver, held_out.first(SAMPLE_NODES), threads)
 
     if not resume:
-        start_run(model, recipe, folder, overwrite, workers, [data, initial_model, *grids])
-    run = Run(model, recipe, folder, validate, workers, callbacks)
+        start_run(solver, recipe, folder, overwrite, workers, [data, initial_model, *grids])
+    run = Run(solver, recipe, folder, validate, workers, callbacks)
     notes.print(
-        f"Training {model.count_params():,} weights for {model.problem.name} on the "
-        f"{model.training_engine} engine, from update {run.progress.updates}, in batches of "
+        f"Training {solver.count_params():,} weights for {solver.problem.name} on the "
+        f"{solver.training_engine} engine, from update {run.progress.updates}, in batches of "
         f"{recipe.batch_size} {sampled}"
         + (f", over {workers.replicas} replicas." if strategy else ".")
     )
-    run.finish(BatchStream(model, source, recipe.batch_size, recipe.seed))
-    return run.best_model(is_users)
+    run.finish(BatchStream(solver, source, recipe.batch_size, recipe.seed))
+    return run.best_model(is_users=model is not None)
 
 
 def _check_own(model: object, initial_model: object, callbacks: Sequence[object]) -> None:
@@ -178,7 +179,7 @@ def _new_run(
         )
     if given is None or isinstance(given, type):
         return plan(problem, sample, preset, choices, given)
-    model = given if isinstance(given, StoredModel) else load(given)
+    model = cast(StoredModel, given) if isinstance(given, StoredModel) else load(given)
     require_solves(model, source.problem, "the training data")
     network = {"network": network_of(model)}
     refuse_changes(choices, asdict(model.settings) | network, "The model to start from")

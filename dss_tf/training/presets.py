@@ -93,8 +93,9 @@ def plan(
     default = problem.network if kind is None else "refiner" if issubclass(kind, Refiner) else "dss"
     network = choices.get("network", default)
     base = DeepStatisticalSolver if network == "dss" else Refiner
-    if not issubclass(kind := kind or base, base):
+    if kind is not None and not issubclass(kind, base):
         raise InputError(f"A {kind.__name__} is not a {network} network.")
+    build: Callable[..., StoredModel] = kind or base
     if network not in NETWORKS:
         raise InputError(f"Unknown network {network!r}. The networks are {', '.join(NETWORKS)}.")
     if preset not in PRESETS:
@@ -119,9 +120,9 @@ def plan(
         )
     recipe = Recipe(**values)
     if network != "dss":
-        return kind(problem, RefinerSettings(**of_model), recipe.seed), recipe
+        return build(problem, RefinerSettings(**of_model), recipe.seed), recipe
     settings = Settings(**of_model).scaled_for(problem, sample, whiten=preset != "paper")
-    model = kind(problem, settings, recipe.seed)
+    model = build(problem, settings, recipe.seed)
     if recipe.xavier:
         rng = np.random.default_rng(recipe.seed)
         for block in model.blocks:

@@ -54,13 +54,15 @@ def start_run(
 
 
 def stored_run(
-    folder: Path, choices: dict[str, Any], model: StoredModel | type[StoredModel] | None = None
+    folder: Path, choices: dict[str, Any], own: StoredModel | type[StoredModel] | None = None
 ) -> tuple[StoredModel, Recipe]:
-    """The model and recipe that `start_run` wrote. `choices` and `model` may only repeat them."""
+    """The model and recipe that `start_run` wrote. `choices` and `own` may only repeat them."""
     plan = checkpoints.read_plan(folder)
     try:
-        if not isinstance(model, StoredModel):
-            model = (model or model_class(plan["model"])).from_config(plan["config"])
+        if own is None or isinstance(own, type):
+            model = (own or model_class(plan["model"])).from_config(plan["config"])
+        else:
+            model = own
         given = json.loads(json.dumps(settings_of(model))) | {"model": type(model).__name__}
         stored = plan["config"].get("settings", plan["config"]) | {"model": plan["model"]}
         refuse_changes(given, stored, f"The run in {folder}")

@@ -46,6 +46,11 @@ def test_training_needs_no_labels_and_keeps_the_best_weights(unlabelled, tmp_pat
         dss_tf.train(unlabelled, tmp_path / "run", **SHORT)
 
 
+def test_one_grid_must_come_in_a_list(tmp_path):
+    with pytest.raises(InputError, match="takes a list"):
+        dss_tf.train(None, tmp_path, grids="case14")
+
+
 @pytest.mark.slow
 def test_a_proxy_learns_from_the_references(poisson_folder, tmp_path):
     dss_tf.train(poisson_folder, tmp_path, proxy=True, **SHORT)
