@@ -1,5 +1,6 @@
 """`dss solve`."""
 
+import re
 from itertools import count
 from pathlib import Path
 from typing import Annotated, Any
@@ -8,10 +9,10 @@ from typer import Argument, Option
 
 from dss_tf.console import notes
 from dss_tf.errors import DssError, InputError
-from dss_tf.startup import start_keras
 
 Text = str | None
 Conditions = list[str] | None
+TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".dat")
 
 
 def solve(
@@ -25,8 +26,13 @@ def solve(
         Path | None, Option(help="A matrix's right-hand sides. [default: the file's b, or ones]")
     ] = None,
     variable: Annotated[Text, Option(help="Which matrix of a .mat or .npz file.")] = None,
-    source: Annotated[Text, Option(help="f(x, y, z) in -div(k grad u) = f. [default: 1]")] = None,
-    coefficient: Annotated[Text, Option(help="k(x, y, z). [default: 1]")] = None,
+    source: Annotated[
+        Conditions,
+        Option(metavar="[GROUP=]F", help="f in -div(k grad u) = f; repeatable. [default: 1]"),
+    ] = None,
+    coefficient: Annotated[
+        Conditions, Option(metavar="[GROUP=]K", help="k, such as a conductivity. [default: 1]")
+    ] = None,
     dirichlet: Annotated[
         Conditions,
         Option(metavar="GROUP=U", help="u on a group; repeatable. [default: 0 on the boundary]"),
@@ -35,52 +41,51 @@ def solve(
         Conditions, Option(metavar="GROUP=G", help="The outward k du/dn on a group; repeatable.")
     ] = None,
     rtol: Annotated[float, Option(help="The tolerance on |b - Ax| / |b|.")] = 1e-8,
-    fallback: Annotated[bool, Option(help="Let SuperLU finish what the Refiner cannot.")] = True,
-    model: Annotated[Text, Option(help="Another Refiner as the smoother.")] = None,
+    fallback: Annotated[
+        bool, Option(help="Allow SuperLU: if small, or if multigrid stalls.")
+    ] = True,
+    model: Annotated[
+        Text, Option(help="A Refiner as the smoother, such as linear-smoother.")
+    ] = None,
     out: Annotated[
         Path | None, Option(help="A .vtu, .npy or .csv file. [default: a new one in results/]")
     ] = None,
     plot: Annotated[bool, Option("--plot", help="Draw the solution.")] = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace existing files.")] = False,
+    robin: Annotated[
+        Conditions,
+        Option(metavar="GROUP=H,AMBIENT", help="h (u - ambient) flows out of a group; repeatable."),
+    ] = None,
+    near_null: Annotated[
+        Path | None,
+        Option(help="For elasticity: the rigid-body modes as columns, or the matrix's mesh."),
+    ] = None,
 ) -> None:
-    """Solve a linear system, or a Poisson problem on a mesh, and check the answer."""
-    import numpy as np
+    """Solve a linear system, or a heat or Poisson problem on a mesh, and check the answer."""
+    from dss_tf.fem import solution_files
+    from dss_tf.linear.matrix_files import is_matrix_file
+    from dss_tf.solvers.linear import check_tolerance
 
-    from dss_tf.fem import mesh_files, solution_files
-    from dss_tf.linear import matrix_files
-    from dss_tf.solvers.linear import solve_linear
-    from dss_tf.solvers.mesh_problem import solve_mesh
-
-    on_mesh = not matrix_files.is_matrix_file(file)
-    for_meshes = dict(source=source, coefficient=coefficient, dirichlet=dirichlet, neumann=neumann)
-    for name, value in (dict(rhs=rhs, variable=variable) if on_mesh else for_meshes).items():
+    on_mesh = not is_matrix_file(file)
+    for_meshes = dict(
+        source=source, coefficient=coefficient, dirichlet=dirichlet, neumann=neumann, robin=robin
+    )
+    for_matrices = {"rhs": rhs, "variable": variable, "near-null": near_null}
+    for name, value in (for_matrices if on_mesh else for_meshes).items():
         if value is not None:
             raise InputError(f"--{name} does not apply to a {'mesh' if on_mesh else 'matrix'}.")
     if picture and not plot:
         raise InputError(f"{picture} is one argument too many. A right-hand side follows --rhs.")
+    check_tolerance(rtol)
     out = out or _new_result(file, ".vtu" if on_mesh else ".npy")
     picture = picture or (out.with_suffix(".png") if plot else None)
-    solution_files.check_targets(out, picture, on_mesh, overwrite, [file, rhs, model])
+    solution_files.check_targets(out, picture, on_mesh, overwrite, [file, rhs, model, near_null])
 
     options: dict[str, Any] = dict(rtol=rtol, fallback=fallback, model=model)
-    mesh = mesh_files.read_mesh(file) if on_mesh else None
-    if mesh:
-        for note in mesh.notes:
-            notes.print(f"Note: {note}")
-        given = _by_group(dirichlet or []), _by_group(neumann or [])
-        if both := given[0].keys() & given[1].keys():
-            raise InputError(f"The group {both.pop()!r} has both a Dirichlet and a Neumann value.")
-        f, k = ("1" if text is None else text for text in (source, coefficient))
-        start_keras()
-        solution = solve_mesh(mesh, f, k, *given, **options)
+    if on_mesh:
+        mesh, solution = _on_mesh(file, for_meshes, options)
     else:
-        matrix, right = matrix_files.read_system(file, variable)
-        right = matrix_files.read_right_side(rhs, matrix.shape[0]) if rhs else right
-        print(f"right side  {rhs or ('all ones' if right is None else 'from the file')}")
-        start_keras()
-        solution = solve_linear(
-            matrix, np.ones(matrix.shape[0]) if right is None else right, **options
-        )
+        mesh, solution = None, _on_matrix(file, variable, rhs, near_null, options)
 
     stats = solution.stats
     print(f"status      {solution.status}\nresidual    {solution.residual:.2e}")
@@ -88,20 +93,83 @@ def solve(
     print(f"solver      {stats['solver']}" + f", since {stats['reason']}" * stats["fallback"])
     if solution.status != "converged":
         raise DssError(f"Not solved: {stats['reason']}.")
+    for group, flow in solution.flux.items() if on_mesh else ():
+        print(f"flow out    {flow:<13.6g} {group}")
     solution_files.write_solution(out, solution.value, mesh)
     if picture:
         solution_files.draw_solution(picture, solution.value, mesh, file.name)
     print(f"Wrote {out}" + f" and {picture}" * bool(picture))
 
 
-def _by_group(conditions: list[str]) -> dict[str, str]:
+def _on_mesh(file: Path, flags: dict[str, Conditions], options: dict[str, Any]) -> tuple[Any, Any]:
+    from dss_tf.fem.fields import ELSEWHERE
+    from dss_tf.fem.mesh_files import read_mesh
+    from dss_tf.solvers.mesh_problem import solve_mesh
+
+    given: dict[str, Any] = {}
+    for flag, texts in flags.items():
+        if texts:
+            values = _by_group(texts, ELSEWHERE if flag in ("source", "coefficient") else None)
+            given[flag] = values
+    if both := given.get("dirichlet", {}).keys() & given.get("neumann", {}).keys():
+        raise InputError(f"The group {both.pop()!r} has both a Dirichlet and a Neumann value.")
+    given["robin"] = {name: _pair(text) for name, text in given.get("robin", {}).items()}
+    mesh = read_mesh(file)
+    for note in mesh.notes:
+        notes.print(f"Note: {note}")
+    return mesh, solve_mesh(mesh, **given, **options)
+
+
+def _on_matrix(
+    file: Path, variable: Text, rhs: Path | None, near_null: Path | None, options: dict[str, Any]
+) -> Any:
+    import numpy as np
+
+    from dss_tf.linear.matrix_files import read_right_side, read_system
+    from dss_tf.solvers.linear import solve_linear
+
+    matrix, right = read_system(file, variable)
+    right = read_right_side(rhs, matrix.shape[0]) if rhs else right
+    print(f"right side  {rhs or ('all ones' if right is None else 'from the file')}")
+    right = np.ones(matrix.shape[0]) if right is None else right
+    modes = _modes(near_null, matrix.shape[0]) if near_null else None
+    return solve_linear(matrix, right, near_null=modes, **options)
+
+
+def _modes(path: Path, rows: int) -> Any:
+    from dss_tf.fem.mesh_files import read_mesh
+    from dss_tf.linear.matrix_files import is_matrix_file, read_right_side
+    from dss_tf.linear.modes import rigid_body_modes
+
+    if is_matrix_file(path) or path.suffix.lower() in TEXT_SUFFIXES:
+        return read_right_side(path, rows)
+    points = read_mesh(path).points
+    if rows not in (2 * len(points), 3 * len(points)):
+        raise InputError(
+            f"{path} has {len(points):,} nodes, and the matrix's {rows:,} rows are not two or "
+            "three for each. If the fixed unknowns were taken out, give the modes as columns."
+        )
+    return rigid_body_modes(points[:, : rows // len(points)])
+
+
+def _by_group(conditions: list[str] | str, unnamed: str | None) -> dict[str, str]:
     values: dict[str, str] = {}
-    for condition in conditions:
-        name, equals, text = (part.strip() for part in condition.partition("="))
-        if not equals or name in values:
+    for condition in [conditions] if isinstance(conditions, str) else conditions:
+        name, equals, text = (part.strip() for part in condition.rpartition("="))
+        group = name if equals else unnamed
+        if not group or group in values:
             raise InputError(f"Give each group one value, as GROUP=FORMULA: {condition[:80]!r}.")
-        values[name] = text
+        values[group] = text
     return values
+
+
+def _pair(text: str) -> tuple[str, str]:
+    """Split at the one comma that is outside all brackets."""
+    commas = (x.start() for x in re.finditer(",", text))
+    outside = [at for at in commas if text.count("(", 0, at) == text.count(")", 0, at)]
+    if len(outside) != 1:
+        raise InputError(f"Give a Robin condition as GROUP=H,AMBIENT: {text[:80]!r}.")
+    return text[: outside[0]], text[outside[0] + 1 :]
 
 
 def _new_result(file: Path, suffix: str) -> Path:

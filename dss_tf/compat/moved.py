@@ -125,7 +125,10 @@ MOVED = {
     "dss_tf.classical.pandapower_network:BUS_COLUMNS": "dss_tf.power.formats.pandapower_checks:BUS_COLUMNS",
     "dss_tf.classical.pandapower_network:REFUSED_OPTIONS": "dss_tf.power.formats.pandapower_checks:REFUSED_OPTIONS",
     "dss_tf.io.matrices:NUMERIC_START": "dss_tf.linear.text_vectors:NUMERIC_START",
-    "dss_tf.io.meshes:SIMPLICES": "dss_tf.fem.formats.contents:SIMPLICES",
+    "dss_tf.io.meshes:SIMPLICES": "dss_tf.fem.cells:SIMPLICES",
     "dss_tf.io.meshes:TAGS": "dss_tf.fem.formats.by_meshio:TAGS",
-    "dss_tf.io.meshes:SKFEM_FACETS": "dss_tf.fem.formats.by_meshio:SKFEM_FACETS",
+    "dss_tf.io.meshes:SKFEM_FACETS": "dss_tf.fem.cells:SKFEM_FACETS",
+    "dss_tf.classical.mesh:Field": "dss_tf.fem.fields:Field",
+    "dss_tf.classical.mesh:MeshSystem": "dss_tf.fem.heat:MeshSystem",
+    "dss_tf.classical.mesh:poisson_on": "dss_tf.fem.heat:poisson_on",
 }

@@ -6,9 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from dss_tf.errors import InputError
+from dss_tf.fem.cells import distinct
 from dss_tf.fem.formats import abaqus, by_meshio, msh
-from dss_tf.fem.formats.contents import Contents
-from dss_tf.fem.mesh import Mesh, distinct
+from dss_tf.fem.formats.contents import Contents, domain
+from dss_tf.fem.mesh import Mesh
 from dss_tf.files.foreign import read_isolated, reading
 from dss_tf.linear.arguments import MAX_UNKNOWNS
 
@@ -30,15 +31,17 @@ def read_mesh(path: Path) -> Mesh:
 
 
 def as_mesh(path: Path, contents: Contents) -> Mesh:
-    points, corners = contents["points"], max((x.shape[1] for x in contents["cells"]), default=0)
-    if corners < 2 or not any(len(x) for x in contents["cells"] if x.shape[1] == corners):
-        raise InputError(f"{path} has no segments, triangles or tetrahedra.")
+    points, blocks = contents["points"], defaultdict(list)
+    for kind, rows in domain(contents):
+        blocks[kind].append(rows.astype(np.int64))
+    if not blocks or "vertex" in blocks:
+        raise InputError(f"{path} has no cells, such as segments, triangles or tetrahedra.")
     if len(points) > MAX_UNKNOWNS:
         raise InputError(f"{path} has {len(points):,} nodes; the limit is {MAX_UNKNOWNS:,}.")
-    cells = np.vstack([rows for rows in contents["cells"] if rows.shape[1] == corners])
+    (kind, cells), *others = ((kind, distinct(np.vstack(x))) for kind, x in blocks.items())
     groups = defaultdict(list)
     for name, rows in contents["groups"]:
         if len(rows):
             groups[name].append(rows.astype(np.int64))
     points = np.pad(points.astype(float), ((0, 0), (0, 3 - points.shape[1])))
-    return Mesh(points, distinct(cells.astype(np.int64)), dict(groups), tuple(contents["notes"]))
+    return Mesh(points, cells, dict(groups), tuple(contents["notes"]), kind, dict(others))

@@ -2,18 +2,26 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import meshio
 import numpy as np
-from matplotlib.figure import Figure
 
 from dss_tf.errors import InputError
-from dss_tf.fem.formats.contents import SIMPLICES
-from dss_tf.fem.mesh import Mesh
 from dss_tf.files.atomic import atomic_file, require_writable
 
+if TYPE_CHECKING:  # A matrix needs no scikit-fem, and most solves need no Matplotlib.
+    from dss_tf.fem.mesh import Mesh
+
 PICTURES = (".png", ".pdf", ".svg", ".jpg")
+QUAD_CORNERS = [[0, 4, 7], [1, 5, 4], [2, 6, 5], [3, 7, 6]]
+#: How a flat cell is cut up for drawing.
+TRIANGLES = {
+    "triangle": [[0, 1, 2]],
+    "triangle6": [[0, 3, 5], [1, 4, 3], [2, 5, 4], [3, 4, 5]],
+    "quad": [[0, 1, 2], [0, 2, 3]],
+    "quad8": [*QUAD_CORNERS, [4, 5, 6], [4, 6, 7]],
+    "quad9": [*QUAD_CORNERS, [4, 5, 8], [5, 6, 8], [6, 7, 8], [7, 4, 8]],
+}
 
 
 def check_targets(
@@ -27,14 +35,16 @@ def check_targets(
     require_writable([out, picture], overwrite, inputs)
 
 
-def write_solution(path: Path, values: np.ndarray, mesh: Mesh | None) -> None:
+def write_solution(path: Path, values: np.ndarray, mesh: "Mesh | None") -> None:
     """In the file's own order of nodes or rows."""
     with atomic_file(path) as draft:
         if path.suffix.lower() == ".npy":
             with draft.open("wb") as file:
                 np.save(file, values)
         elif mesh and path.suffix.lower() == ".vtu":
-            cells = [(SIMPLICES[mesh.cells.shape[1] - 1], mesh.cells)]
+            import meshio
+
+            cells = list(mesh.blocks.items())
             meshio.write(draft, meshio.Mesh(mesh.points, cells, {"u": values}), "vtu")
         else:
             columns = dict(zip("xyz", mesh.points.T, strict=True)) if mesh else {}
@@ -46,7 +56,9 @@ def write_solution(path: Path, values: np.ndarray, mesh: Mesh | None) -> None:
             np.savetxt(draft, table, "%.17g", ",", header=",".join(columns), comments="")
 
 
-def draw_solution(path: Path, values: np.ndarray, mesh: Mesh | None, title: str) -> None:
+def draw_solution(path: Path, values: np.ndarray, mesh: "Mesh | None", title: str) -> None:
+    from matplotlib.figure import Figure
+
     figure = Figure((6.4, 4.8), layout="constrained")
     spanned = np.flatnonzero(np.ptp(mesh.points, axis=0)) if mesh else np.zeros(0, int)
     if mesh is None:
@@ -61,8 +73,9 @@ def draw_solution(path: Path, values: np.ndarray, mesh: Mesh | None, title: str)
         labels = {f"{axis}label": "xyz"[own] for axis, own in zip("xyz", spanned, strict=False)}
         axes = figure.add_subplot(projection="3d" if len(spanned) == 3 else None, **labels)
         places = mesh.points[:, spanned].T
-        if len(spanned) == 2 and mesh.cells.shape[1] == 3:
-            shown = axes.tripcolor(*places, mesh.cells, values, shading="gouraud", rasterized=True)
+        if len(spanned) == 2 and mesh.facet_kind.startswith("line"):
+            triangles = np.vstack([x[:, t] for k, x in mesh.blocks.items() for t in TRIANGLES[k]])
+            shown = axes.tripcolor(*places, triangles, values, shading="gouraud", rasterized=True)
         else:
             shown = axes.scatter(*places, c=values, marker=".", rasterized=True)
         axes.set_aspect("equal")

@@ -14,6 +14,7 @@ from dss_tf.linear.arguments import by_parts
 from dss_tf.linear.krylov import conjugate_gradients, flexible_gmres
 from dss_tf.linear.levels.coarsening import coarsen
 from dss_tf.linear.multigrid import Smoother, VCycle
+from dss_tf.linear.recycling import Recycler
 from dss_tf.linear.reduction import Reduction
 from dss_tf.linear.scaling import scaled
 
@@ -21,6 +22,9 @@ ROUNDS = 5  # Each weighs the rows by the solution of the one before.
 SHALLOW = 1.0  # Fronts for each doubling of the nodes, in a graph where all is near all else.
 SET_UP = 150  # What multigrid costs on such a graph, in iterations with only the diagonal.
 SECOND_TRY = 400  # Iterations. If SuperLU costs fewer, balanced units are not worth trying.
+FLAT = 4  # Nodes for each squared depth, up to which a graph is like a plane's: its LU is sparse.
+MOST_FACTORED = 1_000_000  # Unknowns. Their factors take about 2 GB.
+BACK_SUBSTITUTION = 3  # Its cost in iterations, with such factors.
 FACTORS, FACTORS_A_FRONT = 60, 3  # SuperLU's cost in iterations: a + b × front³ / entries.
 
 
@@ -46,6 +50,7 @@ class Multigrid:
         count, entries = len(reduction.kept), max(len(self._matrix.values), 1)
         factors = FACTORS + FACTORS_A_FRONT * (count / reduction.depth) ** 3 / entries
         self.worth = factors if can_factor else math.inf
+        self.is_flat = count <= MOST_FACTORED and count <= FLAT * reduction.depth**2
         self._is_shallow = reduction.depth < SHALLOW * math.log2(count + 1) and near_null is None
         self._suits_cg = not smoother and count > 0 and self._is_symmetric
         self.levels: list[int] = []
@@ -158,10 +163,26 @@ class IterativeSolver:
     ) -> None:
         self._judge, self._near_null = judge, near_null
         self._multigrid = partial(Multigrid, smoother=smoother, can_factor=can_factor)
+        self._recycler, self._regret = Recycler(judge.matrix), 0
         self.levels: list[int] = []
+
+    @property
+    def is_outdone(self) -> bool:
+        """Whether the solves so far would have paid for SuperLU's factors."""
+        return self._regret > 0 and self._as_given.is_flat and self._regret > self._as_given.worth
 
     def solve(self, right: np.ndarray, start: Verdict, most: int) -> tuple[Verdict, int]:
         """The best solution found, and the iterations spent."""
+        is_real = right.dtype.kind == start.solution.dtype.kind == "f"
+        if is_real and (guess := self._recycler.improved(start.solution, right)) is not None:
+            start = self._judge(guess, right, start.rtol)
+        best, spent = (start, 0) if start.holds else self._solve(right, start, most)
+        self._regret += spent - BACK_SUBSTITUTION
+        if is_real and spent and best.holds:
+            self._recycler.last = best.solution
+        return best, spent
+
+    def _solve(self, right: np.ndarray, start: Verdict, most: int) -> tuple[Verdict, int]:
         best, spent, rtol, matrix = start, 0, start.rtol, self._judge.matrix
         for multigrid, rows, columns in self._attempts():
             solution, weights = start.solution, rows / (rtol * norm(rows * right))

@@ -91,7 +91,7 @@ def _trial(worth: float) -> float:
     return max(SHORTEST_TRIAL, TRIAL_SHARE * worth)
 
 
-def _forecast(spent: int, gain: float, needed: float) -> float:
+def _forecast(spent: int, gain: Any, needed: Any) -> float:
     """The iterations that a further factor of `needed` takes, if `spent` gave one of `gain`."""
     return spent * np.log(needed) / np.log(gain) if gain < 1 else math.inf
 

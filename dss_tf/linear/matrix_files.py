@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import scipy.io
 import scipy.sparse as sp
 
 from dss_tf.errors import InputError
@@ -103,6 +102,8 @@ def _matlab(path: Path) -> dict[str, Any]:
 
     If that would give two of them one name, they are all called `structure.field`.
     """
+    import scipy.io
+
     if scipy.io.matlab.matfile_version(path)[0] == 2:
         raise InputError(f"{path} is in MATLAB's HDF5 format. Save it with -v7.")
     for _, shape, kind in scipy.io.whosmat(path):

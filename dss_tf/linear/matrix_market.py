@@ -61,7 +61,8 @@ def read(path: Path, most_rows: int, most_entries: int) -> dict[str, Any]:
     if "integer" in field:
         body.refuse(values % 1 != 0, "the banner says integer")
     if is_sparse:
-        body.refuse(((places < 1) | (places > shape)).any(axis=1), f"indices run from 1 to {shape}")
+        is_outside = ((places < 1) | (places > shape)).any(axis=1)
+        body.refuse(np.asarray(is_outside), f"indices run from 1 to {shape}")
         rows, columns = (places - 1).astype(np.int32).T
     elif mirror:
         columns, rows = np.triu_indices(shape[0], int(is_skew))

@@ -4,7 +4,7 @@ import time
 from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
@@ -25,7 +25,7 @@ SHIPPED = "linear-smoother"
 MAX_ITERATIONS = 300
 SMALL = 2000  # Unknowns. Up to here SuperLU is the faster.
 
-Matrix = sp.sparray | sp.spmatrix | ArrayLike
+Matrix: TypeAlias = sp.sparray | sp.spmatrix | ArrayLike
 Model = HasSmoother | str | PathLike[str] | None
 
 
@@ -53,12 +53,15 @@ class LinearSolution:
 class LinearSolver:
     """One matrix, for many right-hand sides. The first solve sets up, and the others reuse that.
 
+    Each solve starts from the best combination of the earlier solutions, which changes its time,
+    and its answer only within the tolerance.
+
     Parameters:
         A: a square SciPy sparse matrix or dense array, real or complex. It is copied.
         near_null: `[n, count]`, the vectors that A nearly annuls, such as an elastic body's
             `rigid_body_modes`. The default is a constant, which suits diffusion.
-        fallback: whether SuperLU may be used: for a small system, and where multigrid stalls or
-            does not apply.
+        fallback: whether SuperLU may be used: where multigrid stalls or does not apply, and
+            where it is faster, as for a small system or for many solves on a plane mesh.
         model: a learned smoother in place of Gauss–Seidel: a Refiner, by name or path or itself,
             or anything with its `smoother` method.
 
@@ -81,7 +84,8 @@ class LinearSolver:
         self._fallback, self._model = fallback, None if model is None else open_smoother(model)
         self._judge, self._obstacle = Judge(matrix), obstacle(matrix)
         self._direct = DirectSolver(self._judge)
-        self._is_small = fallback and model is None and matrix.shape[0] <= SMALL
+        self._may_choose = fallback and model is None
+        self._is_direct = self._may_choose and matrix.shape[0] <= SMALL
         self._levels: list[int] = []
         self._stalled: str | None = None
 
@@ -115,15 +119,18 @@ class LinearSolver:
         if self._matrix.dtype.kind == "c":
             rights = rights.astype(complex)
         began = time.perf_counter()
-        columns = zip(*(x.reshape(len(rights), -1).T for x in (rights, guesses)), strict=True)
+        columns = (x.reshape(len(rights), -1).T for x in (rights, guesses))
         with np.errstate(all="ignore"):  # The residuals judge whatever overflows.
-            outcomes = [self._solve_one(*pair, rtol, max_iterations) for pair in columns]
+            outcomes = [
+                self._solve_one(right, guess, rtol, max_iterations)
+                for right, guess in zip(*columns, strict=True)
+            ]
         worst = max(outcomes, key=lambda x: (list(Status).index(x.status), bool(x.reason)))
         residuals = [x.verdict.residual for x in outcomes]
-        is_direct = self._fallback and (self._is_small or bool(worst.reason))
+        fell_back = self._fallback and bool(worst.reason) and not self._is_direct
         stats = dict(
-            solver="superlu" if is_direct else "refiner",
-            fallback=is_direct and (not self._is_small or bool(self._obstacle)),
+            solver="superlu" if any(x.is_direct for x in outcomes) else "refiner",
+            fallback=fell_back or (self._fallback and bool(self._obstacle)),
             reason=worst.reason,
             iterations=max(x.iterations for x in outcomes),
             levels=self._levels,
@@ -141,31 +148,35 @@ class LinearSolver:
         smoother = self._model.smoother if self._model else None
         return IterativeSolver(self._judge, smoother, self._near_null, self._fallback)
 
+    def _iterate(self, right: np.ndarray, start: Verdict, most: int) -> tuple[Verdict, int]:
+        found = self._iterative.solve(right, start, most)
+        self._levels = self._iterative.levels
+        return found
+
     def _solve_one(
         self, right: np.ndarray, guess: np.ndarray, rtol: float, most: int
     ) -> "_Outcome":
         best, count = self._judge(guess if right.any() else np.zeros_like(right), right, rtol), 0
         reason = self._obstacle or self._stalled
-        if not best.holds and not reason and not self._is_small:
-            best, count = self._iterative.solve(right, best, most)
-            self._levels, reason = (
-                self._iterative.levels,
-                f"multigrid stopped at {_shortfall(best)}",
-            )
+        if self._levels and self._may_choose and self._iterative.is_outdone:
+            self._is_direct = True
+        if not best.holds and not reason and not self._is_direct:
+            best, count = self._iterate(right, best, most)
+            reason = f"multigrid stopped at {_shortfall(best)}"
         if best.holds:
-            return _Outcome(best, count)
+            return _Outcome(best, count, is_direct=self._is_direct)
         if not self._fallback:
             reason = f"{reason}; allow the fallback to SuperLU"
-            return _Outcome(best, count, Status.NOT_CONVERGED, reason)
+            return _Outcome(best, count, Status.NOT_CONVERGED, reason, is_direct=False)
         direct, is_singular = self._direct.solve(right, rtol)
         if direct.holds:
             self._stalled = reason  # Now that there are factors, they are the faster.
             return _Outcome(direct, count, Status.CONVERGED, reason)
-        if is_singular and self._is_small and not self._obstacle:
-            best, count = self._iterative.solve(right, best, most)  # It needs no inverse.
+        if not count and not self._obstacle:
+            best, count = self._iterate(right, best, most)  # It needs no inverse.
             if best.holds:
-                self._is_small = False
-                return _Outcome(best, count)
+                self._is_direct = self._may_choose = False
+                return _Outcome(best, count, is_direct=False)
         best = min(best, direct)
         if is_singular and not best.is_accurate:
             reason = (
@@ -265,6 +276,7 @@ class _Outcome:
     iterations: int = 0
     status: Status = Status.CONVERGED
     reason: str | None = None
+    is_direct: bool = True
 
 
 def _shortfall(verdict: Verdict) -> str:

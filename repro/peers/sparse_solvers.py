@@ -5,6 +5,7 @@ A contender takes a `System` and returns its solution and iterations. Its time i
 
 from collections.abc import Callable
 from functools import partial
+from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
@@ -70,18 +71,17 @@ def by_pyamg(system: System, setting: str, symmetric: bool) -> Answer:
 
 def by_hypre(system: System, setting: str, symmetric: bool) -> Answer:
     """BoomerAMG, through PETSc, which must be imported before TensorFlow."""
-    from petsc4py import PETSc
-
-    own, options = system.matrix, PETSc.Options()
-    matrix = PETSc.Mat().createAIJ(
-        own.shape, system.node_size, csr=(own.indptr, own.indices, own.data), comm=PETSc.COMM_SELF
+    petsc = import_module("petsc4py.PETSc")
+    own, options = system.matrix, petsc.Options()
+    matrix = petsc.Mat().createAIJ(
+        own.shape, system.node_size, csr=(own.indptr, own.indices, own.data), comm=petsc.COMM_SELF
     )
     settings = {f"pc_hypre_boomeramg_{key}": value for key, value in HYPRE[setting].items()}
     settings |= {"ksp_type": "cg" if symmetric else "gmres", "ksp_norm_type": "unpreconditioned"}
     settings |= {"pc_type": "hypre", "ksp_rtol": RTOL, "ksp_max_it": MOST}
     for key, value in settings.items():
         options[key] = value
-    method, (solution, right) = PETSc.KSP().create(PETSc.COMM_SELF), matrix.createVecs()
+    method, (solution, right) = petsc.KSP().create(petsc.COMM_SELF), matrix.createVecs()
     method.setOperators(matrix)
     method.setFromOptions()
     right.array[:] = system.right

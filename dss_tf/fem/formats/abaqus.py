@@ -12,13 +12,22 @@ from pathlib import Path
 
 import numpy as np
 
-from dss_tf.fem.formats.contents import Contents, Numbering, check_unmarked_end, require_simplices
+from dss_tf.fem.cells import KINDS
+from dss_tf.fem.formats.contents import Contents, Numbering, check_unmarked_end, require_known
 
-#: The first-order simplices, by their number of nodes. Heat elements start with a D.
+#: By their kind. Letters may follow. Heat elements start with a D; axisymmetric ones are not read.
 TYPES = {
-    2: re.compile(r"(T[23]D2|[BF][23]1|DC1D2|R2D2)[A-Z]*"),
-    3: re.compile(r"(CP[SE]3|[DA]C2D3|D?S3|STRI3|[RM]3D3)[A-Z]*"),
-    4: re.compile(r"[DA]?C3D4[A-Z]*"),
+    "line": "T[23]D2|[BF][23]1|DC1D2|R2D2",
+    "line3": "T[23]D3|B[23]2|DC1D3",
+    "triangle": "CP[SE]3|[DA]C2D3|D?S3|STRI3|[RM]3D3",
+    "triangle6": "CP[SE]6|[DA]C2D6|DS6|STRI65|M3D6",
+    "quad": "CP[SE]4|[DA]C2D4|D?S4|S4R5|[RM]3D4",
+    "quad8": "CP[SE]8|[DA]C2D8|D?S8|S8R5|M3D8",
+    "quad9": "M3D9|S9R5",
+    "tetra": "[DA]?C3D4",
+    "tetra10": "[DA]?C3D10",
+    "hexahedron": "[DA]?C3D8",
+    "hexahedron20": "[DA]?C3D20",
 }
 INCLUDE = re.compile(
     rb'^\*include *, *input *= *"?([^"\r\n]*[^"\s]).*', re.IGNORECASE | re.MULTILINE
@@ -64,20 +73,27 @@ class _Body:
         return np.column_stack([nodes[:, 0], _placed(nodes[:, 1:], self.placement)])
 
     @cached_property
-    def elements(self) -> list[np.ndarray]:
-        """For each type, rows of an element's number and the positions of its nodes."""
+    def elements(self) -> dict[str, np.ndarray]:
+        """For each kind, rows of an element's number and the positions of its nodes."""
         tables = defaultdict(list)
         for card in self.cards:
             if card.keyword == "ELEMENT":
-                tables[_corners(card)].append(card.numbers(int).reshape(-1, 1 + _corners(card)))
-        stacked = map(np.vstack, tables.values())
-        return [np.column_stack([x[:, 0], self.first + self._node(x[:, 1:])]) for x in stacked]
+                rows = card.numbers(int).reshape(-1, _length(card))
+                # Abaqus puts a segment's middle node in the middle.
+                tables[_kind(card)].append(
+                    rows[:, [0, 1, 3, 2]] if _kind(card) == "line3" else rows
+                )
+        stacked = {kind: np.vstack(x) for kind, x in tables.items()}
+        return {
+            kind: np.column_stack([x[:, 0], self.first + self._node(x[:, 1:])])
+            for kind, x in stacked.items()
+        }
 
     def members(self, keyword: str, numbers: np.ndarray) -> list[np.ndarray]:
         if keyword == "NSET":
             return [self.first + self._node(numbers)[:, None]]
         places, found = self._element(numbers), []
-        for rows in self.elements:
+        for rows in self.elements.values():
             found.append(rows[places[(places >= 0) & (places < len(rows))], 1:])
             places = places - len(rows)
         return found
@@ -97,7 +113,7 @@ class _Body:
 
     @cached_property
     def _element(self) -> Numbering:
-        numbers = [np.zeros(0, int), *(rows[:, 0] for rows in self.elements)]
+        numbers = [np.zeros(0, int), *(rows[:, 0] for rows in self.elements.values())]
         return Numbering(np.concatenate(numbers), "element")
 
 
@@ -113,15 +129,15 @@ def expanded(path: Path, seen: set[Path] | None = None) -> bytes:
 def read(path: Path) -> Contents:
     cards = list(_cards(expanded(path).decode("utf-8-sig", "replace").replace("\r", "")))
     types = {
-        x.options.get("TYPE", "none") for x in cards if x.keyword == "ELEMENT" and not _corners(x)
+        x.options.get("TYPE", "none") for x in cards if x.keyword == "ELEMENT" and not _kind(x)
     }
-    require_simplices(path, types)
+    require_known(path, types)
     bodies, count = _bodies(cards), 0
     for body in bodies.values():
         body.first, count = count, count + len(body.nodes)
     contents = Contents(
         points=np.vstack([body.nodes[:, 1:] for body in bodies.values()]),
-        cells=[rows[:, 1:] for body in bodies.values() for rows in body.elements],
+        cells=[(k, x[:, 1:]) for body in bodies.values() for k, x in body.elements.items()],
         groups=_groups(bodies),
         notes=[],
     )
@@ -172,7 +188,7 @@ def _bodies(cards: list[_Card]) -> dict[str, _Body]:
 def _groups(bodies: dict[str, _Body]) -> list[tuple[str, np.ndarray]]:
     """A part's set is `instance.set`. Its bare name is all of those, if nothing else has it."""
     sets: dict[tuple[str, str], list[np.ndarray]] = defaultdict(list)
-    spelled, bare = {}, {}
+    spelled, bare = dict[str, str](), dict[str, str]()
     instances = {name.upper(): body for name, body in bodies.items()}
     for instance, body in bodies.items():
         for card in body.cards:
@@ -205,7 +221,7 @@ def _members(
     if card.keyword == "NODE":
         return body.members(keyword, np.array([row[0] for row in card.rows()], int))
     if card.keyword == "ELEMENT":
-        return body.members(keyword, card.numbers(int)[:: 1 + _corners(card)])
+        return body.members(keyword, card.numbers(int)[:: _length(card)])
     if "GENERATE" in card.options:
         return body.members(keyword, body.generated(card))
     is_of_elements = keyword == "NSET" and "ELSET" in card.options
@@ -225,10 +241,14 @@ def _members(
     ]
 
 
-def _corners(card: _Card) -> int:
-    """Zero for a type that is not a first-order simplex."""
-    kind = card.options.get("TYPE", "").upper()
-    return next((count for count, pattern in TYPES.items() if pattern.fullmatch(kind)), 0)
+def _kind(card: _Card) -> str:
+    """Empty for a type that is not read."""
+    name = card.options.get("TYPE", "").upper()
+    return next((kind for kind, x in TYPES.items() if re.fullmatch(f"({x})[A-Z]*", name)), "")
+
+
+def _length(card: _Card) -> int:
+    return 1 + len(KINDS[_kind(card)].nodes)
 
 
 def _placed(points: np.ndarray, placement: list[list[float]]) -> np.ndarray:

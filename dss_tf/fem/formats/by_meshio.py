@@ -11,18 +11,16 @@ from typing import Any
 import meshio
 import numpy as np
 
+from dss_tf.fem.cells import KINDS
 from dss_tf.fem.formats.contents import (
     Contents,
     check_unmarked_end,
     numbered_group,
-    require_simplices,
+    require_known,
 )
 
 CHECKED = (".vtu", ".vtk", ".mesh", ".stl", ".obj")
 TAGS = ("gmsh:physical", "medit:ref", "su2:tag", "netgen:index")
-# scikit-fem marks a boundary with one bit for each facet of a cell, in this order.
-SKFEM_FACETS = {2: [[0], [1]], 3: [[0, 1], [1, 2], [0, 2]]}
-SKFEM_FACETS[4] = [[0, 1, 2], [0, 1, 3], [0, 2, 3], [1, 2, 3]]
 EMPTY_READS = 1000
 
 
@@ -31,18 +29,18 @@ def read(path: Path) -> Contents:
     suffix, declared = path.suffix.lower(), _declared_cells(path)
     stored = _read(path)
     blocks = [block for block in stored.cells if len(block.data)]
-    require_simplices(path, (block.type for block in blocks))
+    require_known(path, (block.type for block in blocks))
     if declared not in (None, found := sum(len(block.data) for block in blocks)):
         raise ValueError(f"it declares {declared:,} cells, and meshio returns {found:,} of them")
     contents = Contents(
         points=np.atleast_2d(stored.points)[:, :3],
-        cells=[block.data for block in blocks],
+        cells=[(block.type, block.data) for block in blocks],
         groups=list(_groups(stored)),
         notes=[],
     )
     if suffix == ".obj" and blocks:
         check_unmarked_end(path, contents)
-    is_by_skfem = suffix == ".msh" and any(x.startswith("skfem:b:") for x in stored.cell_data)
+    is_by_skfem = suffix == ".msh" and any(x.startswith("skfem:") for x in stored.cell_data)
     if suffix not in CHECKED and not is_by_skfem:
         contents["notes"].append(
             f"{path} is in a format whose reading is not checked. meshio found "
@@ -114,12 +112,14 @@ def _groups(mesh: meshio.Mesh) -> Iterator[tuple[str, np.ndarray]]:
     names = {tuple(np.ravel(tag)): name for name, tag in mesh.field_data.items()}
     for key, values in mesh.cell_data.items():
         for block, tags in zip(mesh.cells, values, strict=True):
-            corners, tags = block.data.shape[1], np.ravel(tags)
+            tags = np.ravel(tags)
             if key in TAGS:
-                is_domain = corners == max(x.data.shape[1] for x in mesh.cells)
+                is_domain = block.dim == max(x.dim for x in mesh.cells)
                 for tag in np.unique(tags[tags != 0]):
-                    name = names.get((tag, corners - 1), numbered_group(tag, is_domain))
+                    name = names.get((tag, block.dim), numbered_group(tag, is_domain))
                     yield name, block.data[tags == tag]
-            elif key.startswith("skfem:b:"):
-                for bit, facet in enumerate(SKFEM_FACETS.get(corners, [])):
+            elif key.startswith("skfem:s:"):
+                yield key[8:], block.data[tags != 0]
+            elif key.startswith("skfem:b:") and block.dim:  # A bit for each facet of a cell.
+                for bit, facet in enumerate(KINDS[block.type].facet_nodes):
                     yield key[8:], block.data[tags.astype(int) >> bit & 1 == 1][:, facet]

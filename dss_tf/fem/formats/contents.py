@@ -7,8 +7,8 @@ from typing import TypedDict
 import numpy as np
 
 from dss_tf.errors import InputError
+from dss_tf.fem.cells import KINDS
 
-SIMPLICES = ("vertex", "line", "triangle", "tetra")
 STRAY_SHARE = 0.05  # Of the nodes. A whole mesh has a few in no cell, such as a circle's centre.
 
 
@@ -16,17 +16,24 @@ class Contents(TypedDict):
     """Cells and groups are rows of positions in `points`. A group's name may come many times."""
 
     points: np.ndarray
-    cells: list[np.ndarray]
+    cells: list[tuple[str, np.ndarray]]  # With their kind.
     groups: list[tuple[str, np.ndarray]]
     notes: list[str]
 
 
-def require_simplices(path: Path, types: Iterable[str]) -> None:
-    if unknown := sorted(set(types) - set(SIMPLICES)):
+def require_known(path: Path, kinds: Iterable[str]) -> None:
+    if unknown := sorted(set(kinds) - set(KINDS)):
         raise InputError(
-            f"{path} has cells of the unsupported type {' and '.join(unknown)}. "
-            "Mesh it with first-order triangles or tetrahedra."
+            f"{path} has cells of the unsupported type {' and '.join(unknown)}. Mesh it with "
+            "triangles, quadrilaterals, tetrahedra or hexahedra, of the first or second order."
         )
+
+
+def domain(contents: Contents) -> list[tuple[str, np.ndarray]]:
+    """The cells of the highest dimension."""
+    cells = [(kind, rows) for kind, rows in contents["cells"] if len(rows)]
+    top = max((KINDS[kind].dimension for kind, _ in cells), default=0)
+    return [(kind, rows) for kind, rows in cells if KINDS[kind].dimension == top]
 
 
 def numbered_group(tag: int, is_domain: bool) -> str:
@@ -59,10 +66,8 @@ class Numbering:
 def check_unmarked_end(path: Path, contents: Contents) -> None:
     """For a file that has no counts and ends in a list of cells: only stray nodes show a cut."""
     is_stray = np.ones(len(contents["points"]), bool)
-    corners = max((rows.shape[1] for rows in contents["cells"]), default=0)
-    for rows in contents["cells"]:
-        if rows.shape[1] == corners:
-            is_stray[rows] = False
+    for _, rows in domain(contents):
+        is_stray[rows] = False
     finding = f"{path} may be cut short: no cell uses {is_stray.sum():,} of its nodes."
     if is_stray.sum() > STRAY_SHARE * len(is_stray):
         raise InputError(f"{finding} If it is whole, save it without them.")

@@ -12,7 +12,8 @@ from pathlib import Path
 
 import numpy as np
 
-from dss_tf.fem.formats.contents import Contents, Numbering, numbered_group, require_simplices
+from dss_tf.fem.cells import KINDS
+from dss_tf.fem.formats.contents import Contents, Numbering, numbered_group, require_known
 
 HEADER = re.compile(rb"\$MeshFormat\s+(?:(2)(?:\.\d)?|(4)\.1) +([01]) +([48])[ \r]*\n")
 SECTION = re.compile(rb"\s*\$(\w+)[ \r]*\n")
@@ -20,14 +21,19 @@ SECTION = re.compile(rb"\s*\$(\w+)[ \r]*\n")
 TYPES = {15: ("vertex", 1), 1: ("line", 2), 2: ("triangle", 3), 4: ("tetra", 4), 3: ("quad", 4)}
 TYPES |= {5: ("hexahedron", 8), 6: ("wedge", 6), 7: ("pyramid", 5), 8: ("line3", 3)}
 TYPES |= {9: ("triangle6", 6), 10: ("quad9", 9), 11: ("tetra10", 10), 16: ("quad8", 8)}
+TYPES |= {12: ("hexahedron27", 27), 17: ("hexahedron20", 20)}
+EDGES = [*range(9), 11, 13, 9, 16, 18, 19, 17, 10, 12, 14, 15]
+#: Where Gmsh orders a cell's nodes otherwise than VTK does.
+ORDERS = {11: [*range(8), 9, 8], 17: EDGES, 12: [*EDGES, 22, 23, 21, 24, 20, 25, 26]}
 Nodes = tuple[np.ndarray, np.ndarray]  # Their numbers and coordinates.
-Block = tuple[int, np.ndarray, list[int]]  # A type, its rows of node numbers, and their groups.
+#: A type, its rows of node numbers, and their groups: `[1, any]` for all the rows, or `[rows, 1]`.
+Block = tuple[int, np.ndarray, np.ndarray]
 
 
 def is_for_this_reader(path: Path) -> bool:
     """Not for other versions, ANSYS's .msh, or the marks that scikit-fem saves through meshio."""
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        return HEADER.search(data[:4096]) is not None and data.find(b'\n"skfem:b:') < 0
+        return HEADER.search(data[:4096]) is not None and data.find(b'\n"skfem:') < 0
 
 
 def read(path: Path) -> Contents:
@@ -54,9 +60,9 @@ def read(path: Path) -> Contents:
         entities = dict(x for stream in numbers["Entities"] for x in _entities(stream))
         nodes = [x for stream in numbers["Nodes"] for x in _nodes(stream)]
         blocks = [x for stream in numbers["Elements"] for x in _elements(stream, entities)]
-    require_simplices(path, (TYPES[kind][0] for kind, rows, _ in blocks if len(rows)))
+    require_known(path, (TYPES[kind][0] for kind, rows, _ in blocks if len(rows)))
     contents = _contents(nodes, blocks, b"".join(sections["PhysicalNames"]))
-    meshed = max((rows.shape[1] - 1 for rows in contents["cells"]), default=3)
+    meshed = max((KINDS[kind].dimension for kind, _ in contents["cells"]), default=3)
     if meshed < max((dimension for dimension, _ in entities), default=0):
         contents["notes"].append(
             f"{path} has no cells in its {('curves', 'surfaces', 'volumes')[meshed]}. "
@@ -72,12 +78,16 @@ def _contents(nodes: list[Nodes], blocks: list[Block], physical_names: bytes) ->
     blocks = [block for block in blocks if len(block[1])]
     flat = place(np.concatenate([np.zeros(0, int), *(x.ravel() for _, x, _ in blocks)], dtype=int))
     pieces = np.split(flat, np.cumsum([rows.size for _, rows, _ in blocks], dtype=int))
-    cells = [piece.reshape(x.shape) for piece, (_, x, _) in zip(pieces, blocks, strict=False)]
-    corners, groups = max((rows.shape[1] for rows in cells), default=0), []
-    for rows, (_, _, tags) in zip(cells, blocks, strict=True):
-        for tag in sorted(set(map(abs, tags)) - {0}):  # A sign only gives the orientation.
-            name = names.get((rows.shape[1] - 1, tag))
-            groups.append((name or numbered_group(tag, rows.shape[1] == corners), rows))
+    cells = [
+        (TYPES[number][0], piece.reshape(x.shape)[:, ORDERS.get(number, slice(None))])
+        for piece, (number, x, _) in zip(pieces, blocks, strict=False)
+    ]
+    top, groups = max((KINDS[kind].dimension for kind, _ in cells), default=0), []
+    for (kind, rows), (_, _, signed) in zip(cells, blocks, strict=True):
+        dimension, tags = KINDS[kind].dimension, np.abs(signed)  # A sign gives the orientation.
+        for tag in np.unique(tags[tags > 0]).tolist():
+            name = names.get((dimension, tag)) or numbered_group(tag, dimension == top)
+            groups.append((name, rows if len(tags) == 1 else rows[tags[:, 0] == tag]))
     points = np.vstack([coordinates for _, coordinates in nodes])
     return Contents(points=points, cells=cells, groups=groups, notes=[])
 
@@ -144,7 +154,7 @@ def _elements(numbers: _Numbers, entities: dict[tuple[int, int], list[int]]) -> 
         (dimension, tag, kind), count = numbers.take("<i4", 3).tolist(), numbers.size()
         width = 1 + _corners(kind)
         rows = numbers.sizes(count * width).reshape(count, width)
-        yield kind, rows[:, 1:], entities.get((dimension, tag), [])
+        yield kind, rows[:, 1:], np.array([entities.get((dimension, tag), [])], int)
         found += count
     numbers.finish(declared, found)
 
@@ -180,10 +190,7 @@ def _old_elements(text: bytes, is_binary: bool) -> Iterator[Block]:
             raise ValueError("its $Elements section is damaged")
         records = _alike(left, length, slice(0 if is_binary else 1, 3))
         rows, left = records[:, 3:].reshape(-1, own)[:, int(is_binary) :], left[records.size :]
-        groups = rows[:, 0] if tags else np.zeros(len(rows), int)
-        order = np.argsort(groups, kind="stable")
-        for chosen in np.split(order, np.flatnonzero(np.diff(groups[order])) + 1):
-            yield kind, rows[chosen, tags:], [int(groups[chosen[0]])]
+        yield kind, rows[:, tags:], rows[:, :1] * bool(tags)
         found += len(rows)
     if found != int(first) or len(left):
         raise ValueError(f"it declares {int(first):,} elements, and holds {found:,}")
@@ -198,5 +205,5 @@ def _alike(numbers: np.ndarray, length: int, head: slice) -> np.ndarray:
 
 def _corners(kind: int) -> int:
     if kind not in TYPES:
-        raise ValueError(f"it has cells of Gmsh's type {kind}; use first-order simplices")
+        raise ValueError(f"it has cells of Gmsh's type {kind}, which is unsupported")
     return TYPES[kind][1]

@@ -20,7 +20,7 @@ def strong_part(matrix: Blocks, strength: float) -> tuple[Blocks, np.ndarray]:
     A tie is strong if it opposes the diagonal, by `strength` times the row's strongest or more.
     """
     rows, takes_part = _strong_part(matrix.rows, matrix.diagonal.ravel(), strength)
-    return Blocks(*rows, matrix.width), takes_part
+    return Blocks(rows[0], rows[1], rows[2], matrix.width), takes_part
 
 
 @kernel

@@ -80,7 +80,8 @@ def transfers(
         )
     else:
         ties, takes_part = matrix, np.diff(matrix.starts) > 1
-    plain, coarse_modes = tentative(*aggregates(ties.rows, takes_part), modes)
+    aggregate, count = aggregates(ties.rows, takes_part)
+    plain, coarse_modes = tentative(aggregate, count, modes)
     if not 0 < plain.shape[1] <= SHRINKING * plain.shape[0]:
         return None
     sides, damping = [ties], DAMPING

@@ -13,7 +13,7 @@ def breadth_first(pattern: Rows, root: int) -> tuple[np.ndarray, int, int]:
     Also the number of fronts in the deepest search, and the bandwidth of the given order. SciPy's
     Cuthill–McKee sorts each node's neighbours by insertion, which takes minutes around a hub.
     """
-    starts, columns = pattern
+    starts, columns = pattern[:2]
     count = len(starts) - 1
     order, is_seen = np.empty(count + 1, np.uint32), np.zeros(count, np.bool_)
     done = found = deepest = band = 0

@@ -5,6 +5,7 @@ import scipy.io
 import scipy.sparse as sp
 import skfem
 from skfem.models import laplace, unit_load
+from skfem.models.elasticity import linear_elasticity
 
 import dss_tf
 from dss_tf import InputError
@@ -12,7 +13,7 @@ from dss_tf.cli.main import app
 from dss_tf.fem.formulas import formula
 from dss_tf.fem.mesh_files import read_mesh
 from tests.conftest import SHARED
-from tests.helpers import assert_close, run_command
+from tests.helpers import assert_close, run_command, run_python
 
 needs_shared = pytest.mark.skipif(not (SHARED / "inputs").is_dir(), reason="needs ../shared/inputs")
 MATRIX = np.array([[4.0, -1, 0], [-1, 4, -1], [0, -2, 4]])
@@ -82,6 +83,12 @@ def test_a_format_that_is_not_checked_says_so(capsys):
         ("square.vtu --dirichlet top=0", "no group 'top'. It has: boundary, left, right"),
         ("square.vtu --neumann boundary=0", "singular"),
         ("square.vtu --coefficient x-2", "not positive"),
+        ("square.vtu --coefficient left=2", "'left' has no cells"),
+        ("square.vtu --robin left=1,5,20", "GROUP=H,AMBIENT"),
+        ("square.vtu --robin left=-1,20", "negative"),
+        ("square.vtu --robin left=0,20", "singular"),
+        ("square.vtu --robin left=1,20 --dirichlet Left=0", "both a Dirichlet and a Robin"),
+        ("a.mtx --near-null square.vtu", "not two or three for each"),
         ("a.mtx --source 1", "does not apply to a matrix"),
         ("a.mtx --rhs short.txt", "3 rows"),
         ("a.mtx --rhs commas.txt", "may be one number or two"),
@@ -142,14 +149,50 @@ def test_real_matrices_match_lapack(name):
 
 
 @needs_shared
-@pytest.mark.parametrize(
-    ("name", "cause"),
-    [
-        ("meshes/mixedtriquad.msh", "unsupported type quad"),
-        ("meshes/quadratic_tri.msh", "triangle6"),
-        ("matrices/unit_square.mat", "singular"),
-    ],
-)
-def test_real_files_that_are_refused(name, cause, capsys):
-    assert solve(SHARED / "inputs" / name) == 1
-    assert cause in capsys.readouterr().err
+def test_a_real_singular_matrix(capsys):
+    assert solve(SHARED / "inputs/matrices/unit_square.mat") == 1
+    assert "singular" in capsys.readouterr().err
+
+
+@needs_shared
+@pytest.mark.parametrize("name", ["mixedtriquad.msh", "quadratic_tri.msh"])
+def test_real_mixed_and_quadratic_meshes_hold_a_plane(name):
+    flags = ("--source", 0, "--dirichlet", "boundary=x+2*y", "--out", "u.vtu", "--plot")
+    assert solve(SHARED / "inputs/meshes" / name, *flags) == 0
+    found = meshio.read("u.vtu")
+    assert_close(found.point_data["u"], found.points @ [1, 2, 0], 1e-9)
+
+
+def test_the_bar_of_steel_and_copper(capsys):
+    edges = np.linspace(0, 0.1, 11), *[np.linspace(0, 0.04, 4)] * 2
+    ends = {"hot": lambda x: x[0] == 0, "cooled": lambda x: np.isclose(x[0], 0.1)}
+    metals = {"steel": lambda x: x[0] < 0.05, "copper": lambda x: x[0] > 0.05}
+    skfem.MeshHex.init_tensor(*edges).with_boundaries(ends).with_subdomains(metals).save("bar.vtu")
+    flags = "--source 0 --coefficient steel=15 --coefficient 400 --dirichlet hot=100"
+    assert solve("bar.vtu", *flags.split(), "--robin", "cooled=max(1,500),20") == 0
+    lines = [line.split()[2:] for line in capsys.readouterr().out.splitlines() if "flow" in line]
+    assert lines[:2] == [["-23.4504", "hot"], ["23.4504", "cooled"]]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["modes.npy", "modes.csv", "plane.vtu"])
+def test_elasticity_with_its_modes_or_its_mesh(name, capsys):
+    basis = skfem.Basis(
+        mesh := skfem.MeshTri().refined(5), skfem.ElementVector(skfem.ElementTriP1())
+    )
+    matrix = skfem.enforce(linear_elasticity().assemble(basis), D=basis.get_dofs(SIDES["left"]))
+    sp.save_npz("k.npz", matrix), mesh.save("plane.vtu")
+    np.save("modes.npy", modes := dss_tf.rigid_body_modes(mesh.p.T))
+    np.savetxt("modes.csv", modes, delimiter=",")
+    assert solve("k.npz", "--near-null", name, "--no-fallback", "--out", "x.npy") == 0
+    assert int(capsys.readouterr().out.partition("iterations")[2].split()[0]) < 40
+    assert_close(np.load("x.npy"), np.linalg.solve(matrix.toarray(), np.ones(basis.N)), 1e-6)
+
+
+@pytest.mark.parametrize("file", ["a.mtx", "square.vtu"])
+def test_a_small_file_loads_nothing_heavy(file, tmp_path):
+    program = "from dss_tf.cli.main import main; main()"
+    result = run_python("-X", "importtime", "-c", program, "solve", file, cwd=tmp_path)
+    assert "converged" in result.stdout
+    loaded = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert not loaded & {"keras", "tensorflow", "numba", "pandas", "matplotlib", "pyamg"}

@@ -205,7 +205,7 @@ A.10, "B 1".Tip
     ("old", "new", "message"),
     [
         ("*End Assembly", "", "cut short"),
-        ("CPS3", "CPS4R", "unsupported type CPS4R"),
+        ("CPS3", "CAX3", "unsupported type CAX3"),
         ("*Node", "*Node, system=C", "options of"),
         ("*End Part", "*Ngen\n1, 3\n*End Part", "NGEN is not read"),
         ("\n3, 6\n", "\n3, 7\n", "names node 7"),

@@ -5,7 +5,7 @@ import numpy as np
 import pyamg
 import pytest
 import scipy.sparse as sp
-from scipy.sparse.linalg import bicg, cg, spsolve
+from scipy.sparse.linalg import bicg, cg, factorized, spsolve
 
 from data_gen.linear_families import FAMILIES, upwind
 from dss_tf import InputError, LinearSolver, preconditioner, rigid_body_modes, solve_linear
@@ -13,6 +13,7 @@ from dss_tf.linear import iterative
 from tests.helpers import assert_close, run_python
 
 GRID = sp.csr_array(pyamg.gallery.poisson((50, 50)))
+STEP = GRID + 0.05 * sp.eye_array(2500)
 FLOW = upwind(5, 2500).matrix
 RIGHT, OTHER = np.random.default_rng(0).normal(size=(2, 2500))
 RIM = np.arange(2500) < 50
@@ -170,3 +171,27 @@ assert not {"keras", "tensorflow"} & set(sys.modules)
 """
     result = run_python("-c", program)
     assert result.returncode == 0, result.stderr
+
+
+def transient(solver, steps):
+    """Implicit steps under a source that swells and fades, each checked by SuperLU."""
+    state, exact, stats = np.zeros(2500), factorized(sp.csc_array(STEP)), []
+    for step in range(steps):
+        found = solver.solve(right := 0.05 * state + RIGHT * np.sin(step / 5 + 1))
+        assert found.status == "converged"
+        assert_close(state := found.value, exact(right), 1e-6)
+        stats.append(found.stats)
+    return stats
+
+
+def test_a_transient_starts_from_its_earlier_steps():
+    counts = [x["iterations"] for x in transient(LinearSolver(STEP, fallback=False), 40)]
+    assert np.mean(counts[1:]) < 0.6 * counts[0]
+
+
+def test_many_solves_on_a_plane_earn_the_factors():
+    solver, rights = LinearSolver(GRID), np.random.default_rng(0).normal(size=(15, 2500))
+    found = list(map(solver.solve, rights))
+    assert [found[k].stats["solver"] for k in (0, 1, -1)] == ["refiner", "refiner", "superlu"]
+    assert not found[-1].stats["fallback"]
+    assert_close(np.array([x.value for x in found]), spsolve(GRID, rights.T).T, 1e-6)
