@@ -94,9 +94,8 @@ def _print_report(report: "OpfReport", out: Path) -> None:
         f"infeasible, {details['cases_with_lost_load']:,} with lost load"
     )
     if solved:
-        print(
-            f"{'Cost' if cases == 1 else 'Mean cost'}: {details['total_cost'] / solved:,.2f} an hour"
-        )
+        title = "Cost" if cases == 1 else "Mean cost"
+        print(f"{title}: {details['total_cost'] / solved:,.2f} an hour")
     if set(details["started_from"]) != {"cold"}:
         starts = ", ".join(f"{name} {count:,}" for name, count in details["started_from"].items())
         saved = details["seconds_saved"]

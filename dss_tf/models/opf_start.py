@@ -64,7 +64,7 @@ class OpfStart(StoredModel):
         return forward(ops, ops.segment_sum, values, inputs["power"], inputs["off"])
 
     def infer(self, graph: InteractionGraph, engine: str | None = None) -> np.ndarray:
-        """The predicted state `[N, 4]` of this grid's graphs. Nothing checks it: `solve_opf` does."""
+        """The predicted state `[N, 4]` of this grid's graphs. Nothing checks it."""
         self.problem.check(graph)
         arrays = self.arrays()
         buses, ends = len(arrays["base_power"]) // 2, arrays["ends"]

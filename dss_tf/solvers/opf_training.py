@@ -1,8 +1,10 @@
 """Train a network to start a grid's optimal power flows."""
 
 import os
+import time
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -33,7 +35,7 @@ from dss_tf.training.recipe import DEFAULT_MINUTES, Recipe
 
 SAMPLE_NODES = 2**15  # Cases × nodes, at a time and for validation.
 LABELS_KEPT = 2**27  # Numbers. A label stays right, while a Newton step is soon outdated.
-REUSE = 8.0  # How often a label is trained on. It costs several Newton steps.
+LARGE, BASIS_CASES = 500, 1536  # With labels and more nodes than this, the outputs have a basis.
 STEPS_KEPT = 8  # Batches.
 
 
@@ -82,7 +84,7 @@ def train_opf(
     """
     out, is_timed = Path(out), cpu_minutes is None and updates is None
     minutes = DEFAULT_MINUTES if minutes is None and is_timed else minutes
-    budgets = {"minutes": minutes, "cpu_minutes": cpu_minutes, "updates": updates}
+    budgets: dict[str, Any] = {"minutes": minutes, "cpu_minutes": cpu_minutes, "updates": updates}
     recipe = Recipe(learning_rate, batch_size, warmup=100, proxy=labels, seed=seed, **budgets)
     settings = StartSettings(network, steps, width)
     spread = Spread(*load_factors, load_noise, outage_share)
@@ -98,9 +100,13 @@ def train_opf(
     solver = OpfSolver(open_economics(grid), threads=thread_count(threads))
     sampler, name = Sampler(solver, spread), solver.economics.network.name
     constants = constants_of(solver, solver.builder.nodes[sampler.targets[:, 0]])
-    weights = first_weights(settings, constants, np.random.default_rng(recipe.seed))
+    lessons, rng = Lessons(sampler, constants, recipe.proxy), np.random.default_rng(recipe.seed)
+    began = time.process_time()
+    if recipe.proxy and len(solver.frame.order) > LARGE:
+        lessons.add_basis(BASIS_CASES, rng)
+    preparing = time.process_time() - began
+    weights = first_weights(settings, constants, spread.outages > 0, rng)
     model = OpfStart.holding(settings, name, fingerprint(solver), weights, constants)
-    lessons = Lessons(sampler, constants, recipe.proxy)
     model.compile(recipe.new_optimizer(), absolute_error(lessons.ceilings), jit_compile=True)
     model.optimizer.build(model.trainable_weights)
     if not resume:
@@ -108,12 +114,14 @@ def train_opf(
         write_plan(out, plan | {"spread": asdict(spread)}, overwrite)
     elif plan["config"]["fingerprint"] != model.fingerprint:
         raise InputError(f"{out} was trained on another grid: {plan['config']['grid']}.")
-    _run(model, lessons, recipe, restore_checkpoint(out, model), out)
+    progress = restore_checkpoint(out, model)
+    progress.cpu_seconds = progress.cpu_seconds or preparing
+    _run(model, lessons, recipe, progress, out)
     return model
 
 
 def _run(model: OpfStart, lessons: Lessons, recipe: Recipe, progress: Progress, out: Path) -> None:
-    count = int(np.clip(SAMPLE_NODES // len(lessons.solver.frame.order), 32, 256))
+    count = int(np.clip(SAMPLE_NODES // len(lessons.solver.frame.order), 64, 256))
     held_out, cold = lessons.feasible_cases(count, np.random.default_rng([recipe.seed, 0, 1]))
     rng, predict = np.random.default_rng([recipe.seed, progress.updates, 2]), model.predict_on_batch
     kept = LABELS_KEPT // len(lessons.ceilings) if recipe.proxy else STEPS_KEPT * recipe.batch_size
@@ -122,7 +130,8 @@ def _run(model: OpfStart, lessons: Lessons, recipe: Recipe, progress: Progress, 
         lambda spent: lessons.draw(count, predict, spent, rng),
         recipe,
         Replay(max(kept, count)),
-        REUSE if recipe.proxy else 2.0,
+        # A label costs several factorisations, and more so on a large grid.
+        max(4.0, len(lessons.solver.frame.order) / 40) if recipe.proxy else 2.0,
         progress,
     )
     for row in rows:

@@ -45,7 +45,7 @@ def entries_of(plan: Elimination, rows: np.ndarray, columns: np.ndarray) -> np.n
 @routine
 def factorise(plan: Elimination, factors: np.ndarray) -> Any:
     """In place. Returns how many more than half of each lane's eigenvalues are negative."""
-    first, later, targets = plan
+    first, _, targets = plan
     size, product, excess = len(first) - 1, 0, spread(0.0)
     for pivot in range(size):
         a, b, _, d = block(factors, pivot)

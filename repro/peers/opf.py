@@ -1,5 +1,6 @@
 """Optimal power flow by others: Ipopt through CasADi, and pandapower's `runopp`."""
 
+import copy
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +18,7 @@ R, X, B, RATE, TAP, SHIFT, STATUS, ANGMIN, ANGMAX = 2, 3, 4, 5, 8, 9, 10, 11, 12
 class PeerOptimum:
     converged: bool
     cost: float
-    iterations: int
+    iterations: float  # pandapower does not report them.
     prices: np.ndarray
 
 
@@ -30,7 +31,11 @@ class Ipopt:
     def __init__(self, case: dict[str, Any], tol: float = 1e-6) -> None:
         import casadi as ca
 
-        base, bus, branch = float(case["baseMVA"]), np.array(case["bus"]), np.array(case["branch"])
+        base, bus, branch = (
+            np.asarray(case["baseMVA"]).item(),
+            np.array(case["bus"]),
+            np.array(case["branch"]),
+        )
         is_on = np.asarray(case["gen"])[:, GEN_STATUS] > 0
         gen, costs = (
             np.asarray(case["gen"])[is_on],
@@ -56,13 +61,13 @@ class Ipopt:
             np.where(branch[:, TAP], branch[:, TAP], 1),
         )
         across, g, b = angle[first] - angle[second], ca.DM(series.real), ca.DM(series.imag)
-        u, w, turn = v[first] / tap, v[second], across - np.radians(branch[:, SHIFT])
+        u, w, turn = v[first] / ca.DM(tap), v[second], across - np.radians(branch[:, SHIFT])
         balance_p = load_p + v**2 * (bus[:, GS] / base) - summed(at, p)
         balance_q = load_q - v**2 * (bus[:, BS] / base) - summed(at, q)
         rated, squares = np.flatnonzero(branch[:, RATE]).tolist(), []
         for rows, own, other, phase in ((first, u, w, turn), (second, w, u, -turn)):
             flow_p = g * own**2 - own * other * (g * ca.cos(phase) + b * ca.sin(phase))
-            flow_q = -(b + branch[:, B] / 2) * own**2 - own * other * (
+            flow_q = -(b + ca.DM(branch[:, B] / 2)) * own**2 - own * other * (
                 g * ca.sin(phase) - b * ca.cos(phase)
             )
             balance_p += summed(rows, closed * flow_p)
@@ -99,7 +104,7 @@ class Ipopt:
         loads = self.loads if loads is None else loads
         closed = self.closed * (np.arange(len(self.closed)) != out)
         found = self.solver(p=np.r_[loads.T.ravel() / self.base, closed], **self.bounds)
-        stats, prices = self.solver.stats(), np.ravel(found["lam_g"])[: len(loads)] / self.base
+        stats, prices = self.solver.stats(), found["lam_g"].full().ravel()[: len(loads)] / self.base
         return PeerOptimum(stats["success"], float(found["f"]), stats["iter_count"], prices)
 
 
@@ -111,19 +116,26 @@ class Runopp:
 
         tables = {name: np.array(case[name], float) for name in ("bus", "gen", "branch", "gencost")}
         with quietly():
-            self.net = from_ppc(tables | {"baseMVA": float(case["baseMVA"]), "version": "2"})
+            self.net = from_ppc(
+                tables | {"baseMVA": np.asarray(case["baseMVA"]).item(), "version": "2"}
+            )
         self.net.ext_grid["controllable"] = True
         self.rows = {number: row for row, number in enumerate(self.net.bus.index)}
 
-    def solve(self, loads: np.ndarray) -> PeerOptimum:
+    def solve(self, loads: np.ndarray, out: int | None = None) -> PeerOptimum:
         import pandapower as pp
 
-        net = self.net
-        net.load[["p_mw", "q_mvar"]] = loads[net.load.bus.map(self.rows)]
+        net = copy.deepcopy(self.net)
+        for kind, sign in (("load", 1), ("sgen", -1)):  # A negative load becomes a generator.
+            fixed = net[kind].index[~net[kind].controllable.astype(bool)]
+            rows = net[kind].bus[fixed].map(self.rows)
+            net[kind].loc[fixed, ["p_mw", "q_mvar"]] = sign * loads[rows.to_numpy(int)]
+        if out is not None:
+            branch = net._from_ppc_lookups["branch"].loc[out]
+            net[branch.element_type].loc[int(branch.element), "in_service"] = False
         try:
             with quietly():
                 pp.runopp(net, init="flat")
         except pp.OPFNotConverged:
-            return PeerOptimum(False, np.nan, 0, np.zeros(0))
-        iterations = net._ppc_opf["raw"]["output"]["iterations"] if "raw" in net._ppc_opf else 0
-        return PeerOptimum(True, net.res_cost, iterations, net.res_bus.lam_p.to_numpy())
+            return PeerOptimum(False, np.nan, np.nan, np.zeros(0))
+        return PeerOptimum(True, net.res_cost, np.nan, net.res_bus.lam_p.to_numpy())

@@ -1,7 +1,7 @@
 """The optimality conditions of eight cases, and their Newton matrix.
 
 The Lagrangian is cost + prices · balances + z · h, where a limit is h + s = 0 with s, z ≥ 0.
-A branch end's terms depend on three things: the angle across it, its own |V| (u) and the far one (v).
+A branch end's terms depend on the angle across it, its own |V| (u) and the far one (v).
 """
 
 from typing import Any, NamedTuple

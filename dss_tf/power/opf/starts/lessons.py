@@ -8,6 +8,7 @@ from dss_tf.power.opf.lanes import COLD, SLACK, Demands
 from dss_tf.power.opf.sampling import Sampler
 from dss_tf.power.opf.solver import QUICK, WARM
 from dss_tf.power.opf.starts.encoding import switched_off
+from dss_tf.power.opf.starts.solved import Nearest, SolvedCases
 from dss_tf.power.opf.starts.trained import fill_points
 from dss_tf.power.opf.steps import Tactics
 
@@ -15,6 +16,8 @@ FIRST_BARRIER, LAST_BARRIER = 1e-2, 5e-6
 SHARPENING = 0.7  # The share of the training over which the barrier falls.
 LONGEST_STEP = 1.0  # Of one number, in units of its scale.
 LOST = 3.0  # A mean step this long comes from a case that is infeasible, or far from its optimum.
+NEIGHBOURS = 512  # A label is solved from the nearest of the latest ones.
+BASIS = 96
 Inputs = dict[str, np.ndarray]
 Predict = Callable[[Inputs], np.ndarray]
 
@@ -23,6 +26,8 @@ class Lessons:
     def __init__(self, sampler: Sampler, constants: dict[str, np.ndarray], labels: bool) -> None:
         self.sampler, self.solver = sampler, sampler.solver
         self.constants, self.labels = constants, labels
+        self.solved = SolvedCases(self.solver, NEIGHBOURS)
+        self.nearest = Nearest(self.solved)
 
     @property
     def ceilings(self) -> np.ndarray:
@@ -33,17 +38,15 @@ class Lessons:
     def _in_units(self, kept: np.ndarray) -> np.ndarray:
         return (kept - self.constants["centre"]) / self.constants["scales"]
 
-    def _predicted(
-        self, demands: Demands, predict: Predict
-    ) -> tuple[Inputs, np.ndarray, np.ndarray]:
-        inputs = {
-            "power": demands.power.astype(np.float32),
-            "off": switched_off(self.solver, demands),
-        }
-        predicted = predict(inputs)
-        points = np.zeros((len(predicted), self.solver.program.point_size), np.float32)
+    def _inputs(self, demands: Demands) -> Inputs:
+        power = demands.power.astype(np.float32)
+        return {"power": power, "off": switched_off(self.solver, demands)}
+
+    def _predicted(self, demands: Demands, predict: Predict) -> tuple[np.ndarray, np.ndarray]:
+        predicted = predict(self._inputs(demands))
+        points = np.empty((len(predicted), self.solver.program.point_size), np.float32)
         fill_points(self.solver, self.constants, predicted, points)
-        return inputs, predicted, points
+        return predicted, points
 
     def draw(
         self, count: int, predict: Predict, progress: float, rng: np.random.Generator
@@ -53,26 +56,53 @@ class Lessons:
         Without labels no case is solved. The Newton step is the residual of the optimality
         conditions, preconditioned by their Jacobian, so it vanishes only at their solution.
         """
-        demands, kept = self.sampler.demands(count, rng), self.constants["kept"]
-        inputs, predicted, points = self._predicted(demands, predict)
+        demands = self.sampler.demands(count, rng)
         if self.labels:
-            tactics = WARM._replace(barrier=1e-2 if progress < 0.03 else 1e-4)
-            found = self.solver.attempt_all(tactics, demands, points)
-            targets = np.where(
-                found.converged[:, None], self._in_units(found.points[:, kept]), np.nan
-            )
+            targets = self._optima(demands)
         else:
-            fallen = min(1.0, progress / SHARPENING)
-            barrier = FIRST_BARRIER * (LAST_BARRIER / FIRST_BARRIER) ** fallen
-            tactics = Tactics(iterations=1, barrier=barrier, aim_only=True, highest_price=np.inf)
-            stepped = self.solver.attempt_all(tactics, demands, points).points
-            steps = self._in_units(stepped[:, kept]) - predicted
-            targets = predicted + steps.clip(-LONGEST_STEP, LONGEST_STEP)
-            steps[~demands.supplied[:, self.constants["homes"]]] = 0
-            # Following such a step would lead further off. The base case is a safer guide.
-            targets[~(abs(steps[:, : self.solver.program.unknowns]).mean(axis=1) < LOST)] = 0
+            targets = self._newton_targets(demands, predict, progress)
         targets[~demands.supplied[:, self.constants["homes"]]] = np.nan
-        return inputs, targets
+        return self._inputs(demands), targets
+
+    def _optima(self, demands: Demands) -> np.ndarray:
+        if self.solved.seen:
+            self.nearest.fit()
+            starts = self.nearest.predict(demands)
+            found = self.solver.attempt_all(WARM._replace(barrier=1e-3), demands, starts)
+        else:
+            found = self.solver.attempt_all(QUICK, demands, COLD)
+        self.solved.add(demands.of(found.converged), found.points[found.converged])
+        targets = self._in_units(found.points[:, self.constants["kept"]])
+        return np.where(found.converged[:, None], targets, np.nan)
+
+    def _newton_targets(self, demands: Demands, predict: Predict, progress: float) -> np.ndarray:
+        predicted, points = self._predicted(demands, predict)
+        barrier = FIRST_BARRIER * (LAST_BARRIER / FIRST_BARRIER) ** min(1.0, progress / SHARPENING)
+        tactics = Tactics(iterations=1, barrier=barrier, aim_only=True, highest_price=np.inf)
+        stepped = self.solver.attempt_all(tactics, demands, points).points
+        steps = self._in_units(stepped[:, self.constants["kept"]]) - predicted
+        targets = predicted + steps.clip(-LONGEST_STEP, LONGEST_STEP)
+        steps[~demands.supplied[:, self.constants["homes"]]] = 0
+        # Following such a step would lead further off. The base case is a safer guide.
+        targets[~(abs(steps[:, : self.solver.program.unknowns]).mean(axis=1) < LOST)] = 0
+        return targets
+
+    def add_basis(self, count: int, rng: np.random.Generator) -> None:
+        """Confine the predictions to the main directions in which `count` optima differ.
+
+        A free output for each bus carries its own noise from training, and a branch of tiny
+        impedance turns that into a large flow. A mixture of true optima has no such noise.
+        """
+        parts = [self._optima(self.sampler.demands(64, rng)) for _ in range(-(-count // 64))]
+        optima = np.minimum(np.concatenate(parts), self.ceilings + 1)
+        optima = optima[np.isfinite(optima).all(axis=1)]
+        if len(optima) < BASIS:
+            raise InputError("Almost no scenario is feasible. Narrow --load-factors.")
+        mean = optima.mean(axis=0)
+        _, sizes, directions = np.linalg.svd(optima - mean, full_matrices=False)
+        lengths = np.sqrt(sizes[:BASIS] * sizes[BASIS // 2] / len(optima))
+        self.constants["basis"] = (lengths[:, None] * directions[:BASIS]).astype(np.float32)
+        self.constants["centre"] += mean * self.constants["scales"]
 
     def feasible_cases(self, count: int, rng: np.random.Generator) -> tuple[Demands, float]:
         """Cases to validate on, and their mean iterations from a cold start."""
@@ -83,6 +113,6 @@ class Lessons:
         )
 
     def iterations(self, demands: Demands, predict: Predict, barrier: float) -> float:
-        points = self._predicted(demands, predict)[2]
+        points = self._predicted(demands, predict)[1]
         found = self.solver.attempt_all(WARM._replace(barrier=barrier), demands, points)
         return float(np.where(found.converged, found.iterations, WARM.iterations).mean())

@@ -60,11 +60,12 @@ def constants_of(solver: OpfSolver, load_nodes: np.ndarray) -> dict[str, np.ndar
 
 
 def first_weights(
-    settings: StartSettings, constants: Arrays, rng: np.random.Generator
+    settings: StartSettings, constants: Arrays, outages: bool, rng: np.random.Generator
 ) -> dict[str, np.ndarray]:
     steps, width, local = settings.steps, settings.width, settings.bus_width
     nodes, branches = len(constants["base_power"]) // 2, len(constants["ends"])
     loads, columns = len(constants["loads"]), len(constants["kept"])
+    predicted = len(constants.get("basis", constants["kept"]))
 
     def drawn(size: float, *shape: int) -> np.ndarray:
         return (size * rng.standard_normal(shape)).astype(np.float32)
@@ -76,14 +77,15 @@ def first_weights(
     weights = {
         "from_loads": tiled(0.3 / loads**0.5, loads, width),
         "from_total": drawn(0.7, width),
-        "from_outages": tiled(0.0, max(branches, 1), width),
         "first": drawn(0.3, width),
         "inner": drawn(width**-0.5, steps, width, width),
         "inner_bias": drawn(0.3, steps, 1, width),
         "outer": drawn(0.5 * width**-0.5, steps, width, width),
-        "to_point": tiled(0.0, columns, width),
-        "point_bias": tiled(0.0, columns, 1),
+        "to_point": tiled(0.0, predicted, width),
+        "point_bias": tiled(0.0, predicted, 1),
     }
+    if outages and branches:
+        weights["from_outages"] = tiled(0.0, branches, width)
     if settings.network == "dense":
         return weights
     return weights | {
@@ -119,7 +121,9 @@ def forward(
     common = xp.sum(change[:, ::2], axis=1, keepdims=True) / (xp.sum(xp.abs(base[::2])) + 1e-6)
     unit = 10 / (xp.sqrt(xp.mean(base * base)) + 1e-6)
     grid = ((change - common * base) * unit) @ rows("from_loads", base.shape[0])
-    grid = grid + 10 * common * w["from_total"] + off @ rows("from_outages", branches) + w["first"]
+    grid = grid + 10 * common * w["from_total"] + w["first"]
+    if "from_outages" in w:
+        grid = grid + off @ rows("from_outages", branches)
 
     if is_graph := "own" in w:
         own, other = xp.reshape(w["ends"], (-1,)), xp.reshape(w["ends"][:, ::-1], (-1,))
@@ -143,8 +147,11 @@ def forward(
             )
         grid = grid + _bend(xp, grid @ w["inner"][step] + w["inner_bias"][step]) @ w["outer"][step]
 
-    point = (0.1 * grid) @ xp.transpose(rows("to_point", columns))
-    point = point + rows("point_bias", columns)[:, 0]
+    predicted = w["basis"].shape[0] if "basis" in w else columns
+    point = (0.1 * grid) @ xp.transpose(rows("to_point", predicted))
+    point = point + rows("point_bias", predicted)[:, 0]
+    if "basis" in w:
+        point = point @ w["basis"]
     if is_graph:
         at_homes = xp.take(buses, w["homes"], axis=0) * rows("bus_to_point", columns)[:, None]
         point = point + 0.3 * xp.transpose(xp.sum(at_homes, axis=-1))

@@ -101,8 +101,8 @@ def _path_of(source: object) -> Path:
             return path
     shown = str(source) if isinstance(source, str | os.PathLike) else type(source).__name__
     raise InputError(
-        f"The start must be auto, cold, nearest, a run of `dss train --opf`, its model, or a shipped "
-        f"network ({', '.join(shipped)}), and not {shown!r}."
+        f"The start must be auto, cold, nearest, a run of `dss train --opf`, its model, or a "
+        f"shipped network ({', '.join(shipped)}), and not {shown!r}."
     )
 
 
