@@ -7,7 +7,7 @@ import typer
 
 from dss_tf.console import notes, run_script
 from dss_tf.errors import InputError
-from dss_tf.matching.random_pairs import FAMILIES, PairKind
+from dss_tf.matching.random_pairs import PairKind
 from dss_tf.startup import start_keras
 from repro.common import plotting
 from repro.common.results import DEFAULT_OUT, Out, Results, markdown_table, published
@@ -29,17 +29,30 @@ TITLES = {
     "dense": "Erdős–Rényi, n = 100, degree 50",
     "sparse": "Erdős–Rényi, n = 500, degree 4",
 }
+CONVEX = "FAQ from the convex relaxation"
+ABLATED = (0.2, 0.25)
 SAME_TIME = {"FAQ": contenders.faq_start, "annealing": contenders.annealing_start}
 
 
 def compare(
-    results: Results, dataset: str, kind: PairKind, count: int, methods: dict[str, Any]
+    results: Results,
+    dataset: str,
+    kind: PairKind,
+    count: int,
+    methods: dict[str, Any],
+    rivals: int | None = None,
 ) -> None:
-    """The given methods, then ours, and then the classical searches for as long as ours took."""
+    """The given methods, then ours, and then the classical searches for as long as ours took.
+
+    The searches get the first `rivals` pairs, or all.
+    """
     notes.print(dataset)
     pairs = unseen_pairs(kind, count)
     for name, method in (methods | {OURS: contenders.ours()}).items():
         results.add(dataset, name, measure(method, pairs))
+    pairs = pairs[:rivals]
+    if kind.n > 100:
+        results.add(dataset, CONVEX, measure(best_of(contenders.convex_start, 1), pairs))
     for name, start in SAME_TIME.items():
         rival = best_of(start, 1, results.values[dataset, OURS, "seconds"])
         results.add(dataset, f"{name}, same time", measure(rival, pairs))
@@ -54,7 +67,11 @@ def family_part(results: Results, family: str, count: int) -> None:
     }
     contenders.warm_up(methods)
     for noise in NOISES:
-        compare(results, f"{family} noise={noise:g}", PairKind(family, noise=noise), count, methods)
+        alone = (
+            {f"{OURS}, no networks": contenders.ours(networks=False)} if noise in ABLATED else {}
+        )
+        kind = PairKind(family, noise=noise)
+        compare(results, f"{family} noise={noise:g}", kind, count, methods | alone)
 
 
 def transfer_part(results: Results, count: int) -> None:
@@ -74,10 +91,12 @@ def dense_part(results: Results, count: int) -> None:
         compare(results, f"dense σ={sigma:g}", kind, count, methods)
 
 
-def sparse_part(results: Results, count: int) -> None:
+def sparse_part(results: Results, count: int, rivals: int | None = None) -> None:
     for noise in SPARSE_NOISES:
         kind = PairKind("erdos-renyi", 500, 4, noise)
-        compare(results, f"sparse noise={noise:g}", kind, count, {"GRAMPA": contenders.spectral})
+        compare(
+            results, f"sparse noise={noise:g}", kind, count, {"GRAMPA": contenders.spectral}, rivals
+        )
 
 
 def curves(values: dict, part: str, metric: str) -> dict[str, dict[float, float]]:
@@ -98,6 +117,13 @@ def table(results: Results, part: str) -> str:
         cells = [f"{curve[level]:.2f}" if level in curve else "–" for level in levels]
         slowest = f"{1e3 * max(times[method].values()):,.0f}" if method in times else "–"
         rows.append([method, *cells, slowest])
+        if method == OURS:
+            low, high, common = (
+                curves(results.values, part, metric)[OURS]
+                for metric in ("accuracy low", "accuracy high", "common edges")
+            )
+            rows.append(["its interval", *(f"{low[x]:.2f}–{high[x]:.2f}" for x in levels), ""])
+            rows.append(["its common edges", *(f"{common[x]:,.0f}" for x in levels), ""])
     return f"{TITLES[part]}\n\n{markdown_table(rows)}"
 
 
@@ -130,11 +156,12 @@ def draw(results: Results, parts: Sequence[str]) -> Any:
 
 def main(
     out: Out = DEFAULT_OUT,
-    count: Annotated[
-        int, typer.Option(min=1, help="Pairs a point at n = 50. Larger graphs get a third.")
-    ] = 10,
+    count: Annotated[int, typer.Option(min=1, help="Pairs a point.")] = 20,
     part: Annotated[
         list[str] | None, typer.Option(help=f"Only some of: {', '.join(TITLES)}.")
+    ] = None,
+    rivals: Annotated[
+        int | None, typer.Option(min=1, help="Pairs for the slow rivals at n = 500. [default: all]")
     ] = None,
 ) -> None:
     """Accuracy against noise for the networks, GRAMPA, FAQ, annealing and `align`."""
@@ -143,14 +170,16 @@ def main(
         raise InputError(f"Unknown part {unknown.pop()!r}: the parts are {', '.join(TITLES)}.")
     start_keras(1)
     contenders.warm_up({OURS: contenders.ours()})
-    results, fewer = Results("alignment"), max(1, count // 3)
+    results = Results("alignment")
     for name in parts:
-        if name in FAMILIES:
+        if name in SHIPPED:
             family_part(results, name, count)
         elif name == "transfer":
             transfer_part(results, count)
+        elif name == "dense":
+            dense_part(results, count)
         else:
-            (dense_part if name == "dense" else sparse_part)(results, fewer)
+            sparse_part(results, count, rivals)
         results.write(out)
     results.write(out, "\n".join(table(results, name) for name in parts))
     plotting.save(draw(results, parts), out / "alignment.png")

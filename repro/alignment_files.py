@@ -12,7 +12,6 @@ from dss_tf.console import run_script
 from dss_tf.matching.assignment import Matching
 from dss_tf.solvers import alignment_input
 from dss_tf.solvers.alignment import align
-from dss_tf.startup import start_keras
 from repro.common.results import DEFAULT_OUT, Out, Results
 from repro.peers.alignment import FAQ_STARTS, OURS, best_of, faq_start, ours, warm_up
 
@@ -75,7 +74,6 @@ def main(
     out: Out = DEFAULT_OUT,
 ) -> None:
     """Hide the names, shuffle the nodes, align, and count common edges and equal names."""
-    start_keras(1)
     warm_up({OURS: ours()})
     results, dataset = Results("alignment_files"), "files"
     for method, figures in compare(first, second, name, seed).items():

@@ -10,6 +10,7 @@ from scipy.special import expit, gammaln, logit, xlogy
 
 from dss_tf.files.documents import read_json
 from dss_tf.matching.local_search import Annealer
+from dss_tf.matching.signatures import triangles
 from dss_tf.matching.sparse_matching import SparseMatching, degrees, reordered, without_loops
 from dss_tf.matching.symmetry import interchangeable
 
@@ -49,7 +50,6 @@ class Evidence:
         by_node = [
             np.ones(len(match)),
             logit(stays),
-            np.log(stays),
             agrees,
             common @ agrees / np.maximum(kept, 1),
             common @ stays / np.maximum(kept, 1),
@@ -57,20 +57,32 @@ class Evidence:
             kept / np.maximum(union, 1),
             np.log(equals),
         ]
-        # Do the common edges say more than a choice among n! mappings could by chance?
-        expected = np.outer(table.sum(1), table.sum(0)) / max(table.sum(), 1)
-        information = xlogy(table, table / np.maximum(expected, 1e-9)).sum() / problem.unit
-        surplus = np.log((information + 1) / (gammaln(len(problem.free[0]) + 1) + 1))
-        confirmed = problem.agreement(match, witness)
-        overall = [1, np.clip(surplus, -0.5, 0.5), np.log(confirmed + 0.02)]
+        confirmed, counts = problem.agreement(match, witness), degrees(first)
+        # Clusters fit other clusters, so there only a second search can vouch for the first.
+        wedges = counts @ (counts - 1.0) / 2
+        clustering = triangles(first.indptr, first.indices).sum() / max(wedges, 1)
+        clustering = max(clustering - first.nnz / len(match) ** 2, 0)
+        overall = [1, _surplus(problem, table), confirmed, np.sqrt(clustering) * (1 - confirmed)]
         return cls(np.array(overall), np.stack(by_node, 1), equals)
 
     def probabilities(self, weights: Sequence[float] | np.ndarray | None = None) -> np.ndarray:
-        """Two logistic regressions, multiplied. `repro.alignment_confidence` fits the weights."""
+        """Two logistic regressions, multiplied. See `repro.invariants.confidence`."""
         weights = read_json(WEIGHTS)["weights"] if weights is None else weights
         overall, by_node = np.split(np.asarray(weights), [len(self.overall)])
         chances = expit(self.overall @ overall) * expit(self.by_node @ by_node)
         return np.minimum(chances, 1 / self.equals)
+
+
+def _surplus(problem: SparseMatching, table: np.ndarray) -> float:
+    """Above 0 if the common edges say more than the choice among all mappings could by chance."""
+    expected = np.outer(table.sum(1), table.sum(0)) / max(table.sum(), 1)
+    information = xlogy(table, table / np.maximum(expected, 1e-9)).sum() / problem.unit
+    fewer, more = sorted(
+        np.count_nonzero(degrees(graph)[free])
+        for graph, free in zip(problem.plain, problem.free, strict=True)
+    )
+    choices = gammaln(more + 1) - gammaln(more - fewer + 1)
+    return float(np.clip(np.log((information + 1) / (choices + 1)), -0.5, 0.5))
 
 
 def _matched(problem: SparseMatching, match: np.ndarray) -> tuple[csr_array, csr_array]:

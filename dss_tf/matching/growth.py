@@ -5,7 +5,6 @@ from itertools import islice
 
 import numpy as np
 from scipy.sparse import csr_array
-from scipy.sparse.csgraph import breadth_first_order, connected_components
 from scipy.special import softmax
 
 from dss_tf.matching.beliefs import Beliefs, edge_odds
@@ -17,7 +16,6 @@ CERTAIN = 60.0  # The log odds of a known pair, beyond what edges can give a riv
 TEMPERING = 0.3  # The log odds of lookalikes are too sure of themselves.
 JITTER = 0.5
 HELD = 0.7
-SMOOTHING, PATCH = 6, 25
 MOST_STEPS, PATIENCE, PROGRESS = 60, 3, 0.003
 FAINT = 2e-3  # A less likely pair proposes no candidates.
 
@@ -42,30 +40,12 @@ def first_chances(problem: SparseMatching, width: int, rng: np.random.Generator)
     return chances
 
 
-def _kept_shares(problem: SparseMatching, match: np.ndarray) -> np.ndarray:
-    first, second = problem.plain
-    most = np.minimum(degrees(first), degrees(second)[match])
-    return degrees(problem.common(match)) / (most + 0.5)
-
-
 def loosened(problem: SparseMatching, match: np.ndarray, rng: np.random.Generator) -> csr_array:
     """A mapping as first chances. Nodes that lose many edges, and some others, are set free."""
-    return as_matrix(match, _kept_shares(problem, match) ** 3 * (rng.random(len(match)) < HELD))
-
-
-def core(problem: SparseMatching, match: np.ndarray, rng: np.random.Generator) -> csr_array:
-    """Only a patch of the mapping, around a node whose surroundings keep their edges.
-
-    On a lattice or a ring, growth from many places ends in patches that do not fit together.
-    """
-    common, shares = problem.common(match), _kept_shares(problem, match)
-    quality = shares + 0.1 * rng.random(len(match))
-    for _ in range(SMOOTHING):
-        quality = (quality + problem.plain[0] @ quality) / (1 + degrees(problem.plain[0]))
-    sizes = connected_components(common, directed=False)[1]
-    quality *= np.bincount(sizes)[sizes] >= min(PATCH, np.bincount(sizes).max())
-    patch = breadth_first_order(common, quality.argmax(), return_predecessors=False)[:PATCH]
-    return as_matrix(match, shares * np.isin(np.arange(len(match)), patch))
+    first, second = problem.plain
+    most = np.minimum(degrees(first), degrees(second)[match])
+    shares = degrees(problem.common(match)) / (most + 0.5)
+    return as_matrix(match, shares**3 * (rng.random(len(match)) < HELD))
 
 
 def grown(problem: SparseMatching, chances: csr_array, width: int, survival: float) -> csr_array:

@@ -1,48 +1,82 @@
-"""Nodes that nothing in the input tells apart."""
+"""Nodes that nothing in the input tells apart, and the mapping between two equal graphs."""
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from dss_tf.matching.sparse_matching import SparseMatching, neighbours
+from dss_tf.matching.sparse_matching import SparseMatching, degrees, neighbours, reordered
 from dss_tf.simd import kernel
 
-MOST_ROUNDS = 200
+MOST_ROUNDS = 500
+MOST_DECISIONS = 100
 HORIZON = 500  # Edges read around a node.
 
 
 def interchangeable(problem: SparseMatching, match: np.ndarray) -> np.ndarray:
     """For each node, how many matches are as good as its own by a symmetry of either graph."""
-    similarities = problem.similarity, csr_array(problem.similarity.T)
-    sizes = []
+    similarities, sizes = (problem.similarity, csr_array(problem.similarity.T)), []
     for graph, known, similarity in zip(
         (problem.first, problem.second), problem.known.T, similarities, strict=True
     ):
         marks = _row_hashes(similarity, np.arange(len(problem), dtype=np.uint64))
-        marks[known] += np.arange(1, len(known) + 1, dtype=np.uint64)
-        sizes.append(class_sizes(graph, marks))
+        sizes.append(_sizes(_refined(graph, marks + _first_colours(graph, known))))
     return np.maximum(sizes[0], sizes[1][match])
 
 
-def class_sizes(graph: csr_array, marks: np.ndarray | None = None) -> np.ndarray:
+def class_sizes(graph: csr_array) -> np.ndarray:
     """For each node, how many look the same from every distance, itself included.
 
-    This is the 1-WL test with weights and directions. It starts from `marks`, and from the shape
-    of each node's surroundings, without which it would see no difference in a regular graph.
-    Symmetric nodes are always in one class. Others are only in very regular graphs.
+    This is the 1-WL test with weights and directions. It starts from the shape of each node's
+    surroundings, without which it would see no difference in a regular graph. Symmetric nodes are
+    always in one class. Others are only in very regular graphs.
     """
-    plain, reverse = neighbours(graph), csr_array(graph.T)
+    return _sizes(_refined(graph, _first_colours(graph, np.zeros(0, int))))
+
+
+def isomorphism(problem: SparseMatching) -> np.ndarray | None:
+    """Pair nodes of one colour, deciding among equals one at a time. None if the colours differ.
+
+    Lattices and rings need this: a search from many places ends in patches that do not fit.
+    """
+    graphs, match = (problem.first, problem.second), None
+    if not np.array_equal(*(np.sort(degrees(x)) for x in problem.plain)):
+        return None
+    colours = list(map(_first_colours, graphs, problem.known.T))
+    for number in range(MOST_DECISIONS):
+        colours = list(map(_refined, graphs, colours))
+        ours, theirs = (np.argsort(x, kind="stable") for x in colours)
+        if not np.array_equal(colours[0][ours], colours[1][theirs]):
+            break
+        match = theirs[np.argsort(ours)]
+        is_wrong = abs(problem.first - reordered(problem.second, match)).sum(1) > 0
+        undecided = np.flatnonzero(is_wrong & (_sizes(colours[0]) > 1))
+        if not len(undecided):
+            break
+        for side, node in zip(colours, (undecided[0], match[undecided[0]]), strict=True):
+            side[node] ^= np.uint64(number + 1)
+    return match
+
+
+def _first_colours(graph: csr_array, known: np.ndarray) -> np.ndarray:
+    plain = neighbours(graph)
     colours = _scrambled(_surroundings(plain.indptr, plain.indices))
-    colours += _scrambled(graph.diagonal().astype(float).view(np.uint64))
-    if marks is not None:
-        colours += marks
-    before = 0
+    colours = _scrambled(colours + graph.diagonal().astype(float).view(np.uint64))
+    colours[known] += np.arange(1, len(known) + 1, dtype=np.uint64)
+    return colours
+
+
+def _refined(graph: csr_array, colours: np.ndarray) -> np.ndarray:
+    reverse, before = csr_array(graph.T), 0
     for _ in range(MOST_ROUNDS):
         ahead, behind = _row_hashes(graph, colours), _row_hashes(reverse, colours)
         colours = _scrambled(_scrambled(colours + ahead) + behind)
-        _, classes, counts = np.unique(colours, return_inverse=True, return_counts=True)
-        if len(counts) == before:
+        if (count := len(np.unique(colours))) == before:
             break
-        before = len(counts)
+        before = count
+    return colours
+
+
+def _sizes(colours: np.ndarray) -> np.ndarray:
+    _, classes, counts = np.unique(colours, return_inverse=True, return_counts=True)
     return counts[classes]
 
 

@@ -18,10 +18,11 @@ from dss_tf.matching.all_pairs import AllPairs
 from dss_tf.matching.annealing import anneal
 from dss_tf.matching.assignment import Matching, convex_relaxation, faq, grampa
 from dss_tf.matching.beliefs import edge_odds
-from dss_tf.matching.growth import first_chances, grow, grown
+from dss_tf.matching.growth import first_chances, grow, grown, loosened
 from dss_tf.matching.local_search import Annealer, merge
 from dss_tf.matching.shipped_networks import Feedback, Folklore
-from dss_tf.matching.sparse_matching import SparseMatching, as_matrix, degrees
+from dss_tf.matching.sparse_matching import SparseMatching, as_matrix
+from dss_tf.matching.symmetry import isomorphism
 
 if TYPE_CHECKING:
     from dss_tf.models.stored import StoredModel
@@ -57,7 +58,8 @@ WORK = 1.2e7  # Of one annealing run on 50 nodes.
 POLISH, EXPLORE = (0.7, 0.2), (1.1, 0.8)
 EXPLORATIONS = 4
 SPARSE_WORK = 4000  # Of one sparse annealing run, for each edge.
-MOST_POLISHED = 1e5  # Edges, past which a run gets no more work.
+MOST_SPARSE_WORK = 1.5e9
+LONG_ANNEALING = 30  # Where no two starts agree, annealing is what finds common edges.
 SPARSE_POLISH = 0.75, 0.1  # In edges.
 REFINEMENTS, PATIENCE = 8, 2
 
@@ -147,6 +149,8 @@ class Search:
 
     def _candidates(self) -> Candidates:
         found, n = self._found, len(self._sparse)
+        if (copy := isomorphism(self._sparse)) is not None:
+            yield "colour refinement", copy
         for method, start in self._small_starts() if self._is_small else self._large_starts():
             found.append(start)
             yield method, start
@@ -218,7 +222,10 @@ class Search:
         if is_cheap or not self._can_grow:
             yield "GRAMPA, then FAQ", self._finished(self._spectral())
         else:
-            yield "GRAMPA and growth", self._grown(start=self._trusted(self._spectral()))
+            yield (
+                "GRAMPA and growth",
+                self._grown(start=loosened(self._sparse, self._spectral(), self._rng)),
+            )
         if (
             self.feedback is not None
             and not is_users
@@ -278,33 +285,27 @@ class Search:
         shares = (first & second).sum(1) / np.maximum((first | second).sum(1), 1)
         return TRUST * shares[:, None] * np.eye(len(first))[assignment]
 
-    def _trusted(self, match: np.ndarray) -> csr_array:
-        """As probabilities: the nodes that lose many edges are set free."""
-        first, second = self._sparse.plain
-        most = np.minimum(degrees(first), degrees(second)[match])
-        shares = degrees(self._sparse.common(match)) / (most + 0.5)
-        return as_matrix(match, shares**3 * (self._rng.random(len(match)) < 0.7))
-
-    def _polished(self, start: np.ndarray) -> np.ndarray:
-        """Never worse than `start`."""
+    def _polished(self, start: np.ndarray, length: float = 1, heat: float = 1) -> np.ndarray:
+        """Never worse than `start`. `length` and `heat` multiply the work and the temperature."""
         problem = self._sparse
-        if not self.effort or not self._can_grow:
+        if not self.effort or (not self._can_grow and len(problem) <= DENSE_NODES):
             return start
         edges = min(x.nnz for x in problem.plain) / 2
-        work = SPARSE_WORK * min(edges + len(problem), MOST_POLISHED)
+        work = min(length * SPARSE_WORK * (edges + len(problem)), MOST_SPARSE_WORK)
         hot, cold = (problem.unit * x for x in SPARSE_POLISH)
-        hot *= min((edges / len(problem) / 8) ** 0.7 + 0.15, 1)  # Sparser mappings melt sooner.
+        hot *= heat * min((edges / len(problem) / 8) ** 0.7 + 0.15, 1)  # Sparser ones melt sooner.
         cooled = self._annealer.cool(start, work, (hot, cold), int(self._rng.integers(2**31)))
         return merge(problem, cooled, start)
 
     def _refined(self) -> Candidates:
-        """Regrow the best mapping, or grow a new one, and take the parts that are better."""
-        idle, method = 0, self.method
+        """Regrow the best mapping, grow a new one, or reheat it, until that stops helping."""
+        problem, idle, method = self._sparse, 0, self.method
+        length = 2 if self._is_confirmed() else LONG_ANNEALING
         for number in range(ceil(REFINEMENTS * self.effort)):
             before = self._record
-            start = None if number % 3 == 2 else self._trusted(self.best)
+            start = None if number % 3 == 2 else loosened(problem, self.best, self._rng)
             yield method, self._polished(self._grown(start=start))
-            yield method, self._polished(self.best)
+            yield method, self._polished(self.best, length if number < 2 else 2, 2 - number % 2)
             idle = 0 if self._record > before + ROUNDING else idle + 1
             if idle >= PATIENCE * self.effort:
                 return

@@ -4,11 +4,10 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from itertools import count
 
-import networkx as nx
 import numpy as np
 
 from dss_tf.matching.annealing import anneal
-from dss_tf.matching.assignment import Matching, faq, grampa
+from dss_tf.matching.assignment import Matching, convex_relaxation, faq, grampa
 from dss_tf.matching.random_pairs import FAMILIES, GraphPair, PairKind
 from dss_tf.solvers import alignment_search
 from dss_tf.solvers.alignment import align
@@ -35,16 +34,23 @@ def spectral(problem: Matching) -> np.ndarray:
     return problem.assign(grampa(problem.first, problem.second))
 
 
-def ours(effort: float = 1.0) -> Method:
+def ours(effort: float = 1.0, networks: bool = True) -> Method:
+    model, feedback = alignment_search.DEFAULTS.values() if networks else (None, None)
+
     def run(problem: Matching) -> np.ndarray:
-        graphs = (nx.from_numpy_array(x) for x in (problem.first, problem.second))
-        return np.array(list(align(next(graphs), next(graphs), effort=effort).mapping.values()))
+        result = align(problem.first, problem.second, effort=effort, model=model, feedback=feedback)
+        return np.array(list(result.mapping.values()))
 
     return run
 
 
 def faq_start(problem: Matching, number: int) -> np.ndarray:
     return faq(problem, "randomized" if number else "barycenter", number)
+
+
+def convex_start(problem: Matching, number: int) -> np.ndarray:
+    """FAQ from 40 Frank–Wolfe steps, and from twice as many each time that there is time left."""
+    return faq(problem, convex_relaxation(problem, 40 * 2 ** min(number, 6)))
 
 
 def annealing_start(problem: Matching, number: int) -> np.ndarray:
@@ -79,10 +85,20 @@ def measure(method: Method, pairs: Sequence[GraphPair]) -> Figures:
         assignment = method(problem)
         seconds = time.process_time() - before
         rows.append((pair.accuracy(assignment), problem.score(assignment) / 2, seconds))
+    return summary(rows)
+
+
+def summary(rows: Sequence[tuple[float, float, float]]) -> Figures:
+    """Of each pair's accuracy, common edges and seconds. Intervals are 95%, by the bootstrap."""
     accuracy, common, spent = np.transpose(rows)
+    draws = np.random.default_rng(0).integers(len(rows), size=(2000, len(rows)))
+    low, high = np.quantile(accuracy[draws].mean(1), [0.025, 0.975])
     return {
         "accuracy": accuracy.mean(),
-        "standard error": accuracy.std() / max(len(pairs) - 1, 1) ** 0.5,
+        "standard error": accuracy.std() / max(len(rows) - 1, 1) ** 0.5,
+        "accuracy low": low,
+        "accuracy high": high,
+        "pairs": len(rows),
         "common edges": common.mean(),
         "seconds": spent.mean(),
         "most seconds": spent.max(),
@@ -92,4 +108,4 @@ def measure(method: Method, pairs: Sequence[GraphPair]) -> Figures:
 def warm_up(methods: Mapping[str, Method]) -> None:
     """Loading, tracing and compiling happen once a process, and are not timed."""
     for method in methods.values():
-        measure(method, [PairKind(n=12, degree=4, noise=0.5).draw(np.random.default_rng(0))])
+        measure(method, [PairKind(n=20, degree=4, noise=0.5).draw(np.random.default_rng(0))])
