@@ -107,11 +107,12 @@ def read_similarity(
                 "three: a node of each graph, and a score."
             )
     ends, names = (0, 1), _spellings((first, second))
-    if rows and not any(character.isdigit() for character in rows[0].cells[2]):
-        top = rows[0]
-        if top.cells[0] not in names[0] or top.cells[1] not in names[1]:
-            notes.append(f"{path}: line {top.line} is a header.")
-            ends, rows = named_ends(top.cells) or ends, rows[1:]
+    if rows:
+        ours, theirs, score = rows[0].cells
+        is_pair = ours in names[0] and theirs in names[1]
+        if not is_pair and (named_ends(rows[0].cells) or not re.match(r"[-+.,]*\d", score)):
+            notes.append(f"{path}: line {rows[0].line} is a header.")
+            ends, rows = named_ends(rows[0].cells) or ends, rows[1:]
     column = 3 - sum(ends)
     if separator == ";":
         require_clear_decimals(path, rows, column)

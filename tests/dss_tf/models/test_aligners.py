@@ -1,4 +1,5 @@
 import json
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -7,9 +8,11 @@ import tensorflow as tf
 import dss_tf
 from data_gen import alignment as generator
 from dss_tf.cli.main import app
+from dss_tf.files.keras_weights import shipped_weights
 from dss_tf.io.graph_pairs import PairSplit, write_pairs
 from dss_tf.io.models import PRETRAINED
 from dss_tf.matching.random_pairs import PairKind
+from dss_tf.matching.shipped_networks import Feedback, Folklore
 from dss_tf.training.alignment import evaluate_aligner, measure, train_aligner
 from tests.helpers import assert_close, run_command
 
@@ -103,11 +106,24 @@ def test_bad_settings_write_nothing(folder, tmp_path, choices, message):
     assert not (tmp_path / "run").exists()
 
 
-def test_the_shipped_fgnn_reaches_its_targets():
-    model = dss_tf.load("aligner")
-    assert measure(model, pairs(20, noise=0.05))["accuracy"] >= 0.95
-    assert measure(model, pairs(20, noise=0.1))["accuracy"] >= 0.55
-    assert json.loads((PRETRAINED / "aligner.json").read_text())["cost"]["cpu_minutes"] <= 120
+def test_the_shipped_fgnn_does_on_new_pairs_what_its_card_says():
+    model, card = dss_tf.load("aligner"), json.loads((PRETRAINED / "aligner.json").read_text())
+    assert measure(model, pairs(20, noise=0.05))["accuracy"] >= 0.97
+    found = measure(model, pairs(100, noise=0.1))
+    assert found["accuracy"] == pytest.approx(card["metrics"]["accuracy"], abs=0.05)
+    assert found["loss"] == pytest.approx(card["metrics"]["loss"], abs=0.15)
+    assert found["accuracy"] > 0.7  # Azizian and Lelarge's plot shows 0.61.
+
+
+def test_the_numpy_networks_give_what_keras_gives():
+    pair = pairs(1, family="hubs", n=25, degree=4)[0]
+    graphs, rng = (pair.first, pair.second), np.random.default_rng(0)
+    ours = Folklore(shipped_weights("aligner")).scores(*graphs)
+    assert_close(ours, dss_tf.load("aligner").scores(*graphs), 1e-3)
+    hint, forbidden = np.float32([rng.normal(size=(25, 25)), 50 * (rng.random((25, 25)) < 0.1)])
+    networks = Feedback(shipped_weights("aligner-feedback")), dss_tf.load("aligner-feedback")
+    ours, theirs = (list(islice(x.rounds(*graphs, hint, forbidden), 6)) for x in networks)
+    assert_close(np.exp(ours), np.exp(theirs), 1e-3)
 
 
 def test_feedback_is_equivariant_in_each_graph():
