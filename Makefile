@@ -4,7 +4,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: table1 table2 report speed test lint setup
+.PHONY: table1 table2 report speed test test-slow test-all lint setup
 
 table1: $(READY)
 	$(BIN)/python -m repro.table1
@@ -19,7 +19,12 @@ speed: $(READY)
 	$(BIN)/python -m repro.speed
 
 test: $(READY)
-	$(BIN)/python -m pytest -n 2
+	$(BIN)/python -m pytest -n 2 -m "not slow"
+
+test-slow: $(READY)
+	$(BIN)/python -m pytest -n 2 -m slow
+
+test-all: test test-slow
 
 lint: $(READY)
 	$(BIN)/ruff check .

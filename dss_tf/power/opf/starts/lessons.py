@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from dss_tf.errors import InputError
 from dss_tf.power.opf.lanes import COLD, SLACK, Demands
 from dss_tf.power.opf.sampling import Sampler
 from dss_tf.power.opf.solver import QUICK, WARM

@@ -55,7 +55,8 @@ def test_a_bad_start_costs_only_time(size):
     starts = (size * rng.standard_normal((24, solver.program.point_size))).astype(np.float32)
     cold = solver.solve(demands)
     warm = solver.finish(demands, solver.attempt_all(WARM, demands, starts), np.ones(24, bool))
-    assert np.array_equal(solved := warm.methods < INFEASIBLE, cold.methods < INFEASIBLE)
+    solved = warm.methods < INFEASIBLE
+    assert np.array_equal(solved, cold.methods < INFEASIBLE)
     costs = (optima.attempts.figures[solved, 0] for optima in (warm, cold))
     np.testing.assert_allclose(*costs, rtol=3e-6)
 
@@ -95,7 +96,8 @@ def test_a_damaged_or_foreign_model_is_refused(tmp_path):
 
 @pytest.mark.slow
 def test_a_study_starts_no_tensorflow():
-    code = f"import sys, dss_tf; dss_tf.solve_opf({CASE118!r}, start='opf-case118'); print(sys.modules.keys() & {{'keras', 'tensorflow'}})"
+    code = f"import sys, dss_tf; dss_tf.solve_opf({CASE118!r}, start='opf-case118');"
+    code += "print(sys.modules.keys() & {'keras', 'tensorflow'})"
     assert run_python("-c", code).stdout.strip() == "set()"
 
 
