@@ -112,6 +112,37 @@ def assert_same_voltages(result, net, row=0, tolerance=1e-6):
     np.testing.assert_allclose(ours, theirs.loc[net.bus.index], rtol=0, atol=tolerance)
 
 
+def switched(net, outage):
+    """A copy of `net` in which that has happened."""
+    net = copy.deepcopy(net)
+    for kind, number, *circuit in (x.split() for x in outage.split("+") if x != "intact"):
+        if circuit:
+            net[kind].loc[int(number), "parallel"] -= 1
+        else:
+            net[kind].loc[int(number), "closed" if kind == "switch" else "in_service"] = False
+    for kind in ("trafo", "impedance"):  # pandapower would see a path through the dead bus.
+        for _, buses in net[kind].filter(regex="_bus$").items():
+            net[kind]["in_service"] &= net.bus.in_service[buses].values
+    return net
+
+
+def assert_same_case(result, net, row):
+    """Voltages, flows, loadings, losses and the slacks' power."""
+    assert_same_voltages(result, net, row)
+    loading = loadings(net).fillna(0)
+    np.testing.assert_allclose(result.loading_percent.iloc[row][loading.index], loading, atol=1e-4)
+    flows = net.res_line.q_from_mvar.add_prefix("line ").fillna(0)
+    np.testing.assert_allclose(result.q_from_mvar.iloc[row][flows.index], flows, atol=1e-5)
+    kinds = ("line", "trafo", "trafo3w", "impedance", "dcline")
+    losses = sum(net[f"res_{kind}"].pl_mw.sum() for kind in kinds)
+    losses += (net.res_switch.p_from_mw + net.res_switch.p_to_mw)[net.switch.z_ohm > 0].sum()
+    assert result.losses_mw.iloc[row] == pytest.approx(losses, abs=1e-5)
+    for name in ("p_mw", "q_mvar"):
+        own = getattr(result, f"slack_{name}").iloc[row].filter(like="ext_grid")
+        expected = net.res_ext_grid[name].add_prefix("ext_grid ").fillna(0)[own.index]
+        np.testing.assert_allclose(own, expected, atol=1e-5)
+
+
 def violations_by_loop(net, **options):
     """{(outage, element): value} over N-1, and the outages that do not converge."""
     found, failed, labels = {}, set(), net.get("labels", {})

@@ -1,28 +1,35 @@
 """`dss powerflow`."""
 
+import os
+from collections.abc import Iterator
+from concurrent.futures import Executor
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from dss_tf.console import notes, progress_bar
-from dss_tf.errors import DssError, InputError
+from dss_tf.errors import DssError, InputError, require_extra
 from dss_tf.startup import start_keras
 
 if TYPE_CHECKING:
     from dss_tf.power.formats.flow_folder import FlowReport
 
+RANK_COUNTS = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE")  # Open MPI's; MPICH's, Intel's and Slurm's.
+BRANCHES_SHOWN, BUSES_SHOWN = 7, 3
+
 
 def powerflow(
     grid: Annotated[
-        str, typer.Argument(help="A MATPOWER .m or .mat, a pandapower .json, or a built-in case.")
+        str, typer.Argument(help="MATPOWER, pandapower, PSS/E or CGMES, or a built-in case.")
     ],
     scenarios: Annotated[
-        Path | None, typer.Option(help="CSV or Excel, with columns such as load.3.p_mw.")
+        Path | None, typer.Option(help="CSV, Excel or Parquet, with columns such as load.3.p_mw.")
     ] = None,
     n_1: Annotated[bool, typer.Option("--n-1", help="Take each branch out in turn.")] = False,
     outages: Annotated[
-        Path | None, typer.Option(help='A file with an outage a row: "line 3 + trafo 0".')
+        Path | None, typer.Option(help='A file with an outage a row: "line 3 + gen 0".')
     ] = None,
     q_limits: Annotated[
         bool, typer.Option("--q-limits", help="Enforce the generators' reactive limits.")
@@ -42,42 +49,87 @@ def powerflow(
         Path | None, typer.Option(help="The results' folder. [default: under results/]")
     ] = None,
     brief: Annotated[
-        bool, typer.Option("--brief", help="Write only the summary, violations and picture.")
+        bool, typer.Option("--brief", help="Leave out the tables by bus and by branch.")
     ] = False,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a study there.")] = False,
     template: Annotated[
         Path | None, typer.Option(help="Only write the base case as a scenario table to edit.")
     ] = None,
+    also: Annotated[
+        list[str] | None,
+        typer.Option(help="Also take out each gen, bus, switch, coupler, circuit, ... in turn."),
+    ] = None,
+    slack: Annotated[
+        str | None, typer.Option(help="single or distributed. [default: the grid's]")
+    ] = None,
+    max_loading: Annotated[
+        float | None, typer.Option(help="Percent, for every branch. [default: the grid's]")
+    ] = None,
+    emergency_rating: Annotated[
+        str | None, typer.Option(help="The limit after an outage: B, C, or a percentage.")
+    ] = None,
+    fixed_taps: Annotated[
+        bool, typer.Option("--fixed-taps", help="Run none of the taps' controllers.")
+    ] = False,
+    table_format: Annotated[str, typer.Option("--format", help="csv or parquet.")] = "csv",
+    threads: Annotated[
+        int | None, typer.Option(min=1, help="[default: all cores, or 1 a rank under mpirun]")
+    ] = None,
 ) -> None:
-    """Solve a grid's scenarios and outages, and rank what overloads."""
-    if template is not None:
-        return _write_template(grid, template)
-    if n_1 and outages is not None:
-        raise InputError("Pass --n-1 or --outages, not both.")
-    if model is not None:
-        start_keras()
-    from dss_tf.solvers.power_flow import write_power_flow
+    """Solve a grid's scenarios and outages, and report each element's worst case."""
+    with _other_ranks() as helpers:
+        if helpers is None:
+            return
+        if template is not None:
+            return _write_template(grid, template)
+        if n_1 and outages is not None:
+            raise InputError("Pass --n-1 or --outages, not both.")
+        if model is not None:
+            start_keras()
+        from dss_tf.solvers.power_flow import write_power_flow
 
-    out = out or Path("results") / f"powerflow-{Path(grid).stem}"
-    bar = progress_bar()
-    bar.live.transient, bar.disable = True, not notes.is_terminal
-    with bar:
-        task = bar.add_task("Solving", total=None)
-        report = write_power_flow(
-            out,
-            grid,
-            scenarios,
-            "n-1" if n_1 else outages,
-            tol,
-            brief=brief,
-            overwrite=overwrite,
-            progress=lambda done, total: bar.update(task, completed=done, total=total),
-            model=model,
-            q_limits=q_limits,
-            voltage_limits=voltage_limits,
-            rating=rating,
-        )
+        out = out or Path("results") / f"powerflow-{Path(grid).stem}"
+        bar = progress_bar()
+        bar.live.transient, bar.disable = True, not notes.is_terminal
+        with bar:
+            task = bar.add_task("Solving", total=None)
+            report = write_power_flow(
+                out,
+                grid,
+                scenarios,
+                "n-1" if n_1 else outages,
+                tol,
+                brief=brief,
+                overwrite=overwrite,
+                progress=lambda done, total: bar.update(task, completed=done, total=total),
+                model=model,
+                q_limits=q_limits,
+                voltage_limits=voltage_limits,
+                rating=rating,
+                also=also or (),
+                slack=slack,
+                max_loading=max_loading,
+                emergency_rating=emergency_rating,
+                fixed_taps=fixed_taps,
+                threads=threads or (1 if helpers else None),
+                table_format=table_format,
+                helpers=helpers,
+            )
     _print_report(report, out)
+
+
+@contextmanager
+def _other_ranks() -> Iterator[list[Executor] | None]:
+    """Under `mpirun`, rank 0 runs the command. The others serve it, and then get None."""
+    if all(os.environ.get(name, "1") == "1" for name in RANK_COUNTS):
+        yield []
+        return
+    require_extra("mpi4py", "mpi")
+    from mpi4py import MPI
+    from mpi4py.futures import MPICommExecutor
+
+    with MPICommExecutor(MPI.COMM_WORLD) as ranks:
+        yield None if ranks is None else [ranks] * (MPI.COMM_WORLD.size - 1)
 
 
 def _write_template(grid: str, path: Path) -> None:
@@ -92,22 +144,27 @@ def _write_template(grid: str, path: Path) -> None:
 
 
 def _print_report(report: "FlowReport", out: Path) -> None:
-    details = report.details
-    cases, failed = details["cases"], details["finished_by"]["failed"]
+    from dss_tf.power.formats.study import wording
+    from dss_tf.power.formats.study.charts import is_bus, short
+
+    details, worst = report.details, report.worst
     for note in details["notes"]:
         notes.print(f"Note: {note}")
-    print(
-        f"{cases - failed:,} of {cases:,} cases converged; "
-        f"{details['cases_with_violations']:,} with violations ({details['violations']:,} in all), "
-        f"{details['cases_with_lost_load']:,} with lost load"
-    )
-    if len(report.worst):
-        worst = report.worst.drop(columns="excess_percent")
-        print(worst.to_string(index=False, float_format="{:.4g}".format, max_colwidth=40))
-    print(f"Wrote {out}")
-    if failed:
-        listed = ", ".join(report.failed) + ", …" * (failed > len(report.failed))
+    print(wording.counts(details), *wording.outage_lines(report.by_outage), sep="\n")
+    branches, buses = worst[~is_bus(worst)], worst[is_bus(worst)]
+    total = BRANCHES_SHOWN + BUSES_SHOWN
+    buses = buses[: max(BUSES_SHOWN, total - min(BRANCHES_SHOWN, (branches.violation != "").sum()))]
+    buses = buses[: max(BUSES_SHOWN, (buses.violation != "").sum(), total - len(branches))]
+    for own, unit in ((branches[: total - len(buses)], "Loading %"), (buses, "|V| pu")):
+        if len(own):
+            table = wording.element_rows(own, unit).map(lambda text: short(text, 24))
+            print("\n" + table.loc[:, (table != "").any()].to_string(index=False))
+    print("", *wording.losses(details), f"Wrote {out}. Open {out / 'report.html'}.", sep="\n")
+    if report.by_outage.diverged.any():
         advice = "The grid may not be able to carry that load; check the units too."
-        if failed == cases:
+        if report.by_outage.diverged.sum() == details["cases"]:
             raise DssError(f"No case converged. {advice}")
-        notes.print(f"Not converged, and so not checked for violations: {listed}. {advice}")
+        listed = ", ".join(short(case, 60) for case in report.failed[:3])
+        notes.print(f"The first cases that failed: {listed}. {advice}")
+    elif details["finished_by"]["failed"] == details["cases"]:
+        raise DssError("No case converged. summary.csv has each one's status.")

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dss_tf.power.cases import NO_CHANGES, BranchChanges
 from dss_tf.power.network import NO_OUTAGE, RATINGS, Network
 from dss_tf.simd import kernel
 
@@ -15,13 +16,24 @@ class Flows(NamedTuple):
     loading: np.ndarray  # [S, branches], in percent: the larger end's. NaN if it has no rating.
 
 
-def branch_flows(network: Network, voltages: np.ndarray, outages: np.ndarray) -> Flows:
+def branch_flows(
+    network: Network, voltages: np.ndarray, outages: np.ndarray, changes: BranchChanges = NO_CHANGES
+) -> Flows:
     ratings = network.branches[RATINGS].to_numpy(float)
     by_current = network.branches.by_current.to_numpy(bool)
     shares = np.ascontiguousarray(100 / ratings)
     model = network.ends, network.admittances, shares, by_current, network.base_mva
     power, loading = _flows(*model, voltages, outages)
-    failed = np.isnan(voltages[:, network.slacks.node.iloc[0]])
+    case, place = np.nonzero((changes.branches != NO_OUTAGE) & (changes.shares > 0))
+    branch = changes.branches[case, place]
+    left = network.admittances[branch] - changes.removed[case, place]
+    at_ends = np.nan_to_num(voltages[case[:, None], network.ends[branch]])  # An open end's is moot.
+    currents = (left * at_ends[:, None, :]).sum(axis=2)
+    flows = at_ends * currents.conj()
+    power[:, case, branch] = flows.T * network.base_mva
+    sizes = abs(np.where(by_current[branch, None], currents, flows)) * shares[branch]
+    loading[case, branch] = sizes.max(axis=1) / changes.shares[case, place]
+    failed = np.isnan(voltages[:, network.is_slack.argmax()])
     power[:, failed], loading[failed] = complex(np.nan, np.nan), np.nan
     loading[:, np.isinf(ratings).all(axis=1)] = np.nan
     return Flows(power, loading)

@@ -4,9 +4,10 @@ A *bus* is the user's. A *node* is a point of the model: buses joined by closed 
 one, and a three-winding transformer or an open switch adds one.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -20,6 +21,8 @@ NO_OUTAGE = -1  # In a list of the branches that are out.
 MAX_BUSES = 100_000
 LOWEST_SETPOINT, HIGHEST_SETPOINT = 0.5, 1.5  # Anything else is in other units, or a slip.
 ENDS, RATINGS = ["from_node", "to_node"], ["from_rating", "to_rating"]
+LOADING_LIMITS = ["limit_percent", "limit_b_percent", "limit_c_percent"]  # Normal, and emergency.
+MIX = ["const_i_p", "const_i_q", "const_z_p", "const_z_q"]  # Shares that go with |V|, and |V|².
 DEVICE_DEFAULTS = {
     "name": "",
     "in_service": True,
@@ -32,7 +35,54 @@ DEVICE_DEFAULTS = {
     "va_degree": np.nan,  # Of a slack.
     "min_q_mvar": -np.inf,
     "max_q_mvar": np.inf,
+    "slack_weight": 0.0,  # Its part in a distributed slack.
+    "scheduled_mw": 0.0,  # Of a slack: its p_mw when the slack is distributed.
+    "regulated_bus": NOWHERE,  # A row of the buses, if vm_pu is for another bus than its own.
+    "q_weight": 1.0,  # Its part in the reactive power, among those that hold one bus.
+    **dict.fromkeys(MIX, 0.0),
 }
+
+
+class Stepped(NamedTuple):
+    """A tap changer or a switched shunt."""
+
+    kind: str
+    id: int | str
+    name: str
+    places: tuple[int, ...]  # A transformer's rows of the branches, or a shunt's row of the buses.
+    position: float
+    lowest: float
+    highest: float
+    # From [S] positions, a transformer's [S, places, 2, 2] or a shunt's [S]. NaN if there is none.
+    admittance: Callable[[np.ndarray], np.ndarray]
+    in_service: bool = True
+
+
+class TapControl(NamedTuple):
+    """Steps a tap while a bus is outside its band, or slides it towards the band's middle."""
+
+    tap: int  # Of the network's taps.
+    bus: int  # A row of the buses.
+    low: float
+    high: float
+    direction: float  # 1 if a higher position raises the voltage, or else −1.
+    gain: float = 0.0  # Of one that slides: positions for an error of 1 per unit.
+    is_bounded: bool = True
+    group: int = 0  # The taps of a group slide until all of them are within their bands.
+    level: float = 0.0  # Lower levels settle first.
+
+
+class DcLine(NamedTuple):
+    device: int  # The row of its from end. The next is its to end.
+    loss_mw: float
+    loss_share: float
+    is_symmetric: bool  # Whether a negative power is what the to end takes, as in pandapower.
+
+    def injections(self, sent: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        is_reversed = self.is_symmetric & (sent <= 0)
+        taken = np.where(is_reversed, -sent, sent)
+        given = taken * (1 - self.loss_share) - self.loss_mw
+        return np.where(is_reversed, given, -taken), np.where(is_reversed, -taken, given)
 
 
 @dataclass(frozen=True)
@@ -41,7 +91,8 @@ class Network:
 
     `buses` is indexed by the user's id, and has name, node, min_vm_pu and max_vm_pu.
     `branches` is indexed by label ("line 3", "trafo3w 0 hv"), and has kind, id, name, the `ENDS`,
-    the `RATINGS` (infinite if unknown), by_current (or else by apparent power) and shift (radians).
+    the `RATINGS` (infinite if unknown), by_current (or else by apparent power), shift (radians)
+    and the `LOADING_LIMITS` (an emergency one is NaN if unknown).
     `devices` is indexed by label ("load 3"), and has kind, id, node and the `DEVICE_DEFAULTS`.
     """
 
@@ -57,6 +108,14 @@ class Network:
     notes: tuple[str, ...] = ()
     source: Any = None  # The MATPOWER tables or the pandapower net, for their costs and limits.
     shares_q: bool = False  # A slack reports its share of its node's Q, as in pandapower, not all.
+    layout: "Network | None" = None  # The grid before its switches are read: see `wiring`.
+    switches: pd.DataFrame | None = None
+    banks: tuple[Stepped, ...] = ()  # The shunts that can be switched. `shunts` includes them.
+    taps: tuple[Stepped, ...] = ()
+    tap_controls: tuple[TapControl, ...] = ()
+    dc_lines: tuple[DcLine, ...] = ()
+    distributed: bool = False  # The devices of an island share its balance, by their weights.
+    pools_loads: bool = False  # All that is on a node takes its loads' mean MIX, as in pandapower.
 
     @property
     def nodes(self) -> int:
@@ -88,14 +147,28 @@ class Network:
 
     @cached_property
     def slack_angles(self) -> np.ndarray:
-        """`[nodes]`, in radians; NaN except at slacks."""
-        angles = np.full(self.nodes, np.nan)
-        angles[self.slacks.node] = np.radians(self.slacks.va_degree)
+        """`[nodes]`, in radians; NaN except at slacks. If `distributed`, an island has one."""
+        angles, slacks = np.full(self.nodes, np.nan), self.slacks
+        if self.distributed:
+            slacks = slacks.iloc[np.unique(self.islands[slacks.node], return_index=True)[1]]
+        angles[slacks.node] = np.radians(slacks.va_degree)
         return angles
+
+    @cached_property
+    def islands(self) -> np.ndarray:
+        """`[nodes]`: the number of each node's connected part."""
+        ends = self.branches[ENDS].to_numpy(np.int64)
+        return parts_of(self.nodes, ends[(ends != NOWHERE).all(axis=1)])
 
     @cached_property
     def is_slack(self) -> np.ndarray:
         return ~np.isnan(self.slack_angles)
+
+
+def parts_of(size: int, links: np.ndarray) -> np.ndarray:
+    """Number the connected parts of `size` points, in the order of their first points."""
+    graph = sp.coo_array((np.ones(len(links), bool), tuple(links.T)), shape=(size, size))
+    return connected_components(graph, directed=False)[1].astype(np.int64)
 
 
 def device_table(kind: str, ids: np.ndarray, **columns: object) -> pd.DataFrame:
@@ -133,8 +206,7 @@ def supplied_part(network: Network) -> Network:
 
     ends = branches[ENDS].to_numpy(np.int64)
     closed = (ends != NOWHERE).all(axis=1)
-    links = sp.coo_array((closed[closed], tuple(ends[closed].T)), shape=(network.nodes,) * 2)
-    islands = connected_components(links, directed=False)[1]
+    islands = network.islands
     kept = np.isin(islands, islands[network.is_slack])
     number = np.append(np.where(kept, np.cumsum(kept) - 1, NOWHERE), NOWHERE)
     ends = np.where(closed[:, None], number[ends], NOWHERE)

@@ -1,34 +1,24 @@
-"""A study: every scenario with every outage, solved batch by batch."""
+"""A study: every scenario with every outage, solved batch by batch on every core."""
 
-import os
-import time
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from dataclasses import replace
-from typing import Any, Protocol
+from itertools import cycle
+from typing import Any
 
 import numpy as np
 
 from dss_tf.errors import InputError
-from dss_tf.graph import InteractionGraph
-from dss_tf.power.cases import Cases
-from dss_tf.power.encoding.view import NetworkGrid, as_grid, base_supply
-from dss_tf.power.flow.solver import METHODS, FlowSolver
 from dss_tf.power.formats.case_table import CaseTable, OutageSource, ScenarioSource
 from dss_tf.power.formats.grids import GridLike, open_network
-from dss_tf.power.network import Network
+from dss_tf.simd.threads import thread_count
+from dss_tf.solvers.flow_batches import BatchSolver, ModelSource, Remarks, work_elsewhere, work_on
 from dss_tf.solvers.flow_result import FlowStats, PowerFlowResult
-
-
-class Predictor(Protocol):
-    """A trained model, as `dss_tf.load` returns it."""
-
-    def infer(self, graph: InteractionGraph) -> np.ndarray: ...
-
+from dss_tf.solvers.flow_settings import choose_slack, with_limits
 
 BATCH_VOLTAGES = 2**18  # Cases × nodes in a batch, which sets the memory of a streamed study.
-RATED_BY = ("current", "power")
-ModelSource = str | os.PathLike[str] | Predictor | None
+AHEAD = 2  # Batches that wait, for each worker.
 
 
 class Study:
@@ -45,91 +35,87 @@ class Study:
         q_limits: bool = False,
         voltage_limits: tuple[float, float] | None = None,
         rating: str | None = None,
+        also: Iterable[str] = (),
+        slack: str | None = None,
+        max_loading: float | None = None,
+        emergency_rating: str | float | None = None,
+        fixed_taps: bool = False,
+        threads: int | None = None,
     ) -> None:
         if not isinstance(tol, float | np.floating) or not 0 < tol < 1:
             raise InputError(f"The tolerance is per unit, and must be between 0 and 1: {tol!r}.")
-        network = self.network = _with_limits(open_network(grid), voltage_limits, rating)
-        self.cases = CaseTable(network, scenarios, outages)
-        self.count, self.stats, self.past_limits = self.cases.count, FlowStats(), Counter[str]()
+        self.threads = thread_count(threads) if model is None else 1  # A model has its own.
+        network = choose_slack(open_network(grid), slack)
+        network = replace(network, tap_controls=()) if fixed_taps else network
+        network = with_limits(network, voltage_limits, rating, max_loading, emergency_rating)
+        self.network = network
+        self.cases = CaseTable(network, scenarios, outages, switching=True, also=also)
+        self.count, self.stats = self.cases.count, FlowStats()
         self.tol, self.q_limits = float(tol), q_limits or network.q_limits
-        self.model: Any = None if model is None else _power_flow_model(model)
+        self.solver = BatchSolver(network, self.cases.table.targets, self.tol, self.q_limits, model)
+        self.model, self.headings = self.solver.predictor, self.solver.headings
+        self.past_limits, self.stranded_lines = Counter[str](), Counter[str]()
+        self.lowest = self.highest = np.nan
 
     @property
     def notes(self) -> tuple[str, ...]:
         """Some come up only as the cases are read and solved."""
-        exempt = (
+        notes = [
             f"{slack} is past its reactive limits in {count:,} of {self.stats.cases:,} cases. "
             "It is a slack, which holds its voltage whatever its limits."
             for slack, count in (+self.past_limits).items()
-        )
-        return (*self.cases.notes, *exempt)
+        ]
+        notes += [
+            f"One end of {line} is cut off in {count:,} cases. As in pandapower, the other end "
+            "runs on, unless the outage names the line too."
+            for line, count in (+self.stranded_lines).items()
+        ]
+        if not np.isnan(self.lowest):
+            notes.append(
+                "No bus has a voltage limit, so none is checked. The voltages range from "
+                f"{self.lowest:.3f} to {self.highest:.3f} per unit. "
+                "Set limits with --voltage-limits, or voltage_limits in Python."
+            )
+        return (*self.cases.notes, *notes)
 
     def __iter__(self) -> Iterator[PowerFlowResult]:
-        network = self.network
-        solver = FlowSolver(network, self.tol, self.q_limits)
-        as_trained = None if self.model is None else as_grid(network, base_supply(network))
-        size = max(64, BATCH_VOLTAGES // network.nodes)
-        for batch in self.cases.batches(size):
-            cases = solver.builder.build(self.cases.table.targets, batch.values, batch.outages)
-            starts = None if as_trained is None else self._predict(as_trained, cases)
-            began = time.perf_counter()
-            solved = solver.solve(cases, starts)
-            self.stats.solver_seconds += time.perf_counter() - began
-            self._count(solved.methods, solved.steps)
-            if self.q_limits:
-                self._count_past_limits(solved.slack_power.imag)
-            yield PowerFlowResult(
-                network, batch.index, batch.outage_labels, solved, self.stats, self.notes
-            )
+        for result in self.map(lambda result: result):
+            yield replace(result, stats=self.stats, notes=self.notes)
 
-    def _predict(self, as_trained: NetworkGrid, cases: Cases) -> np.ndarray:
-        """A model knows no islands, so those cases start as they would without it."""
-        began, starts = time.perf_counter(), np.full(cases.power.shape, np.nan, complex)
-        if len(whole := np.flatnonzero(cases.supplied.all(axis=1))):
-            with np.errstate(all="ignore"):
-                graph = as_trained.encode(cases.of(whole))
-                starts[whole] = as_trained.voltages(self.model.infer(graph, warn=False))
-        self.stats.network_starts += int(np.isfinite(starts).all(axis=1).sum())
-        self.stats.network_seconds += time.perf_counter() - began
-        return starts
+    def map(
+        self, finish: Callable[[PowerFlowResult], Any], helpers: Sequence[Executor] = ()
+    ) -> Iterator[Any]:
+        """`finish` of each batch, in order. Threads and other processes take them in turn."""
+        workers, largest = (
+            self.threads + len(helpers),
+            max(64, BATCH_VOLTAGES // self.network.nodes),
+        )
+        rounds = -(-self.count // (workers * largest))
+        batches = self.cases.batches(max(min(64, largest), -(-self.count // (workers * rounds))))
+        if workers == 1:
+            for batch in batches:
+                yield self._take(*work_on(self.solver, finish, batch))
+            return
+        threads, waiting = ThreadPoolExecutor(self.threads, "dss_tf"), deque[Future]()
+        turns = [(x, work_elsewhere) for x in helpers] + [(threads, work_on)] * self.threads
+        try:
+            for batch, (pool, work) in zip(batches, cycle(turns)):
+                waiting.append(pool.submit(work, self.solver, finish, batch))
+                if len(waiting) > AHEAD * workers:
+                    yield self._take(*waiting.popleft().result())
+            while waiting:
+                yield self._take(*waiting.popleft().result())
+        finally:
+            threads.shutdown(cancel_futures=True)
 
-    def _count_past_limits(self, reactive: np.ndarray) -> None:
-        network, columns = self.network, ["min_q_mvar", "max_q_mvar"]
-        limits = network.slacks[columns]
-        if not network.shares_q:
-            limits = network.regulators.groupby("node")[columns].sum().loc[network.slacks.node]
-        low, high = limits.to_numpy().T
-        past = np.maximum(low - reactive, reactive - high) > self.tol * network.base_mva
-        self.past_limits.update(dict(zip(network.slacks.index, past.sum(axis=0), strict=True)))
-
-    def _count(self, methods: np.ndarray, steps: np.ndarray) -> None:
-        self.stats.cases += len(methods)
-        self.stats.steps += int(steps.sum())
-        for method, count in zip(
-            METHODS, np.bincount(methods, minlength=len(METHODS)), strict=True
-        ):
-            self.stats.finished_by[method] += int(count)
-
-
-def _with_limits(network: Network, voltage_limits: Any, rating: str | None) -> Network:
-    if rating is not None:
-        if rating not in RATED_BY:
-            raise InputError(f"The rating must be {' or '.join(RATED_BY)}: {rating!r}.")
-        network = replace(network, branches=network.branches.assign(by_current=rating == "current"))
-    if voltage_limits is not None:
-        if np.shape(voltage_limits) != (2,) or not 0 <= voltage_limits[0] < voltage_limits[1] <= 2:
-            raise InputError(f"Voltage limits are per unit, such as 0.9 1.1: {voltage_limits}.")
-        low, high = map(float, voltage_limits)
-        network = replace(network, buses=network.buses.assign(min_vm_pu=low, max_vm_pu=high))
-    return network
-
-
-def _power_flow_model(model: Any) -> Any:
-    if isinstance(model, str | os.PathLike):
-        from dss_tf.io.models import load  # Starts TensorFlow.
-
-        model = load(model)
-    problem = getattr(getattr(model, "problem", None), "name", None)
-    if problem != "power_flow":
-        raise InputError(f"The model must solve power_flow, and solves {problem or 'nothing'}.")
-    return model
+    def _take(self, remarks: Remarks, finished: Any) -> Any:
+        for name, value in vars(remarks.stats).items():
+            if name != "finished_by":
+                setattr(self.stats, name, getattr(self.stats, name) + value)
+        for method, count in remarks.stats.finished_by.items():
+            self.stats.finished_by[method] += count
+        self.past_limits.update(remarks.past_limits)
+        self.stranded_lines.update(remarks.stranded_lines)
+        self.lowest = np.fmin(self.lowest, remarks.voltages[0])
+        self.highest = np.fmax(self.highest, remarks.voltages[1])
+        return finished

@@ -12,4 +12,6 @@ class Status(StrEnum):
     SINGULAR = "singular"
     UNBOUNDED = "unbounded"
     NOT_FINITE = "not_finite"
+    HUNTING = "hunting"  # Regulating taps step back and forth, and never settle.
+    NO_SLACK = "no_slack"  # An outage leaves nothing that can balance the grid.
     LOCAL_MINIMUM = "local_minimum"  # Of a squared residual that does not vanish there.

@@ -2,10 +2,10 @@
 
 The unknowns of a node are its angle and the logarithm of |V|. With T = V_i conj(Y_ij V_j), the
 power S_i is the sum of its terms T, and its derivatives are −jT and T, plus jS_i and S_i at j = i.
-All lanes share the intact grid's Y, and each takes its own outages' terms away again.
+All lanes share the intact grid's Y, and each takes away the terms of its own changed branches.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -41,8 +41,10 @@ class CaseGroup(NamedTuple):
     wanted: np.ndarray  # P and Q.
     free: np.ndarray  # 1 where P or Q must balance, and so the angle or |V| is unknown.
     step: np.ndarray  # The mismatch, and then the correction.
-    outages: np.ndarray  # [WIDTH, any]
+    outages: np.ndarray  # [WIDTH, any]: the branches that are out, or changed.
     figures: np.ndarray  # The rows below.
+    removed: Any = None  # [WIDTH, any, 2, 2]: what is taken from each.
+    by_voltage: Any = None  # Four rows a node, or none: P and Q that go with |V|, and with |V|².
 
 
 MISMATCH, MOVING = range(2)
@@ -77,11 +79,24 @@ def equations_of(network: Network) -> Equations:
 
 
 @kernel
-def new_lanes(size: int, outages: int) -> CaseGroup:
-    rows, branches = 2 * size, np.empty((WIDTH, outages), np.int64)
+def new_lanes(size: int, outages: int, by_voltage: bool = False) -> CaseGroup:
+    rows = 2 * size
     return CaseGroup(
-        zero_rows(rows), zero_rows(rows), zero_rows(rows), zero_rows(rows), branches, zero_rows(2)
+        zero_rows(rows),
+        zero_rows(rows),
+        zero_rows(rows),
+        zero_rows(rows),
+        np.empty((WIDTH, outages), np.int64),
+        zero_rows(2),
+        np.zeros((WIDTH, outages, 2, 2), np.complex128),
+        zero_rows(2 * rows * by_voltage),
     )
+
+
+@kernel
+def lanes_for(cases: Cases) -> CaseGroup:
+    changed = cases.changes.branches if len(cases.changes.branches) else cases.outages
+    return new_lanes(cases.power.shape[1], changed.shape[1], len(cases.by_voltage) > 0)
 
 
 @routine
@@ -90,12 +105,24 @@ def load_lanes(
 ) -> None:
     """`starts` has a row for each case, or one for all. Spare lanes repeat the last case."""
     voltages, wanted, free = lanes.voltages, lanes.wanted, lanes.free
+    changes, is_changed = cases.changes, len(cases.changes.branches) > 0
     for lane in range(WIDTH):
         case = group[min(lane, len(group) - 1)]
         start, power = starts[min(case, len(starts) - 1)], cases.power[case]
         setpoints, supplied = cases.setpoints[case], cases.supplied[case]
-        for column in range(cases.outages.shape[1]):
-            lanes.outages[lane, column] = cases.outages[case, column]
+        for column in range(lanes.outages.shape[1]):
+            branch = changes.branches[case, column] if is_changed else cases.outages[case, column]
+            lanes.outages[lane, column] = branch
+            for entry in range(0 if branch == NO_OUTAGE else 4):
+                i, j = entry // 2, entry % 2
+                lanes.removed[lane, column, i, j] = (
+                    changes.removed[case, column, i, j]
+                    if is_changed
+                    else equations.admittances[branch, i, j]
+                )
+        for row in range(0, len(lanes.by_voltage), 2):
+            part = cases.by_voltage[case, equations.order[row // 4], row // 2 % 2]
+            lanes.by_voltage[row, lane], lanes.by_voltage[row + 1, lane] = part.real, part.imag
         for place in range(len(equations.order)):
             node, row = equations.order[place], 2 * place
             voltages[row, lane], voltages[row + 1, lane] = start[node].real, start[node].imag
@@ -138,11 +165,14 @@ def find_mismatch(equations: Equations, lanes: CaseGroup) -> None:
         e, f = get(voltages, row), get(voltages, row + 1)
         put(step, row, get(lanes.wanted, row) - e * real - f * imaginary)
         put(step, row + 1, get(lanes.wanted, row + 1) - f * real + e * imaginary)
+    for row in range(len(lanes.by_voltage) // 2):
+        size, linear, square = _voltage_terms(lanes, row)
+        put(step, row, get(step, row) + (linear * (size - 1.0) + square * (size * size - 1.0)))
     for lane in range(WIDTH):
         for column in range(lanes.outages.shape[1]):
             branch = lanes.outages[lane, column]
             for side in range(0 if branch == NO_OUTAGE else 2):
-                own, across = branch_terms(equations, lanes, branch, side, lane)
+                own, across = branch_terms(equations, lanes, lanes, column, side, lane)
                 step[2 * equations.ends[branch, side], lane] += (own + across).real
                 step[2 * equations.ends[branch, side] + 1, lane] += (own + across).imag
     largest, poison = spread(0.0), spread(0.0)
@@ -158,15 +188,25 @@ def find_mismatch(equations: Equations, lanes: CaseGroup) -> None:
 
 
 @inline
+def _voltage_terms(lanes: CaseGroup, row: int) -> Any:
+    """For a row of P or Q: |V|, and the parts that go with it and with its square."""
+    first = row - row % 2
+    e, f = get(lanes.voltages, first), get(lanes.voltages, first + 1)
+    parts = lanes.by_voltage
+    return root(e * e + f * f), get(parts, first + row), get(parts, first + row + 2)
+
+
+@inline
 def branch_terms(
-    equations: Equations, lanes: CaseGroup, branch: int, side: int, lane: int
+    equations: Equations, lanes: CaseGroup, state: CaseGroup, column: int, side: int, lane: int
 ) -> tuple[complex, complex]:
-    """The two terms of the power into a branch at one side."""
-    near = voltage_of(lanes, equations.ends[branch, side], lane)
-    far = voltage_of(lanes, equations.ends[branch, 1 - side], lane)
+    """The two terms of the power that a lane's change removes at one side, at `state`."""
+    branch = lanes.outages[lane, column]
+    near = voltage_of(state, equations.ends[branch, side], lane)
+    far = voltage_of(state, equations.ends[branch, 1 - side], lane)
     own, across = (
-        equations.admittances[branch, side, side],
-        equations.admittances[branch, side, 1 - side],
+        lanes.removed[lane, column, side, side],
+        lanes.removed[lane, column, side, 1 - side],
     )
     return near * (own * near).conjugate(), near * (across * far).conjugate()
 
@@ -199,11 +239,16 @@ def factorise_jacobian(equations: Equations, lanes: CaseGroup, factors: np.ndarr
         a, b, c, d = block(factors, node)
         a, d = a - q * free_p + (1.0 - free_p), d + q * free_q + (1.0 - free_q)
         put_block(factors, node, (a, b + p * free_p, c + p * free_q, d))
+    for row in range(len(lanes.by_voltage) // 2):
+        size, linear, square = _voltage_terms(lanes, row)
+        slope = (linear + 2.0 * square * size) * size * get(free, row)
+        put(factors, 2 * row + 1, get(factors, 2 * row + 1) - slope)
     for lane in range(WIDTH):
         for column in range(lanes.outages.shape[1]):
             branch = lanes.outages[lane, column]
             for side in range(0 if branch == NO_OUTAGE else 2):
-                near, far = branch_derivatives(*branch_terms(equations, lanes, branch, side, lane))
+                own, across = branch_terms(equations, lanes, lanes, column, side, lane)
+                near, far = branch_derivatives(own, across)
                 blocks, row = (
                     equations.branch_blocks[branch, side],
                     2 * equations.ends[branch, side],

@@ -12,8 +12,8 @@ from dss_tf.power.flow.equations import (
     Equations,
     factorise_jacobian,
     find_mismatch,
+    lanes_for,
     load_lanes,
-    new_lanes,
     store_lane,
     take_step,
 )
@@ -49,7 +49,7 @@ def _new_factors(equations: Equations) -> np.ndarray:
 
 @kernel
 def share_factors(equations: Equations, case: Cases, voltages: np.ndarray) -> SharedFactors:
-    lanes, factors = new_lanes(len(equations.order), case.outages.shape[1]), _new_factors(equations)
+    lanes, factors = lanes_for(case), _new_factors(equations)
     load_lanes(equations, case, voltages, np.zeros(1, np.int64), lanes)
     factorise_jacobian(equations, lanes, factors)
     return SharedFactors(factors[:, 0].copy(), lanes)
@@ -70,7 +70,7 @@ def chord(
     A lane stops when it converges, or when at its rate it would not within `CHORD_STEPS`.
     """
     size = len(equations.order)
-    lanes, update = new_lanes(size, cases.outages.shape[1]), new_update(size)
+    lanes, update = lanes_for(cases), new_update(size)
     mismatch, moving = lanes.figures[MISMATCH], lanes.figures[MOVING]
     history = np.empty((CHORD_STEPS + 1, WIDTH))
     for first in range(0, len(chosen), WIDTH):
@@ -118,7 +118,7 @@ def newton(
 ) -> np.ndarray:
     """Takes up to `limit` steps. Returns each chosen case's negative pivots, at its last step."""
     size, negatives = len(equations.order), np.zeros(len(chosen), np.int64)
-    lanes, factors = new_lanes(size, cases.outages.shape[1]), _new_factors(equations)
+    lanes, factors = lanes_for(cases), _new_factors(equations)
     mismatch, moving = lanes.figures[MISMATCH], lanes.figures[MOVING]
     for first in range(0, len(chosen), WIDTH):
         group = chosen[first : first + WIDTH]

@@ -62,6 +62,6 @@ class OperatingTest:
 
     def _negatives_at_rest(self, cases: Cases) -> np.ndarray:
         """A negative reactance gives negative pivots even with no load."""
-        cases = cases._replace(setpoints=np.sign(cases.setpoints))
+        cases = Cases(cases.power, np.sign(cases.setpoints), *cases[2:5])
         flat, every = np.ones((1, self.network.nodes), complex), np.arange(len(cases.power))
         return newton(self._at_rest, cases, flat, every, np.inf, blank_outcome(cases), 0)

@@ -75,7 +75,7 @@ def _set_removed(
         for column in range(RANK):
             system[row, RANK + column] = 0.0
     for side in range(0 if branch == NO_OUTAGE else 2):
-        own, across = branch_terms(equations, anchor, branch, side, np.int64(0))
+        own, across = branch_terms(equations, lanes, anchor, np.int64(0), side, lane)
         near, far = branch_derivatives(own, across)
         node, here, there = equations.ends[branch, side], 2 * side, 2 - 2 * side
         for entry in range(4):

@@ -1,12 +1,13 @@
 """Solve batches of a network's cases, each by the cheapest method that reaches the tolerance."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from dss_tf.power.cases import CaseBuilder, Cases
+from dss_tf.power.cases import RUNNING, CaseBuilder, Cases
+from dss_tf.power.flow.balance import node_balance
 from dss_tf.power.flow.equations import bus_matrix, equations_of
 from dss_tf.power.flow.iterations import (
     NEWTON_STEPS,
@@ -18,11 +19,15 @@ from dss_tf.power.flow.iterations import (
     share_factors,
 )
 from dss_tf.power.flow.operating import OperatingTest
+from dss_tf.power.flow.remote import Broyden, RemoteControl
+from dss_tf.power.flow.sharing import SlackSharing
 from dss_tf.power.flow.starts import cold_starts, open_circuit_voltages
-from dss_tf.power.network import NO_OUTAGE, Network, require
+from dss_tf.power.network import NO_OUTAGE, NOWHERE, Network, require
 
 METHODS = ("network", "shared_factors", "newton", "restarted_newton", "failed")
 NETWORK, SHARED_FACTORS, NEWTON, RESTARTED, FAILED = range(len(METHODS))
+DIVERGED, HUNTING, NO_SLACK = range(3)  # Why a case failed.
+SHARING_ROUNDS, REMOTE_ROUNDS = 20, 60
 UNLIMITED = 1e9  # Mvar.
 NEAR = 1e-2  # A mismatch, per unit.
 LEVELS = np.arange(11) / 5  # Of the anchors: multiples of the base case's injections.
@@ -41,6 +46,12 @@ class Solved:
     slack_power: np.ndarray  # [S, slack devices], complex, in MVA.
     outages: np.ndarray  # [S, any]
     lost_load: np.ndarray  # [S], in MW.
+    lost_generation: np.ndarray = field(default_factory=lambda: np.zeros(0))  # [S], in MW.
+    causes: np.ndarray = field(default_factory=lambda: np.zeros(0, int))  # [S]: of a failure.
+    # [S, the devices that have a slack_weight], in MW: what each adds as a distributed slack.
+    balancing: np.ndarray = field(default_factory=lambda: np.zeros((0, 0)))
+    positions: np.ndarray = field(default_factory=lambda: np.zeros((0, 0)))  # [S, moving taps]
+    other_losses: np.ndarray = field(default_factory=lambda: np.zeros(0))  # [S]: MW, in no branch.
 
 
 class _Anchor(NamedTuple):
@@ -55,6 +66,8 @@ class _Work(NamedTuple):
     outcome: Outcome
     methods: np.ndarray
     strayed: np.ndarray  # [S]: whether some start led to another solution than the operating one.
+    weights: np.ndarray = np.zeros((0, 0))  # [S, nodes]: of a distributed slack.
+    amounts: np.ndarray = np.zeros((0, 0))  # [S, islands]: the power that a weight of 1 adds.
 
     @classmethod
     def of(cls, cases: Cases) -> "_Work":
@@ -79,22 +92,41 @@ class FlowSolver:
             devices = network.devices[network.devices.in_service]
             fault = "reactive limits from a capability curve are not supported"
             require(devices.min_q_mvar.notna(), devices.index, fault)
+        is_remote = (network.regulators.regulated_bus != NOWHERE).any()
+        self.remote = RemoteControl(network, self.matrix) if is_remote else None
+        self.sharing = SlackSharing(network) if network.distributed else None
+        if self.sharing:
+            self._balance_base(self.sharing)
 
-    def solve(self, cases: Cases, starts: np.ndarray | None = None) -> Solved:
-        """`starts` are `[S, nodes]`, with the slacks' angles, and NaN in a row that has none."""
-        work, levels = _Work.of(cases), self._levels(cases)
-        for level in np.unique(levels).tolist():
-            anchors = map(self._anchor, (level, BASE_LEVEL, BASE_LEVEL // 2))
-            if anchor := next(filter(None, anchors), None):
-                self._from_anchor(work, np.flatnonzero(levels == level), anchor, starts)
-        self._restart(work, np.flatnonzero(work.methods == FAILED))
-        _, outcome, methods, _ = work
+    def solve(self, cases: Cases, starts: np.ndarray | None = None, near: bool = False) -> Solved:
+        """`starts` are `[S, nodes]`, with the slacks' angles, and NaN in a row that has none.
+
+        If they are `near`, being the solutions before a small change, Newton–Raphson starts there.
+        """
+        work = self._begin(cases)
+        _, outcome, methods, *_ = work
+        if near and starts is not None:
+            outcome.voltages[:] = np.nan_to_num(starts, nan=1)
+            self._newton(work, np.arange(len(methods)), NEWTON)
+        else:
+            levels = self._levels(work.cases)
+            for level in np.unique(levels).tolist():
+                anchors = map(self._anchor, (level, BASE_LEVEL, BASE_LEVEL // 2))
+                if anchor := next(filter(None, anchors), None):
+                    self._from_anchor(work, np.flatnonzero(levels == level), anchor, starts)
+        self._restart(work, np.flatnonzero(methods == FAILED))
+        self._settle(work, np.arange(len(methods)), cases.setpoints)
         limited = np.zeros(len(methods), int)
         if self.q_limits:
-            cases, limited = self._enforce_limits(work)
+            limited = self._enforce_limits(work, cases.setpoints)
         outcome.voltages[methods == FAILED] = np.nan
-        slack_power = self._slack_power(cases, outcome.voltages)
+        slack_power = self._slack_power(work.cases, outcome.voltages)
         outcome.voltages[~cases.supplied] = np.nan
+        causes, balancing = np.full(len(methods), DIVERGED), np.zeros((len(methods), 0))
+        if self.sharing:
+            causes[(self.sharing.totals(work.weights) <= 0).any(axis=1)] = NO_SLACK
+            balancing = self.sharing.by_device(cases, work.amounts)
+            balancing[methods == FAILED] = np.nan
         return Solved(
             outcome.voltages,
             outcome.mismatch,
@@ -104,7 +136,82 @@ class FlowSolver:
             slack_power,
             cases.outages,
             cases.lost_load,
+            cases.lost_generation,
+            causes,
+            balancing,
         )
+
+    def _begin(self, cases: Cases) -> _Work:
+        if self.q_limits or self.sharing or self.remote:
+            cases = cases._replace(power=cases.power.copy(), setpoints=cases.setpoints.copy())
+        if not self.sharing:
+            return _Work.of(cases)
+        weights = self.sharing.weights(cases)
+        amounts = self.sharing.first_guess(cases, weights)
+        cases.power.real += weights * amounts[:, self.network.islands]
+        return _Work.of(cases)._replace(weights=weights, amounts=amounts)
+
+    def _balance_base(self, sharing: SlackSharing) -> None:
+        """The base case's losses are every case's first guess."""
+        work = self._begin(self.base)
+        if np.isfinite(work.amounts).all():
+            self.base = work.cases.scaled(1)
+            self._restart(work, np.arange(1))
+            self._share(work, np.flatnonzero(work.methods != FAILED))
+        if work.methods[0] != FAILED:
+            self.base, sharing.losses = work.cases, sharing.totals(work.cases.power.real)[0]
+
+    def _settle(self, work: _Work, rows: np.ndarray, setpoints: np.ndarray) -> None:
+        """Share the balance, and move voltages until those held remotely are at `setpoints`."""
+        cases, outcome, methods, *_ = work
+        self._share(work, rows[methods[rows] != FAILED])
+        if not self.remote or not len(self.remote.nodes):
+            return
+        nodes = self.remote.nodes
+        search = Broyden((len(methods), len(nodes)))
+        for _ in range(REMOTE_ROUNDS):
+            rows = rows[methods[rows] != FAILED]
+            reactive = self._balance(cases, outcome.voltages, nodes, rows).imag
+            targets = setpoints[np.ix_(rows, nodes)]
+            errors = self.remote.errors(cases.of(rows), targets, outcome.voltages[rows], reactive)
+            is_off = ~(abs(errors).max(axis=1) < self.tol)
+            if not len(rows := rows[is_off]):
+                return
+            cases.setpoints[np.ix_(rows, nodes)] += search.step(rows, errors[is_off])
+            newton(self.equations, cases, outcome.voltages, rows, 0.0, outcome, 1)
+            self._newton(work, rows, NEWTON)
+            self._share(work, rows[methods[rows] != FAILED])
+        methods[rows], outcome.mismatch[rows] = FAILED, np.nan
+
+    def _share(self, work: _Work, rows: np.ndarray) -> None:
+        """Move what the references supply onto the weights: secant and Newton steps in turn."""
+        if not self.sharing or not len(rows):
+            return
+        cases, outcome, methods, _, weights, amounts = work
+        going, references = rows, self.sharing.references
+        totals, slopes = self.sharing.totals(weights), np.ones(amounts.shape)
+        excess = np.zeros(amounts.shape)
+        excess[rows] = self._balance(cases, outcome.voltages, references, rows).real
+        for _ in range(SHARING_ROUNDS):
+            outcome.mismatch[going] = np.maximum(
+                outcome.mismatch[going], abs(excess[going]).max(axis=1)
+            )
+            if not len(going := going[outcome.mismatch[going] >= self.tol]):
+                break
+            before, moved = excess[going], excess[going] / slopes[going]
+            amounts[going] += (step := moved / totals[going])
+            cases.power.real[going] += weights[going] * step[:, self.network.islands]
+            newton(self.equations, cases, outcome.voltages, going, 0.0, outcome, 1)
+            excess[going] = self._balance(cases, outcome.voltages, references, going).real
+            with np.errstate(all="ignore"):
+                slopes[going] = np.nan_to_num((before - excess[going]) / moved, nan=1).clip(0.2, 5)
+        mismatch, found_by = outcome.mismatch[rows], methods[rows]
+        mismatch[np.isin(rows, going)] = np.nan
+        self._newton(work, rows[mismatch < self.tol], NEWTON, steps=0)
+        methods[rows] = np.where(
+            (mismatch < self.tol) & (methods[rows] != FAILED), found_by, FAILED
+        )
+        outcome.mismatch[rows] = np.maximum(mismatch, outcome.mismatch[rows])
 
     def _levels(self, cases: Cases) -> np.ndarray:
         """Which of the `LEVELS` fits each case's active power best."""
@@ -116,15 +223,19 @@ class FlowSolver:
 
     def _anchor(self, level: int) -> _Anchor | None:
         if level not in self.anchors:
-            work = _Work.of(self.base._replace(power=self.base.power * LEVELS[level]))
-            self._restart(work, np.arange(1))
-            case, outcome, self.anchors[level] = work.cases, work.outcome, None
+            work = _Work.of(self.base.scaled(LEVELS[level]))
+            if level != BASE_LEVEL and (base := self._anchor(BASE_LEVEL)):
+                work.outcome.voltages[:] = base.voltages
+                self._newton(work, np.arange(1), NEWTON)
+            self._restart(work, np.flatnonzero(work.methods == FAILED))
+            case, outcome, anchor = work.cases, work.outcome, None
             if work.methods[0] != FAILED:
                 # One step more costs nothing, and makes the base case as exact as rounding allows.
                 tol = max(ANCHOR_TOLERANCE, outcome.mismatch[0] / 2)
                 newton(self.equations, case, outcome.voltages, np.arange(1), tol, outcome, 3)
                 shared = share_factors(self.equations, case, outcome.voltages)
-                self.anchors[level] = _Anchor(outcome.voltages, shared)
+                anchor = _Anchor(outcome.voltages, shared)
+            self.anchors[level] = anchor  # Only now, since other threads may look.
         return self.anchors[level]
 
     def _from_anchor(
@@ -132,11 +243,15 @@ class FlowSolver:
     ) -> None:
         """Chord steps converge only where the Jacobian is like the anchor's, and so not to a
         low-voltage solution."""
-        cases, outcome, methods, _ = work
+        cases, outcome, methods, *_ = work
         given = np.zeros(len(methods), bool) if starts is None else np.isfinite(starts).all(axis=1)
         own = anchor.voltages
         starts = own if starts is None else np.where(given[:, None], starts, own)
         counts = (cases.outages[rows] != NO_OUTAGE).sum(axis=1)
+        if len(cases.states):  # A node that holds its voltage no more has another Jacobian.
+            counts += 2 * ((cases.setpoints[rows] == 0) != (self.network.setpoints == 0)).any(
+                axis=1
+            )
         few = np.concatenate([rows[counts == 0], rows[counts == 1]])
         chord(self.equations, anchor.shared, cases, starts, few, self.tol, outcome)
         done = rows[outcome.mismatch[rows] < self.tol]
@@ -149,19 +264,19 @@ class FlowSolver:
         outcome.voltages[far] = starts[far] if len(starts) > 1 else starts
         self._newton(work, rows[methods[rows] == FAILED], NEWTON)
 
-    def _newton(self, work: _Work, rows: np.ndarray, method: int) -> None:
+    def _newton(
+        self, work: _Work, rows: np.ndarray, method: int, steps: int = NEWTON_STEPS
+    ) -> None:
         """From the voltages that the cases have now."""
-        cases, outcome, methods, _ = work
-        negatives = newton(
-            self.equations, cases, outcome.voltages, rows, self.tol, outcome, NEWTON_STEPS
-        )
+        cases, outcome, methods, *_ = work
+        negatives = newton(self.equations, cases, outcome.voltages, rows, self.tol, outcome, steps)
         solved = outcome.mismatch[rows] < self.tol
         methods[rows] = np.where(solved, method, FAILED)
         self._keep_operating(work, rows[solved], negatives[solved])
 
     def _keep_operating(self, work: _Work, rows: np.ndarray, negatives: np.ndarray) -> None:
         if len(rows):
-            cases, outcome, methods, strayed = work
+            cases, outcome, methods, strayed, *_ = work
             others = rows[~self.operating.passes(cases, outcome.voltages, rows, negatives)]
             methods[others], outcome.mismatch[others], strayed[others] = FAILED, np.nan, True
 
@@ -181,57 +296,58 @@ class FlowSolver:
         outcome = blank_outcome(cases)
         outcome.voltages[:] = open_circuit_voltages(self.network)
         for share in RAMP:
-            eased = cases._replace(power=cases.power * share)
+            eased = cases.scaled(share)
             newton(self.equations, eased, outcome.voltages, every, NEAR**2, outcome, NEWTON_STEPS)
         work.outcome.voltages[rows] = outcome.voltages
         work.outcome.steps[rows] += outcome.steps
         self._newton(work, rows, RESTARTED)
 
-    def _enforce_limits(self, work: _Work) -> tuple[Cases, np.ndarray]:
+    def _enforce_limits(self, work: _Work, setpoints: np.ndarray) -> np.ndarray:
         """As MATPOWER and pandapower do: all nodes past a limit turn PQ, and none turns back."""
-        cases, outcome, methods, strayed = work
-        regulators = self.network.regulators
-        limits = regulators.groupby("node")[["min_q_mvar", "max_q_mvar"]].sum()
-        limits = limits[~self.network.is_slack[limits.index]] / self.network.base_mva
-        nodes, (lowest, highest) = limits.index.to_numpy(), limits.to_numpy().T
-        cases = cases._replace(power=cases.power.copy(), setpoints=cases.setpoints.copy())
-        work, rows = work._replace(cases=cases), np.flatnonzero(methods != FAILED)
+        cases, outcome, methods, strayed, *_ = work
+        nodes, lowest, highest = self._reactive_limits(cases)
+        limited, rows = np.zeros(len(methods), int), np.flatnonzero(methods != FAILED)
         while len(rows):
-            part = cases.of(rows)
-            needed = self._balance(part, outcome.voltages[rows], nodes).imag
-            allowed = np.clip(needed, lowest, highest)
-            past = (allowed != needed) & (part.setpoints[:, nodes] > 0) & part.supplied[:, nodes]
+            needed = self._balance(cases, outcome.voltages, nodes, rows).imag
+            allowed, places = np.clip(needed, lowest[rows], highest[rows]), np.ix_(rows, nodes)
+            past = (allowed != needed) & (cases.setpoints[places] > 0) & cases.supplied[places]
             case, column = np.nonzero(past)
             cases.power[rows[case], nodes[column]] += 1j * allowed[past]
             cases.setpoints[rows[case], nodes[column]] = 0
+            limited[rows] += past.sum(axis=1)
             rows = rows[past.any(axis=1)]
             self._newton(work, rows, NEWTON)
             self._restart(work, rows[strayed[rows] & (methods[rows] == FAILED)])
+            self._settle(work, rows, setpoints)
             rows = rows[methods[rows] != FAILED]
-        return cases, (cases.setpoints[:, nodes] == 0).sum(axis=1)
+        return limited
 
-    def _balance(self, cases: Cases, voltages: np.ndarray, nodes: np.ndarray) -> np.ndarray:
-        """`[S, len(nodes)]`: what the regulators of those nodes supply beyond what was asked."""
-        rows = self.matrix[nodes]
-        used = np.unique(rows.indices)
-        currents = (rows[:, used] @ voltages[:, used].T).T
-        column = np.full(self.network.nodes, -1)
-        column[nodes] = np.arange(len(nodes))
-        case, place = np.nonzero(cases.outages != NO_OUTAGE)
-        branches = cases.outages[case, place]
-        ends = self.network.ends[branches]
-        branch, side = np.nonzero(column[ends] >= 0)
-        at_ends = voltages[case[branch, None], ends[branch]]
-        removed = (self.network.admittances[branches[branch], side] * at_ends).sum(axis=1)
-        np.subtract.at(currents, (case[branch], column[ends[branch, side]]), removed)
-        return voltages[:, nodes] * currents.conj() - cases.power[:, nodes]
+    def _reactive_limits(self, cases: Cases) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The nodes that have no slack, and `[S, nodes]` of the sums of their running devices'."""
+        network = self.network
+        own = network.regulators[~network.regulators.node.isin(network.slacks.node)]
+        nodes, which = np.unique(own.node.to_numpy(np.int64), return_inverse=True)
+        limits = own[["min_q_mvar", "max_q_mvar"]].to_numpy(float).T[:, :, None] / network.base_mva
+        if len(cases.states):
+            running = cases.states[:, network.devices.index.get_indexer(own.index)] == RUNNING
+            limits = np.where(running.T, limits, 0)
+        sums = np.zeros((2, len(nodes), limits.shape[2]))
+        np.add.at(sums.swapaxes(0, 1), which, limits.swapaxes(0, 1))
+        lowest, highest = (np.broadcast_to(x.T, (len(cases.power), len(nodes))) for x in sums)
+        return nodes, lowest, highest
+
+    def _balance(
+        self, cases: Cases, voltages: np.ndarray, nodes: np.ndarray, rows: np.ndarray
+    ) -> np.ndarray:
+        return node_balance(self.network, self.matrix, cases, voltages, nodes, rows)
 
     def _slack_power(self, cases: Cases, voltages: np.ndarray) -> np.ndarray:
         """Slacks on one node share its balance equally."""
         nodes, which, counts = np.unique(
             self.network.slacks.node, return_inverse=True, return_counts=True
         )
-        total = (self._balance(cases, voltages, nodes) * self.network.base_mva)[:, which]
+        total = self._balance(cases, voltages, nodes, np.arange(len(voltages)))[:, which]
+        total *= self.network.base_mva
         power = total / counts[which]
         for column, (own, low, high) in self._shared_ranges.items():
             asked = total[:, column].imag
@@ -247,7 +363,7 @@ class FlowSolver:
 
         For each slack that shares: its own range, and the lowest and highest of its node.
         """
-        regulators, ranges = self.network.regulators, {}
+        regulators, ranges = self.network.regulators, dict[int, Any]()
         nodes, is_slack = regulators.node.to_numpy(), regulators.va_degree.notna().to_numpy()
         for column, row in enumerate(np.flatnonzero(is_slack) if self.network.shares_q else ()):
             if (beside := nodes == nodes[row]).sum() > 1:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -13,7 +13,7 @@ from dss_tf.power.formats.scenario_tables import read_scenarios
 from dss_tf.power.network import NO_OUTAGE, Network
 
 MAX_CASES = 100_000_000
-ScenarioSource = pd.DataFrame | str | os.PathLike[str] | None
+ScenarioSource: TypeAlias = pd.DataFrame | str | os.PathLike[str] | None
 OutageSource = str | os.PathLike[str] | int | Iterable[object] | None
 
 
@@ -21,17 +21,30 @@ class CaseBatch(NamedTuple):
     index: pd.Index  # Scenarios, or (scenario, outage) pairs if outages were given.
     outage_labels: np.ndarray  # [S]: all that is out in each case.
     values: np.ndarray  # [S, columns]: one column for each of the table's targets.
-    outages: np.ndarray  # [S, any]: distinct branches, then NO_OUTAGE.
+    outages: np.ndarray  # [S, any]: distinct branches, or codes if `switching`; then NO_OUTAGE.
+    scenarios: np.ndarray = np.zeros(0, int)  # [S]: each case's row of the table, from 0.
 
 
 class CaseTable:
-    """Checks the headings and the outages when it is made. Its batches can be read once."""
+    """Checks the headings and the outages when it is made. Its batches can be read once.
+
+    Only a caller that asks for `switching` gets outages of other elements than branches, and
+    columns for taps, shunts, DC lines and in_service. For any other, they are refused by name.
+    """
 
     def __init__(
-        self, network: Network, scenarios: ScenarioSource = None, outages: OutageSource = None
+        self,
+        network: Network,
+        scenarios: ScenarioSource = None,
+        outages: OutageSource = None,
+        *,
+        switching: bool = False,
+        also: Iterable[str] = (),
     ) -> None:
-        self.table = read_scenarios(scenarios, network)
-        self.listed = None if outages is None else OutageReader(network).read(outages)
+        self.table = read_scenarios(scenarios, network, switching)
+        self.reader, self.listed = OutageReader(network, switching), None
+        if outages is not None or also:
+            self.listed = self.reader.read([] if outages is None else outages, also)
         self.count = self.table.count * len(self.listed or [NOTHING])
         if self.count > MAX_CASES:
             raise InputError(f"The study has {self.count:,} cases; the limit is {MAX_CASES:,}.")
@@ -40,11 +53,12 @@ class CaseTable:
     @property
     def notes(self) -> tuple[str, ...]:
         """Reading the batches may add some."""
-        return (*self.network.notes, *self.table.notes)
+        return (*self.network.notes, *self.table.notes, *self.reader.notes)
 
     def batches(self, size: int) -> Iterator[CaseBatch]:
         """Up to `size` cases at a time, each scenario followed by its outages."""
         labels, branches = as_arrays(self.listed or [NOTHING])
+        done = 0
         for block in self.table.blocks:
             total = len(block.labels) * len(labels)
             for first in range(0, total, size):
@@ -54,12 +68,15 @@ class CaseTable:
                     index = pd.MultiIndex.from_arrays(
                         [index, labels[which]], names=["scenario", "outage"]
                     )
+                own = rows if self.listed else slice(first, first + size)
                 yield CaseBatch(
                     index,
                     _joined(block.outage_labels[rows], labels[which]),
-                    block.values[rows],
+                    np.array(block.values[own], order="F"),  # The user's frame may change.
                     _merged(block.outages[rows], branches[which]),
+                    done + rows,
                 )
+            done += len(block.labels)
 
 
 def _merged(first: np.ndarray, second: np.ndarray) -> np.ndarray:

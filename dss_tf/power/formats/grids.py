@@ -14,14 +14,17 @@ from dss_tf.power.formats.mat_files import MAX_BYTES
 from dss_tf.power.formats.matpower import read_m_file, read_mat_file
 from dss_tf.power.formats.pandapower_json import read_json_net
 from dss_tf.power.formats.pandapower_network import network_from_pandapower, quietly
+from dss_tf.power.formats.powsybl.reader import SUFFIXES, read_powsybl
 from dss_tf.power.network import Network
+from dss_tf.power.wiring import require_plain
 
 CASES = ("case14", "case118")  # The paper's.
 GridLike = str | os.PathLike[str] | Mapping[str, Any] | Network  # A net is a mapping.
 READERS: dict[str, Callable[..., Network]] = {
     ".m": read_m_file,
     ".mat": read_mat_file,
-    ".json": lambda path, *_: network_from_pandapower(read_json_net(path), path.stem),
+    ".json": lambda path, *_: network_from_pandapower(read_json_net(path, False), path.stem),
+    **dict.fromkeys(SUFFIXES, read_powsybl),
 }
 
 
@@ -30,7 +33,8 @@ def open_network(source: GridLike) -> Network:
 
     Parameters:
         source: a MATPOWER `.m` or `.mat` file, a pandapower JSON file or net, which is left
-            unchanged, or the name of one of pandapower's built-in cases.
+            unchanged, the name of one of pandapower's built-in cases, or, with pypowsybl, a PSS/E
+            `.raw` file or a CGMES `.zip` or folder.
 
     Returns:
         The grid's model, whose `buses`, `branches` and `devices` are DataFrames.
@@ -40,11 +44,19 @@ def open_network(source: GridLike) -> Network:
         >>> len(dss_tf.open_network("case14").branches)
         20
     """
-    return read_network(source, dispatched=False)
+    return _read(source, dispatched=False)
 
 
 def read_network(source: GridLike, dispatched: bool) -> Network:
-    """A grid whose generators are `dispatched` may have none at its reference bus."""
+    """For anything but a power flow: DC lines, controls and voltage-dependent loads are refused.
+
+    A grid whose generators are `dispatched` may have none at its reference bus.
+    """
+    require_plain(network := _read(source, dispatched))
+    return network
+
+
+def _read(source: GridLike, dispatched: bool) -> Network:
     if isinstance(source, Network):
         return source
     if isinstance(source, Mapping) and hasattr(source, "ext_grid"):
@@ -55,12 +67,17 @@ def read_network(source: GridLike, dispatched: bool) -> Network:
             f"not {type(source).__name__}."
         )
     path = Path(source)
+    if path.is_dir() and any(x.suffix.lower() in (".xml", ".zip") for x in path.iterdir()):
+        return read_powsybl(path)
     if not path.is_file() and not path.suffix and len(path.parts) == 1:
         return network_from_pandapower(builtin_net(path.name), path.name)
     if not path.is_file():
         raise InputError(f"{path} is missing, or not a file.")
     if path.suffix.lower() not in READERS:
-        raise InputError(f"{path} must be a MATPOWER case (.m, .mat) or a pandapower net (.json).")
+        raise InputError(
+            f"{path} must be a MATPOWER case (.m, .mat), a pandapower net (.json), "
+            "a PSS/E case (.raw, .rawx) or a CGMES model (.zip, or a folder)."
+        )
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path} is larger than the limit of {MAX_BYTES // 10**6} MB.")
     try:
@@ -71,7 +88,7 @@ def read_network(source: GridLike, dispatched: bool) -> Network:
 
 def training_grid(source: GridLike) -> Grid:
     """A grid to draw scenarios on. Its base case is solved, for the losses to share out."""
-    network = open_network(source)
+    network = read_network(source, dispatched=False)
     if isinstance(source, str) and source in CASES:
         return paper_grid(network)
     return as_grid(network, base_supply(network)).grid

@@ -1,5 +1,6 @@
 """MATPOWER cases, `.m` and `.mat`, read from their own tables (MATPOWER User's Manual, B and 3)."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,14 +11,14 @@ from dss_tf.errors import InputError
 from dss_tf.power.formats.mat_files import read_variables
 from dss_tf.power.formats.matlab_script import run_script
 from dss_tf.power.network import (
-    NOWHERE,
+    DcLine,
     Network,
     check_size,
     device_table,
     require,
     some_of,
-    supplied_part,
 )
+from dss_tf.power.wiring import connect, dc_terminals
 
 
 def _numbered(names: str, first: int = 1) -> dict[str, int]:
@@ -39,9 +40,12 @@ HELPERS = {
     | _numbered("ANGMIN ANGMAX", 12)
     | _numbered("MU_ANGMIN MU_ANGMAX", 20),
 }
+DCLINE = _numbered(
+    "F_BUS T_BUS BR_STATUS PF PT QF QT VF VT PMIN PMAX QMINF QMAXF QMINT QMAXT LOSS0 LOSS1"
+)
 PQ, PV, SLACK, ISOLATED = 1, 2, 3, 4
 # Tables of equipment that MATPOWER and its relatives add, and that this model has no place for.
-FOREIGN = ["dcline", "busdc", "convdc", "branchdc", "bus3p", "storage", "switch", "svc", "tcsc"]
+FOREIGN = ["busdc", "convdc", "branchdc", "bus3p", "storage", "switch", "svc", "tcsc"]
 FOREIGN += ["ssc", "vsc", "branch_r_asym", "branch_x_asym", "branch_g_asym", "branch_b_asym"]
 
 
@@ -63,7 +67,7 @@ def read_mat_file(path: Path, dispatched: bool = False) -> Network:
 
 
 def network_from_tables(name: str, case: dict[str, Any], dispatched: bool = False) -> Network:
-    """A grid whose generators are `dispatched` needs none at its slack, which only pins the angle."""
+    """A grid that is `dispatched` needs no generator at its slack, which only pins the angle."""
     base = _numbers(case, "baseMVA")
     if base.size != 1 or not 0 < base.item() < np.inf:
         raise InputError("baseMVA must be one positive number.")
@@ -80,9 +84,10 @@ def network_from_tables(name: str, case: dict[str, Any], dispatched: bool = Fals
     buses = pd.DataFrame(
         {
             "name": names.astype(str) if len(names) == len(bus) else "",
-            "node": np.where(bus.BUS_TYPE == ISOLATED, NOWHERE, np.arange(len(bus))),
+            "node": np.arange(len(bus)),
             "min_vm_pu": bus.VMIN.to_numpy(),
             "max_vm_pu": bus.VMAX.where(bus.VMAX > 0).to_numpy(),
+            "in_service": bus.BUS_TYPE.to_numpy() != ISOLATED,
         },
         index=pd.Index(bus.BUS_I.to_numpy(np.int64), name="bus"),
     )
@@ -91,14 +96,14 @@ def network_from_tables(name: str, case: dict[str, Any], dispatched: bool = Fals
         buses.index.to_numpy(),
         name=buses["name"].to_numpy(),
         node=buses.node.to_numpy(),
-        in_service=buses.node.to_numpy() != NOWHERE,
         is_load=True,
         sign=-1.0,
         p_mw=bus.PD.to_numpy(),
         q_mvar=bus.QD.to_numpy(),
     )
-    generators, notes = _generators(gen, bus, buses, dispatched)
-    return supplied_part(
+    generators, notes = _generators(gen, _weights(case), bus, buses, dispatched)
+    terminals, dc_lines = _dc_lines(case, buses, len(loads) + len(generators))
+    network = connect(
         Network(
             name,
             base.item(),
@@ -106,12 +111,53 @@ def network_from_tables(name: str, case: dict[str, Any], dispatched: bool = Fals
             _branches(branch, buses, base.item()),
             _admittances(branch, _numbers({"branch_g": 0} | case, "branch_g")),
             (bus.GS + 1j * bus.BS).to_numpy() / base.item(),
-            pd.concat([loads, generators]),
+            pd.concat([loads, generators, *terminals]),
             stored_voltages=(bus.VM * np.exp(1j * np.radians(bus.VA))).to_numpy(),
             notes=notes,
             source=case,
+            dc_lines=dc_lines,
         )
     )
+    return replace(network, notes=(*notes, *([] if dispatched else _setpoint_notes(network))))
+
+
+def _setpoint_notes(network: Network) -> list[str]:
+    own = (network.layout or network).devices.loc[network.regulators.index]
+    disputed = network.buses.index[np.unique(own.node[own.vm_pu != network.regulators.vm_pu])]
+    return [
+        f"The generators or DC lines of bus {some_of(disputed.tolist())} have different setpoints. "
+        "The last one's holds, as in MATPOWER."
+    ] * bool(len(disputed))
+
+
+def _weights(case: dict[str, Any]) -> np.ndarray:
+    """For a distributed slack: the participation factors if there are any, or else PMAX."""
+    table = np.nan_to_num(_numbers(case, "gen"), posinf=0).clip(0)
+    table = np.pad(table, [(0, 0), (0, HELPERS["idx_gen"]["APF"])])[: table.size]
+    factors, largest = (table[:, HELPERS["idx_gen"][name] - 1] for name in ("APF", "PMAX"))
+    return factors if factors.any() else largest
+
+
+def _dc_lines(
+    case: dict[str, Any], buses: pd.DataFrame, first: int
+) -> tuple[list[pd.DataFrame], tuple[DcLine, ...]]:
+    """As after MATPOWER's toggle_dcline: each end is a generator that holds its voltage."""
+    if not np.size(case.get("dcline", [])):
+        return [], ()
+    table = _table(case, "dcline", DCLINE)
+    losses = enumerate(zip(table.LOSS0, table.LOSS1, strict=True))
+    lines = tuple(DcLine(first + 2 * row, *own, False) for row, own in losses)
+    terminals = dc_terminals(
+        lines,
+        np.arange(1, len(table) + 1),
+        table.PF.to_numpy(),
+        node=np.stack([_rows_of(table[x], buses, "dcline") for x in ("F_BUS", "T_BUS")], axis=1),
+        in_service=table[["BR_STATUS"]].to_numpy() > 0,
+        vm_pu=table[["VF", "VT"]].fillna(0).to_numpy(),
+        min_q_mvar=table[["QMINF", "QMINT"]].fillna(-np.inf).to_numpy(),
+        max_q_mvar=table[["QMAXF", "QMAXT"]].fillna(np.inf).to_numpy(),
+    )
+    return [terminals], lines
 
 
 def _numbers(case: dict[str, Any], field: str) -> np.ndarray:
@@ -133,10 +179,8 @@ def _table(case: dict[str, Any], field: str, columns: dict[str, int]) -> pd.Data
 
 def _refuse_foreign(case: dict[str, Any]) -> None:
     for field in FOREIGN:
-        if np.size(case.get(field, [])):
-            table = _numbers(case, field)
-            if (table[:, 2:3] if field == "dcline" else table).any():  # Its status column.
-                raise InputError(f"The grid has elements that are not supported: {field}.")
+        if np.size(case.get(field, [])) and _numbers(case, field).any():
+            raise InputError(f"The grid has elements that are not supported: {field}.")
 
 
 def _rows_of(ids: pd.Series, buses: pd.DataFrame, kind: str) -> np.ndarray:
@@ -147,16 +191,16 @@ def _rows_of(ids: pd.Series, buses: pd.DataFrame, kind: str) -> np.ndarray:
 
 
 def _generators(
-    gen: pd.DataFrame, bus: pd.DataFrame, buses: pd.DataFrame, dispatched: bool
+    gen: pd.DataFrame, weights: np.ndarray, bus: pd.DataFrame, buses: pd.DataFrame, dispatched: bool
 ) -> tuple[pd.DataFrame, tuple[str, ...]]:
     """A generator on a PQ bus is a fixed injection, and the first on a slack bus is the slack."""
     rows, numbers = _rows_of(gen.GEN_BUS, buses, "gen"), np.arange(1, len(gen) + 1)
     types, labels = bus.BUS_TYPE.to_numpy()[rows], [f"gen {number}" for number in numbers]
     require(gen.GEN_STATUS.notna(), labels, "the status is missing")
     on = (gen.GEN_STATUS.to_numpy() > 0) & (types != ISOLATED)
-    holds = on & (types != PQ)
-    require(~holds | gen.VG.notna(), labels, "the setpoint VG is missing")
-    is_slack = holds & (types == SLACK) & ~gen.GEN_BUS.where(on).duplicated().to_numpy()
+    holds = types != PQ
+    require(~(on & holds) | gen.VG.notna(), labels, "the setpoint VG is missing")
+    is_slack = on & (types == SLACK) & ~gen.GEN_BUS.where(on).duplicated().to_numpy()
     require(~is_slack | np.isfinite(bus.VA.to_numpy()[rows]), labels, "its bus has no angle VA")
     declared = buses.index[bus.BUS_TYPE == SLACK]
     if not len(declared):
@@ -168,20 +212,16 @@ def _generators(
             "Switch one on, or give type 3 to a bus that has one."
         )
     notes = [f"Slack bus {idle} has no generator in service, and is a PQ bus."] * bool(idle)
-    setpoints = gen.VG.where(holds).groupby(rows).transform("last").where(holds)
-    if len(disputed := buses.index[np.unique(rows[holds & (setpoints != gen.VG)])]):
-        notes.append(
-            f"The generators of bus {some_of(disputed.tolist())} have different setpoints. "
-            "The last one's holds, as in MATPOWER."
-        )
     generators = device_table(
         "gen",
         numbers,
-        node=np.where(on, rows, NOWHERE),
-        in_service=on,
+        node=rows,
+        in_service=gen.GEN_STATUS.to_numpy() > 0,
         p_mw=np.where(is_slack, 0, gen.PG),
+        scheduled_mw=np.where(is_slack, gen.PG.fillna(0), 0),
+        slack_weight=weights,
         q_mvar=np.where(holds, 0, gen.QG),
-        vm_pu=setpoints.to_numpy(),
+        vm_pu=np.where(holds, gen.VG.fillna(0), np.nan),
         va_degree=np.where(is_slack, bus.VA.to_numpy()[rows], np.nan),
         min_q_mvar=np.where(holds & gen.QMIN.notna(), gen.QMIN, -np.inf),
         max_q_mvar=np.where(holds & gen.QMAX.notna(), gen.QMAX, np.inf),
@@ -199,18 +239,25 @@ def _branches(branch: pd.DataFrame, buses: pd.DataFrame, base: float) -> pd.Data
     labels = pd.Index([f"branch {number}" for number in numbers], dtype=object)
     require(branch.BR_STATUS.isin([0, 1]), labels, "the status must be 0 or 1")
     first, second = (_rows_of(branch[end], buses, "branch") for end in ("F_BUS", "T_BUS"))
-    nodes, ids = buses.node.to_numpy(), buses.index
+    ids, rates = buses.index, branch[["RATE_A", "RATE_B", "RATE_C"]]
+    limits = (100 * rates.where(rates > 0).div(rates.RATE_A.where(rates.RATE_A > 0), axis=0)).values
     rating = np.where(branch.RATE_A > 0, branch.RATE_A / base, np.inf)
     columns = {
         "kind": "branch",
         "id": numbers,
         "name": [f"{a} to {b}" for a, b in zip(ids[first], ids[second], strict=True)],
-        "from_node": np.where(branch.BR_STATUS == 1, nodes[first], NOWHERE),
-        "to_node": nodes[second],
+        "from_node": first,
+        "to_node": second,
         "from_rating": rating,
         "to_rating": rating,
         "by_current": False,  # RATE_A is in MVA.
         "shift": np.radians(branch.SHIFT.to_numpy()),
+        "limit_percent": 100.0,
+        "limit_b_percent": limits[:, 1],
+        "limit_c_percent": limits[:, 2],
+        "in_service": branch.BR_STATUS.to_numpy() == 1,
+        "circuits": 1,
+        "stays_live": False,
     }
     return pd.DataFrame(columns, index=labels)
 

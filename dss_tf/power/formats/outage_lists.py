@@ -1,4 +1,4 @@
-"""Outages as users write them: "line 3", "line 3 + trafo 1", a list, a file, or "n-1"."""
+"""Outages as users write them: "line 3", "line 3 + gen 1", a list, a file, or "n-1"."""
 
 import os
 import re
@@ -10,11 +10,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from dss_tf.errors import InputError
 from dss_tf.files.text_tables import open_table
-from dss_tf.power.formats.element_names import ElementFinder, plain
-from dss_tf.power.network import NO_OUTAGE, Network
+from dss_tf.power.formats.element_names import ElementFinder, every_element, plain
+from dss_tf.power.network import NO_OUTAGE, NOWHERE, Network, some_of
+from dss_tf.power.wiring import BANK, CIRCUIT, SWITCH, file_states, first_codes, switches_of
 
 EVERY_BRANCH, INTACT = "n-1", "intact"
 HEADINGS = ("outage", "outages", "contingency", "contingencies")
@@ -22,45 +24,107 @@ JOINERS = re.compile("[+,;&]")
 ROW_NUMBER = re.compile(r"\s*(\d+)[.)]?\s*[,;\t|]\s*([^\s,;|].*)")
 MAX_AT_ONCE = 100  # Branches in one outage.
 INTERNAL = ("xward", "switch")  # Branches of the model that are not equipment of their own.
+ONE_CIRCUIT = re.compile(r"one circuit of (.+)|(.+) circuit(?: ?([1-9]\d?))?", re.IGNORECASE)
+KINDS = (
+    "gen",
+    "sgen",
+    "ext_grid",
+    "load",
+    "storage",
+    "shunt",
+    "dcline",
+    "bus",
+    "switch",
+    "coupler",
+    "circuit",
+)
+SYNONYMS = {"generator": "gen", "busbar": "bus", "ext grid": "ext_grid", "dc line": "dcline"}
 
 
 class Outage(NamedTuple):
     label: str
-    branches: tuple[int, ...]
+    branches: tuple[int, ...]  # With `switching`, the codes of any elements.
 
 
 NOTHING = Outage(INTACT, ())
 
 
 class OutageReader:
-    def __init__(self, network: Network) -> None:
-        self.network, self.known = network, dict[str, Outage]()
-        self.has_joined_names = any(map(JOINERS.search, network.branches["name"]))
+    """Only branches can be taken out, unless the caller models `switching`."""
+
+    def __init__(self, network: Network, switching: bool = False) -> None:
+        self.network, self.known, self.notes = network, dict[str, Outage](), list[str]()
+        self.switching, self.first = switching and network.layout is not None, first_codes(network)
 
     @cached_property
     def finder(self) -> ElementFinder:
         return ElementFinder(self.network.branches)
 
+    @cached_property
+    def everything(self) -> ElementFinder:
+        return ElementFinder(every_element(self.network)) if self.switching else self.finder
+
     def parse(self, text: str) -> Outage:
         parts = JOINERS.split(text)
-        if len(parts) == 1 or (self.has_joined_names and self.finder.knows(text)):
+        if len(parts) == 1:
             return self._element(text)
-        found = dict(element for part in parts if (element := self._element(part)).branches)
+        if not all(map(self.known.__contains__, parts)) and self._is_one_name(text):
+            return self._element(text)
+        found = dict(map(self._element, parts))
+        found.pop(INTACT, None)
         branches = tuple(sorted(sum(found.values(), ())))
         if len(branches) > MAX_AT_ONCE:
             raise InputError(f"An outage may take up to {MAX_AT_ONCE} branches.")
         return Outage(" + ".join(found), branches) if found else NOTHING
 
+    def _is_one_name(self, text: str) -> bool:
+        return self._has_joined_names and self.everything.knows(text)
+
+    @cached_property
+    def _has_joined_names(self) -> bool:
+        tables = self.network.branches, self.network.devices, self.network.buses
+        names = (name for table in (*tables, switches_of(self.network)) for name in table["name"])
+        return bool(JOINERS.search("".join(names)))
+
     def _element(self, text: str) -> Outage:
         if text not in self.known:
-            if plain(text) in ("", INTACT, "none"):
-                return NOTHING
-            label, rows = self.finder.find(text.strip())
-            self.known[text] = Outage(label, tuple(rows))
+            self.known[text] = self._find(text.strip())
         return self.known[text]
 
-    def read(self, source: Any) -> list[Outage]:
-        """The intact grid, and then each outage of `source`."""
+    def _find(self, text: str) -> Outage:
+        """A bare name or number means a branch, if it can."""
+        if text not in self.finder.rows and plain(text) in ("", INTACT, "none"):
+            return NOTHING
+        if self.finder.knows(text) or not self.switching:
+            label, rows = self.finder.find(text)
+            is_part = self.switching and label.startswith("xward")
+            return Outage(label, tuple(self.everything.rows[label] if is_part else rows))
+        if not self.everything.knows(text) and (circuit := ONE_CIRCUIT.fullmatch(text)):
+            return self._circuit(circuit[1] or circuit[2], int(circuit[3] or 1))
+        if text.isdecimal():
+            self.finder.find(text)
+        word, _, rest = plain(text).partition(" ")
+        if not self.everything.knows(text) and word in (other := SYNONYMS | {"coupler": "switch"}):
+            text = f"{other[word]} {rest}"
+        label, rows = self.everything.find(text)
+        return Outage(label, tuple(rows))
+
+    def _circuit(self, branch: str, number: int) -> Outage:
+        label, (row, *_) = self.finder.find(branch.strip())
+        if number > (count := self.network.branches.circuits.iloc[row]) or count == 1:
+            raise InputError(
+                f"{label} has {count} in parallel, and so no circuit {number} to lose."
+            )
+        code = self.first[CIRCUIT] + (number - 1) * len(self.network.branches) + row
+        return Outage(f"{label} circuit {number}", (int(code),))
+
+    def read(self, source: Any, also: Iterable[str] = ()) -> list[Outage]:
+        """The intact grid, each outage of `source`, and then each element of the kinds `also`."""
+        listed = self._listed(source)
+        every = {outage.branches: outage for outage in (*listed, *self._every_of(also))}
+        return list(every.values())
+
+    def _listed(self, source: Any) -> list[Outage]:
         if isinstance(source, str) and plain(source) == plain(EVERY_BRANCH):
             return [NOTHING, *self._every_branch()]
         if isinstance(source, os.PathLike) or (isinstance(source, str) and _is_path(source)):
@@ -75,17 +139,69 @@ class OutageReader:
             try:
                 outage = self.parse(text)
             except InputError as error:
-                raise InputError(f"{place}: {error} Only branches can be taken out.") from error
+                hint = " Only branches can be taken out." * (not self.switching)
+                raise InputError(f"{place}: {error}{hint}") from error
             if outage.branches and outage.branches in outages:
                 raise InputError(f"{place}: {outage.label} is listed twice.")
             outages[outage.branches] = outage
+        if self.switching and self.network.layout is not None:
+            is_off = set(np.flatnonzero(~file_states(self.network.layout)).tolist())
+            if idle := [
+                x.label for x in outages.values() if x.branches and is_off >= {*x.branches}
+            ]:
+                self.notes.append(f"Open or out of service in the grid already: {some_of(idle)}.")
         return list(outages.values())
 
     def _every_branch(self) -> list[Outage]:
-        branches, rows = self.network.branches, dict[str, list[int]]()
-        for row in np.flatnonzero(self.network.live & ~branches.kind.isin(INTERNAL)).tolist():
-            rows.setdefault(" ".join(branches.index[row].split()[:2]), []).append(row)
-        return [Outage(label, tuple(own)) for label, own in rows.items()]
+        branches = self.network.branches
+        return _by_element(branches, self.network.live & ~branches.kind.isin(INTERNAL).to_numpy())
+
+    def _every_of(self, kinds: Iterable[str]) -> list[Outage]:
+        words = [
+            x for text in ([kinds] if isinstance(kinds, str) else kinds) for x in text.split(",")
+        ]
+        if words and not self.switching:
+            raise InputError(f"Only branches can be taken out, and not {some_of(words)}.")
+        outages = []
+        for kind in dict.fromkeys(map(_kind_of, words)):
+            if not (own := self._circuits() if kind == "circuit" else self._in_service(kind)):
+                self.notes.append(f"The grid has no {kind} to take out.")
+            outages += own
+        return outages
+
+    def _circuits(self) -> list[Outage]:
+        branches = self.network.branches
+        labels = branches.index[self.network.live & (branches.circuits > 1)]
+        return [self._circuit(label, 1) for label in labels]
+
+    def _in_service(self, kind: str) -> list[Outage]:
+        network, table, switches = self.network, self.everything.table, switches_of(self.network)
+        is_supplied = (network.buses.node != NOWHERE).to_numpy()
+        is_on = np.r_[
+            network.live,
+            network.devices.node != NOWHERE,
+            is_supplied,
+            switches.closed.to_numpy(bool) & is_supplied[switches.point],
+            np.array([x.in_service and is_supplied[x.places[0]] for x in network.banks], bool),
+        ]
+        if kind == "coupler":
+            is_on[self.first[SWITCH] : self.first[BANK]] &= switches.other != NOWHERE
+        return _by_element(table, is_on & (table.kind == kind.replace("coupler", "switch")).values)
+
+
+def _kind_of(word: str) -> str:
+    names = {plain(kind): kind for kind in KINDS} | SYNONYMS
+    for name in (text := plain(word), text.removesuffix("s"), text.removesuffix("es")):
+        if name in names:
+            return names[name]
+    raise InputError(f"{word!r} is not a kind of outage. The kinds are {', '.join(KINDS)}.")
+
+
+def _by_element(table: pd.DataFrame, chosen: np.ndarray) -> list[Outage]:
+    rows, own = dict[str, list[int]](), table[chosen]
+    for row, kind, number in zip(np.flatnonzero(chosen).tolist(), own.kind, own.id, strict=True):
+        rows.setdefault(f"{kind} {number}", []).append(row)
+    return [Outage(label, tuple(codes)) for label, codes in rows.items()]
 
 
 def _is_path(text: str) -> bool:

@@ -9,10 +9,12 @@ import re
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from dss_tf.errors import InputError
-from dss_tf.power.formats.pandapower_network import quietly
+from dss_tf.power.formats.pandapower_checks import SUPPORTED
+from dss_tf.power.formats.pandapower_network import Tables, quietly
 from dss_tf.power.network import check_size
 
 NET = ("pandapower.auxiliary", "pandapowerNet")
@@ -31,22 +33,27 @@ UNBUILT = {
     ("geopandas.geodataframe", "GeoDataFrame"),
     ("networkx", "MultiGraph"),
 }
-# Controllers and relays: their rows are kept, and refused later if they are in service.
+# Controllers and relays: only their attributes are kept.
 OWN_OBJECTS = ("pandapower.control.", "pandapower.timeseries.", "pandapower.protection.")
 NUMERIC = re.compile(r"bool|boolean|(u?int|U?Int|[fF]loat)(8|16|32|64)")
+CURRENT_FORMAT = "3.3.0"  # Any other is converted by pandapower, which takes seconds to import.
+NEEDED = {*SUPPORTED, "controller", "poly_cost", "pwl_cost", "sn_mva", "f_hz", "user_pf_options"}
 
 
-def read_json_net(path: Path) -> Any:
-    from pandapower import convert_format, create_empty_network
-
+def read_json_net(path: Path, whole: bool = True) -> Any:
+    """Unless a `whole` pandapower net is asked for, the tables alone may do."""
     try:
         document = json.loads(path.read_bytes())
         if not isinstance(document, dict) or _tag(document) != NET:
             raise InputError("It is JSON, but not a net that pandapower.to_json wrote.")
         contents = _decode(document)
         check_size(len(contents.get("bus", [])))
+        if not whole and contents.get("format_version") == CURRENT_FORMAT and {*contents} >= NEEDED:
+            return Tables(contents)
+        from pandapower import convert_format, create_empty_network
+
         net = create_empty_network(add_stdtypes=False)
-        net.update({key: x for key, x in contents.items() if not key.startswith(("_", "res_"))})
+        net.update(contents)
         net["format_version"] = contents.get("format_version", net.version)
         # Converting an old format would look inside the objects, which were not built.
         held = {key: net[key] for key in ("controller", "characteristic") if key in net}
@@ -83,8 +90,12 @@ def _decode(value: Any) -> Any:
         content = json.loads(content)
     elif tag in TABLES:
         raise InputError(f"A table refers to {str(content)[:80]!r}, and must hold its own data.")
+    if tag == NET and isinstance(content, dict):
+        return {key: _decode(x) for key, x in content.items() if not key.startswith(("_", "res_"))}
     content = _decode(content)
-    return content if tag == NET else _table(content, value) if tag in TABLES else None
+    if tag[0].startswith(OWN_OBJECTS) and isinstance(content, dict):
+        return content | {"class": tag[1]}
+    return _table(content, value) if tag in TABLES else content if type(content) is list else None
 
 
 def _table(content: dict[str, Any], header: dict[str, Any]) -> pd.DataFrame:
@@ -92,9 +103,17 @@ def _table(content: dict[str, Any], header: dict[str, Any]) -> pd.DataFrame:
         table = pd.DataFrame(content["data"], content["index"], content["columns"], dtype=object)
     else:
         table = pd.DataFrame(content, dtype=object)
-    if all(str(label).isdecimal() for label in table.index):
-        table.index = table.index.astype("int64")
-    for column, kind in header.get("dtype", {}).items():
-        if column in table and NUMERIC.fullmatch(kind):
-            table[column] = table[column].astype(kind)
-    return table
+    index, kinds = table.index, header.get("dtype", {})
+    if all(str(label).isdecimal() for label in index):
+        index = index.astype("int64")
+    columns = {
+        name: _typed(cells, kinds.get(name, ""))
+        for name, cells in zip(table.columns, table.to_numpy().T, strict=True)
+    }
+    return pd.DataFrame(columns, index, copy=False)
+
+
+def _typed(cells: np.ndarray, kind: str) -> Any:
+    if not NUMERIC.fullmatch(kind):
+        return cells
+    return cells.astype(kind) if kind in np.sctypeDict else pd.array(cells, kind)

@@ -1,4 +1,4 @@
-"""Scenario tables, from a DataFrame, CSV or Excel: one row a scenario, read in blocks."""
+"""Scenario tables, from a DataFrame, CSV, Excel or Parquet: one row a scenario, read in blocks."""
 
 import calendar
 import os
@@ -12,7 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from dss_tf.errors import InputError
+from dss_tf.errors import InputError, require_extra
+from dss_tf.files.delimited import split_rows, text_lines
+from dss_tf.files.foreign import reading
 from dss_tf.files.text_tables import MAX_ROWS, NumberReader, Row, TextTable, open_table
 from dss_tf.power.formats.outage_lists import NOTHING, Outage, OutageReader, as_arrays, outage_text
 from dss_tf.power.formats.scenario_columns import EXPECTED, Columns, is_heading, read_headings
@@ -20,6 +22,8 @@ from dss_tf.power.network import Network, some_of
 
 BLOCK_CELLS, FRAME_CELLS = 2**18, 2**21  # At a time: of text, and of a DataFrame.
 DATE_AND_HOUR = re.compile(r"(\d{1,4})[-./](\d\d?)[-./](\d{1,4})[ T,]+(\d\d?)(?!\d)")
+MAX_PARQUET_BYTES = 2_000_000_000  # Unpacked.
+TRUTHS = dict.fromkeys(("true", "yes", "on"), "1") | dict.fromkeys(("false", "no", "off"), "0")
 CLOCK_NOTE = "An hour comes twice, as the clocks go back. Both are solved, in their order."
 
 
@@ -38,23 +42,60 @@ class ScenarioTable:
     notes: Sequence[str] = ()
 
 
-def read_scenarios(source: Any, network: Network) -> ScenarioTable:
+def read_scenarios(source: Any, network: Network, switching: bool = False) -> ScenarioTable:
     if source is None:
         base = Block(pd.Index(["base"]), np.zeros((1, 0)), *as_arrays([NOTHING]))
         return ScenarioTable(1, np.zeros((0, 2), np.int64), iter([base]))
+    reader = OutageReader(network, switching)
+    if isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == ".parquet":
+        source = _read_parquet(Path(source))
     if isinstance(source, pd.DataFrame):
-        parts = (x if isinstance(x, tuple) else (x,) for x in source.columns)
-        columns = read_headings(network, [".".join(map(str, part)) for part in parts])
-        count, blocks = len(source), _frame_blocks(source, columns, OutageReader(network))
+        headings = [
+            ".".join(map(str, x)) if isinstance(x, tuple) else str(x) for x in source.columns
+        ]
+        columns = read_headings(network, headings, switching)
+        count, blocks = len(source), _frame_blocks(source, columns, reader)
     elif isinstance(source, str | os.PathLike):
-        table = open_table(Path(source), is_heading, "scenarios")
-        columns = _file_columns(table, network)
-        count, blocks = table.count, _file_blocks(table, columns, OutageReader(network))
+        plain = _plain_table(Path(source))
+        table = plain or open_table(Path(source), is_heading, "scenarios")
+        columns = _file_columns(table, network, switching)
+        count, blocks = table.count, _file_blocks(table, columns, reader, plain is not None)
     else:
         raise InputError(f"Scenarios are a DataFrame or a path, not {type(source).__name__}.")
     if not 0 < count <= MAX_ROWS:
         raise InputError(f"The table has {count:,} scenarios, and must have 1 to {MAX_ROWS:,}.")
     return ScenarioTable(count, columns.targets[columns.used], blocks, columns.notes)
+
+
+def _read_parquet(path: Path) -> pd.DataFrame:
+    require_extra("pyarrow", "parquet")
+    from pyarrow import parquet
+
+    with reading(path, "a Parquet table"), parquet.ParquetFile(path) as file:
+        facts = file.metadata
+        stored = sum(facts.row_group(x).total_byte_size for x in range(facts.num_row_groups))
+        if max(stored, 8 * facts.num_rows * facts.num_columns) > MAX_PARQUET_BYTES:
+            raise InputError(f"{path} unpacks to more than {MAX_PARQUET_BYTES // 10**9} GB.")
+        return file.read().to_pandas()
+
+
+def _plain_table(path: Path) -> TextTable | None:
+    """A file as programs write it: headings first, commas, and no quotation marks.
+
+    Its numbers can be read without making a string of each, which is four times faster.
+    """
+    if path.suffix.lower() != ".csv" or not path.is_file():
+        return None
+    lines = text_lines(path)
+    header = [cell.strip() for cell in next(lines, "").split(",")]
+    if not header[-1] or not all(is_heading(x) and '"' not in x for x in header[not header[0] :]):
+        return None
+    count = 0
+    for line in islice(lines, MAX_ROWS + 1):
+        if '"' in line or not line.strip().strip(", \t"):
+            return None
+        count += 1
+    return TextTable(path, None, ",", 1, header, count) if len(header) > 1 else None
 
 
 class _Places(Sequence):
@@ -78,7 +119,9 @@ def _block(
     reader: OutageReader,
     places: _Places,
 ) -> Block:
+    values = columns.by_target(values)
     columns.check_setpoints(values, places)
+    columns.check_positions(values, places)
     codes, distinct = pd.factorize(np.array(outage_cells or [""] * len(labels), object))
     outages: list[Outage] = []
     for cell in distinct:
@@ -95,9 +138,12 @@ def _read_cells(
     numbers: NumberReader, cells: list[str], columns: Columns, places: _Places
 ) -> np.ndarray:
     def place(at: int) -> str:
-        row, column = divmod(at, len(columns.numbers))
-        return f"{places[row]}, {columns.headings[columns.numbers[column]]}"
+        row, column = divmod(at, len(columns.sources))
+        return f"{places[row]}, {columns.headings[columns.sources[column]]}"
 
+    for first in columns.flags:
+        own = slice(first, None, len(columns.sources))
+        cells[own] = [TRUTHS.get(cell.strip().casefold(), cell) for cell in cells[own]]
     return numbers.read(cells, place).reshape(len(places), -1)
 
 
@@ -126,12 +172,21 @@ def _frame_blocks(frame: pd.DataFrame, columns: Columns, reader: OutageReader) -
         names = some_of(again.unique().tolist())
         raise InputError(f"These scenarios appear twice: {names}. Each needs its own name.")
     columns.notes.extend([CLOCK_NOTE] if len(again) else [])
-    size, numbers = max(1, FRAME_CELLS // len(columns.headings)), NumberReader(",")
-    is_numeric = all(kind.kind in "iuf" for kind in frame.dtypes.iloc[columns.numbers])
+    size, numbers = max(1, FRAME_CELLS // _width(columns)), NumberReader(",")
+    kinds = frame.dtypes.iloc[columns.sources]
+    is_numeric = all(
+        x.kind in ("iufb" if at in columns.flags else "iuf") for at, x in enumerate(kinds)
+    )
+    chosen: Any = columns.sources
+    if chosen and chosen[-1] - chosen[0] == len(chosen) - 1:
+        chosen = slice(chosen[0], chosen[-1] + 1)  # It copies nothing.
     for first in range(0, len(frame), size):
         part, own = frame.iloc[first : first + size], labels[first : first + size]
-        cells, places = part.iloc[:, columns.numbers], _Places("Scenario", own)
-        values = cells.to_numpy(float, na_value=np.nan) if is_numeric else None
+        cells, places = part.iloc[:, chosen], _Places("Scenario", own)
+        values = None
+        if is_numeric:
+            is_plain = all(isinstance(kind, np.dtype) for kind in set(kinds))
+            values = cells.to_numpy(float) if is_plain else cells.to_numpy(float, na_value=np.nan)
         if values is None or not np.isfinite(values).all():
             texts = cells.astype(object).where(cells.notna(), "").to_numpy().ravel()
             values = _read_cells(numbers, list(map(str, texts)), columns, places)
@@ -140,13 +195,17 @@ def _frame_blocks(frame: pd.DataFrame, columns: Columns, reader: OutageReader) -
         yield _block(columns, own, values, listed, reader, places)
 
 
-def _file_columns(table: TextTable, network: Network) -> Columns:
+def _width(columns: Columns) -> int:
+    return max(len(columns.headings), len(columns.numbers))
+
+
+def _file_columns(table: TextTable, network: Network, switching: bool) -> Columns:
     first = next(table.rows(), (0, [""]))[1]
     if not table.header:
         found = f"It starts with {', '.join(first)[:80]!r}" if table.count else "It is empty"
         raise InputError(f"{table.path} has no row of headings. {found}. {EXPECTED}")
     try:
-        columns = read_headings(network, table.header)
+        columns = read_headings(network, table.header, switching)
     except InputError as error:
         raise InputError(f"{table.path}: {error}") from error
     if not table.header[0] and first[0].strip():  # An index, as pandas writes it.
@@ -155,14 +214,44 @@ def _file_columns(table: TextTable, network: Network) -> Columns:
     return columns
 
 
-def _file_blocks(table: TextTable, columns: Columns, reader: OutageReader) -> Iterator[Block]:
-    rows, numbers, seen = table.rows(), NumberReader(table.separator), dict[Any, int]()
-    while part := list(islice(rows, max(1, BLOCK_CELLS // len(table.header)))):
+def _file_parts(
+    table: TextTable, columns: Columns, is_plain: bool
+) -> Iterator[tuple[_Places, list[list[str]], np.ndarray]]:
+    """Some rows at a time: their places, their cells up to the last text, and their numbers."""
+    numbers, size = NumberReader(table.separator), max(1, BLOCK_CELLS // _width(columns))
+    rows: Iterator[Any] = islice(enumerate(text_lines(table.path), 1), 1, None)
+    rows = rows if is_plain else table.rows()
+    while part := list(islice(rows, size)):
         places = _Places(f"{table.path}, row", [number for number, _ in part])
+        if is_plain:
+            lines: list[Any] = [line for _, line in part]
+            if (values := _plain_numbers(lines, columns)) is not None:
+                texts = max(columns.label or 0, columns.outage or 0) + 1
+                yield places, [line.rstrip("\n").split(",", texts) for line in lines], values
+                continue
+            part = list(split_rows(table.path, lines, ","))
         grid = _rectangle(part, columns, places, table.separator == "," and not table.sheet)
-        cells = [row[column] for row in grid for column in columns.numbers]
-        values = _read_cells(numbers, cells, columns, places)
-        labels: list[Any] = list(range(len(seen), len(seen) + len(part)))
+        cells = [row[column] for row in grid for column in columns.sources]
+        yield places, grid, _read_cells(numbers, cells, columns, places)
+
+
+def _plain_numbers(lines: list[str], columns: Columns) -> np.ndarray | None:
+    """None if anything is unusual, for the careful reader to read or to name."""
+    if not all(columns.headings) or {x.count(",") for x in lines} != {len(columns.headings) - 1}:
+        return None
+    try:
+        values = np.loadtxt(lines, delimiter=",", comments=None, usecols=columns.sources, ndmin=2)
+    except ValueError:
+        return None
+    return values if values.size and np.isfinite(values).all() else None
+
+
+def _file_blocks(
+    table: TextTable, columns: Columns, reader: OutageReader, is_plain: bool
+) -> Iterator[Block]:
+    seen: dict[Any, int] = {}
+    for places, grid, values in _file_parts(table, columns, is_plain):
+        labels: list[Any] = list(range(len(seen), len(seen) + len(grid)))
         if columns.label is not None:
             labels = [row[columns.label].strip() for row in grid]
         for at, label in enumerate(labels):
@@ -173,7 +262,7 @@ def _file_blocks(table: TextTable, columns: Columns, reader: OutageReader) -> It
             if label in seen and f"{label} (2)" not in seen and _is_repeated_hour(label):
                 columns.notes.extend({CLOCK_NOTE} - set(columns.notes))
                 label = labels[at] = f"{label} (2)"
-            if seen.setdefault(label, part[at][0]) != part[at][0]:
+            if seen.setdefault(label, places.rows[at]) != places.rows[at]:
                 raise InputError(
                     f"{places[at]}: {label!r} appears twice, first in row {seen[label]}."
                 )

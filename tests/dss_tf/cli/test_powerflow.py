@@ -1,8 +1,12 @@
 import json
+import os
 import re
+import shutil
 import subprocess
 import sys
 import time
+from html.parser import HTMLParser
+from pathlib import Path
 
 import numpy as np
 import pandapower as pp
@@ -44,12 +48,13 @@ def test_a_table_as_people_save_it_gives_the_clean_result(network, tmp_path, cha
     pd.testing.assert_frame_equal(saved.va_degree, clean.va_degree)
 
 
-def test_csv_excel_and_frames_agree(network, tmp_path):
+def test_csv_excel_parquet_and_frames_agree(network, tmp_path):
     frame = pd.read_csv(path := grids.save(tmp_path, TABLE, "table.csv"))
     frame.to_excel(tmp_path / "table.xlsx", index=False, startrow=2)
     expected = dss_tf.solve_power_flow(network, path).vm_pu
     assert expected.index.tolist() == ["winter", "summer"]
-    for source in (frame, tmp_path / "table.xlsx"):
+    frame.to_parquet(tmp_path / "table.parquet")
+    for source in (frame, tmp_path / "table.xlsx", tmp_path / "table.parquet"):
         np.testing.assert_array_equal(dss_tf.solve_power_flow(network, source).vm_pu, expected)
 
 
@@ -94,6 +99,81 @@ def test_the_command_streams_the_tables_that_the_function_returns(tmp_path, monk
     assert (out / "overview.png").read_bytes().startswith(b"\x89PNG")
     assert run_command(app, "powerflow", grid, *flags) == 1
     assert "--overwrite" in capsys.readouterr().err
+
+
+def study_files(out):
+    """Only the times in study.json may differ between runs."""
+    files = {path.name: path.read_bytes() for path in out.iterdir()}
+    return files | {"study.json": re.sub(rb'_seconds": [^,]*', b"", files["study.json"])}
+
+
+@pytest.fixture
+def heavy_study(tmp_path):
+    table = pd.DataFrame({"load.*.scaling": np.linspace(0.5, 3.4, 40)})
+    table.rename_axis("hour").to_csv(tmp_path / "hours.csv")
+    grid = grids.save(tmp_path, FEEDER)
+    return "powerflow", grid, "--scenarios", tmp_path / "hours.csv", "--n-1", "--also", "gen,bus"
+
+
+@pytest.mark.parametrize("ending", ["csv", "parquet"])
+def test_the_files_do_not_depend_on_threads_or_batches(tmp_path, heavy_study, monkeypatch, ending):
+    pytest.importorskip("pyarrow")
+    flags = (*heavy_study, "--format", ending, "--out")
+    assert run_command(app, *flags, tmp_path / "one", "--threads", 1) == 0
+    monkeypatch.setattr("dss_tf.solvers.flow_study.BATCH_VOLTAGES", 1)
+    monkeypatch.setattr("dss_tf.power.formats.study.ranking.RUN", 256)
+    monkeypatch.setattr("dss_tf.power.formats.study.ranking.SAMPLE", 8)
+    assert run_command(app, *flags, tmp_path / "three", "--threads", 3) == 0
+    assert study_files(tmp_path / "one") == study_files(tmp_path / "three")
+    result = dss_tf.solve_power_flow(heavy_study[1], heavy_study[3], "n-1", also=["gen", "bus"])
+    for name in ("worst", "violations", "by_outage"):
+        written = getattr(pd, f"read_{ending}")(tmp_path / "three" / f"{name}.{ending}")
+        expected = getattr(result, name).reset_index(drop=name != "by_outage").replace("", np.nan)
+        if "scenario" in expected:
+            written, expected = (x.astype({"scenario": int}) for x in (written, expected))
+        pd.testing.assert_frame_equal(
+            written.replace("", np.nan), expected, check_dtype=False, rtol=1e-7
+        )
+
+
+@pytest.mark.slow
+def test_two_ranks_write_the_same_files_as_one(tmp_path, heavy_study):
+    pytest.importorskip("mpi4py")
+    if not (mpirun := shutil.which("mpirun", path=Path(sys.executable).parent)):
+        pytest.skip("needs mpirun")
+    assert run_command(app, *heavy_study, "--out", tmp_path / "one") == 0
+    allowed = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
+    allowed["PRTE_MCA_rmaps_default_mapping_policy"] = ":oversubscribe"
+    program = [sys.executable, "-c", "from dss_tf.cli.main import main; main()", *heavy_study]
+    command = [mpirun, "-n", "2", *program, "--out", tmp_path / "two"]
+    options = {"cwd": ROOT, "env": os.environ | allowed, "timeout": 300, "capture_output": True}
+    assert subprocess.run(command, **options).stdout.count(b"cases converged") == 1
+    assert study_files(tmp_path / "one") == study_files(tmp_path / "two")
+    refused = subprocess.run(command, **options)
+    assert refused.returncode and refused.stderr.count(b"--overwrite") == 1
+
+
+def test_the_first_screen_names_ten_elements_the_failures_and_the_lost_load(
+    tmp_path, heavy_study, capsys
+):
+    assert run_command(app, *heavy_study, "--brief", "--out", tmp_path / "study") == 0
+    screen = capsys.readouterr().out
+    assert len(set(re.findall(r"^ *((?:branch|bus) \d+) ", screen, re.MULTILINE))) == 10
+    assert re.search(r"Not converged.*: (branch|bus) \d+ \(\d+ of 40\)", screen)
+    assert "Most lost load: bus 35 (306 MW)" in screen and len(screen.splitlines()) <= 24
+
+
+def test_names_stay_text_in_the_page(tmp_path):
+    net, attack = grids.substation(), '</text><script>alert("x")</script>'
+    net.line["name"] = net.bus["name"] = net["name"] = attack
+    table = pd.DataFrame({"load.*.scaling": [1, 2]}, ["<img src=x>", attack])
+    dss_tf.write_power_flow(tmp_path / "study", net, table, "n-1")
+    page, tags = (tmp_path / "study" / "report.html").read_text(encoding="utf-8"), set()
+    parser = HTMLParser()
+    parser.handle_starttag = lambda tag, _: tags.add(tag)
+    parser.feed(page)
+    assert {"svg", "table"} <= tags and not tags & {"script", "img", "link", "iframe"}
+    assert "&lt;script&gt;" in page and "Duration curve of the loading" in page
 
 
 def test_the_command_fails_when_nothing_converges(tmp_path, capsys):

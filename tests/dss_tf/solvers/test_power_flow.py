@@ -5,6 +5,7 @@ import numpy as np
 import pandapower as pp
 import pandas as pd
 import pytest
+from pandapower.control import ConstControl
 from pandapower.toolbox import nets_equal
 
 import dss_tf
@@ -116,9 +117,9 @@ def test_the_examples_in_the_docstrings_run():
 @pytest.mark.parametrize(
     ("add", "named"),
     [
-        (lambda net: pp.create_dcline(net, 3, 9, 5, 1, 0.1, 1.0, 1.0), "dcline"),
         (lambda net: pp.create_svc(net, 4, 1, -10, 1.0, 145), "svc"),
-        (lambda net: pp.create_load(net, 4, 1, const_z_p_percent=50), "load"),
+        (lambda net: ConstControl(net, "load", "p_mw", 0), "controller 0"),
+        (lambda net: pp.create_gen(net, 3, 1, 1.05), "ext_grid 0, gen 2: .* vm_pu differ"),
     ],
 )
 def test_an_unsupported_element_is_refused_by_name(add, named):

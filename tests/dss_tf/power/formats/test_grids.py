@@ -136,19 +136,22 @@ def test_real_files_match_their_references(path, tmp_path):
         with pytest.raises(InputError, match="slack"):
             dss_tf.solve_power_flow(path)
     elif path.suffix == ".raw":
-        with pytest.raises(InputError, match="must be a MATPOWER case"):
+        pytest.importorskip("pypowsybl")
+        with pytest.raises(InputError, match="PSS/E version 29"):
             dss_tf.solve_power_flow(path)
     elif path.name == "case_RTS_GMLC.m":
-        with pytest.raises(InputError, match="not supported: dcline"):
-            dss_tf.solve_power_flow(path)
+        tables = grids.matpower_tables(path)  # Its DC line is idle, and holds both ends at 1.
+        tables["gen"][np.isin(tables["gen"][:, 0], [113, 316]), 5] = 1
+        with pytest.warns(UserWarning, match="bus 113, 316 have different setpoints"):
+            assert_same_voltages(dss_tf.solve_power_flow(path), reference(tables))
     elif path.suffix == ".json":
         net = runpp(pp.from_json(str(path)), calculate_voltage_angles=True)
         if len(net.controller):
-            with pytest.raises(InputError, match="controller 0: not supported"):
+            with pytest.raises(InputError, match="tap_dependent_impedance is not supported"):
                 dss_tf.solve_power_flow(path)
-            net.controller["in_service"] = net.trafo["tap_dependent_impedance"] = False
-            runpp(net, calculate_voltage_angles=True)
+            net.trafo["tap_dependent_impedance"] = False
             pp.to_json(net, str(path := tmp_path / path.name))
+            runpp(net, calculate_voltage_angles=True, run_control=True)
         assert_same_voltages(dss_tf.solve_power_flow(path), net)
     else:
         assert_same_voltages(dss_tf.solve_power_flow(path), reference(grids.matpower_tables(path)))

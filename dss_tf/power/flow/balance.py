@@ -1,0 +1,43 @@
+"""The power that a node's regulators supply, beyond what a case asks of the node."""
+
+import numpy as np
+import scipy.sparse as sp
+
+from dss_tf.power.cases import Cases
+from dss_tf.power.network import NO_OUTAGE, Network
+
+
+def node_balance(
+    network: Network,
+    matrix: sp.csr_array,
+    cases: Cases,
+    voltages: np.ndarray,
+    nodes: np.ndarray,
+    rows: np.ndarray,
+) -> np.ndarray:
+    """`[rows, nodes]`, complex, per unit. `matrix` is the intact grid's bus matrix."""
+    own, places = matrix[nodes], np.ix_(rows, nodes)
+    used, own.indices[:] = np.unique(own.indices, return_inverse=True)
+    own = sp.csr_array((own.data, own.indices, own.indptr), (len(nodes), len(used)))
+    currents = (own @ voltages[np.ix_(rows, used)].T).T
+
+    column, changes = np.full(network.nodes, -1), cases.changes
+    column[nodes] = np.arange(len(nodes))
+    changed = (changes.branches if len(changes.branches) else cases.outages)[rows]
+    case, place = np.nonzero(changed != NO_OUTAGE)
+    touching, side = np.nonzero(column[network.ends[changed[case, place]]] >= 0)
+    case, place = case[touching], place[touching]
+    branch = changed[case, place]
+    removed = (
+        changes.removed[rows[case], place, side]
+        if len(changes.branches)
+        else network.admittances[branch, side]
+    )
+    lost = (removed * voltages[rows[case, None], network.ends[branch]]).sum(axis=1)
+    np.subtract.at(currents, (case, column[network.ends[branch, side]]), lost)
+
+    asked = cases.power[places]
+    if len(cases.by_voltage):
+        size, parts = abs(voltages[places]), cases.by_voltage[places]
+        asked += parts[..., 0] * (size - 1) + parts[..., 1] * (size**2 - 1)
+    return voltages[places] * currents.conj() - asked

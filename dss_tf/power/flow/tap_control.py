@@ -1,0 +1,75 @@
+"""Move regulating taps until their voltages are in band, by the rules of pandapower's controllers.
+
+Every case starts from its own scenario's positions, so none depends on the case before it.
+"""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from dss_tf.power.flow.solver import FAILED, HUNTING, Solved
+from dss_tf.power.network import NOWHERE, Network, TapControl
+
+ROUNDS = 100
+FIELDS = ("voltages", "mismatch", "methods", "limited", "slack_power", "causes", "balancing")
+
+
+def settle_taps(
+    network: Network,
+    moving: Sequence[int],
+    positions: np.ndarray,
+    is_out: np.ndarray,
+    solved: Solved,
+    solve_again: Callable[[np.ndarray], Solved],
+) -> None:
+    """Updates `positions` and `solved`. `positions` and `is_out` are `[S, moving taps]`."""
+    for level in sorted({control.level for control in network.tap_controls}):
+        controls = [control for control in network.tap_controls if control.level == level]
+        columns = np.searchsorted(moving, [control.tap for control in controls])
+        rows, history = np.flatnonzero(solved.methods != FAILED), list[np.ndarray]()
+        while len(rows):
+            places = np.ix_(rows, columns)
+            before = positions[places]
+            after = _next(network, controls, before, solved.voltages[rows], is_out[places])
+            history.append(positions[:, columns])
+            moves, hunts = (after != before).any(axis=1), np.full(len(rows), len(history) > ROUNDS)
+            for earlier in history:
+                hunts |= (after == earlier[rows]).all(axis=1)
+            _fail(solved, rows[moves & hunts])
+            positions[places], rows = after, rows[moves & ~hunts]
+            if len(rows):
+                again = solve_again(rows)
+                for name in FIELDS:
+                    getattr(solved, name)[rows] = getattr(again, name)
+                solved.steps[rows] += again.steps
+                rows = rows[again.methods != FAILED]
+
+
+def _next(
+    network: Network,
+    controls: list[TapControl],
+    positions: np.ndarray,
+    voltages: np.ndarray,
+    is_out: np.ndarray,
+) -> np.ndarray:
+    taps, buses, low, high, direction, gain, is_bounded, groups, _ = map(
+        np.array, zip(*controls, strict=True)
+    )
+    ranges = np.array([(network.taps[x].lowest, network.taps[x].highest) for x in taps])
+    lowest, highest = np.where(is_bounded[:, None], ranges, [-np.inf, np.inf]).T
+    nodes = network.buses.node.to_numpy()[buses]
+    sizes = np.where(is_out | (nodes == NOWHERE), np.nan, abs(voltages[:, nodes]))
+    wanted = direction * ((sizes < low).astype(int) - (sizes > high))
+    can_move = ((wanted > 0) & (positions < highest)) | ((wanted < 0) & (positions > lowest))
+    target = 2 * low * high / (low + high)  # The band is of the ratio of the target to |V|.
+    slid = (positions + np.nan_to_num(direction * gain * (target - sizes))).clip(lowest, highest)
+    is_restless = can_move @ (groups[:, None] == groups)
+    return np.where(
+        gain != 0, np.where(is_restless, slid, positions), positions + wanted * can_move
+    )
+
+
+def _fail(solved: Solved, rows: np.ndarray) -> None:
+    solved.methods[rows], solved.causes[rows] = FAILED, HUNTING
+    solved.voltages[rows] = solved.mismatch[rows] = solved.balancing[rows] = np.nan
+    solved.slack_power[rows] = complex(np.nan, np.nan)

@@ -1,0 +1,1 @@
+"""PSS/E and CGMES models, which pypowsybl reads."""

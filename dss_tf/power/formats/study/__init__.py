@@ -1,0 +1,1 @@
+"""What a study writes: its ranked violations, its charts and its page."""
