@@ -21,14 +21,16 @@ def main(
     jobs: generation.Jobs = None,
     out: generation.Out = None,
     overwrite: generation.Overwrite = False,
+    hard: Annotated[bool, typer.Option(help="Add anisotropy, convection and jumps.")] = False,
 ) -> None:
     """Generate sparse linear systems, with their LU solutions."""
     counts, out = generation.split_counts(count, held_out=0.1), out or Path("data") / f"linear{n}"
     seeds = [(seed, n, SPLITS.index(x), index) for x in counts for index in range(counts[x])]
-    make = partial(random_system, nodes=n)
+    make = partial(random_system, nodes=n, hard=hard)
+    settings = {"n": n} | ({"hard": True} if hard else {})
     with generation.parallel_map(make, seeds, jobs, f"Making {count} systems") as instances:
         splits = {split: islice(instances, size) for split, size in counts.items()}
-        write_dataset(out, "linear_system", splits, {"seed": seed, "settings": {"n": n}}, overwrite)
+        write_dataset(out, "linear_system", splits, {"seed": seed, "settings": settings}, overwrite)
     print(f"Wrote {out}: " + ", ".join(f"{size} {split}" for split, size in counts.items()))
 
 

@@ -13,7 +13,9 @@ from dss_tf.fem.assembly import boundary_nodes
 from dss_tf.fem.finite_elements import stiffness_matrix
 from dss_tf.graph import InteractionGraph
 from dss_tf.instances import Instances
-from dss_tf.linear.hierarchy import galerkin, prolongation_of
+from dss_tf.linear.hierarchy import is_symmetric
+from dss_tf.linear.levels.blocks import Blocks
+from dss_tf.linear.levels.coarsening import coarsen
 from dss_tf.linear.right_sides import fresh_right_sides
 
 DEPTH_ODDS = (0.72, 0.23, 0.05)  # Of the finest level, the next, and the one below.
@@ -21,13 +23,13 @@ COARSENING = 7  # About how many unknowns become one.
 Operator = tuple[sp.csr_array, np.ndarray, np.ndarray]  # A matrix, its points and its boundary.
 
 
-def random_system(seed: tuple[int, ...], nodes: int) -> Instances:
+def random_system(seed: tuple[int, ...], nodes: int, hard: bool = False) -> Instances:
+    """`hard` gives most systems anisotropy, convection or jumps, all on triangles."""
     rng = np.random.default_rng(seed)
     depth = rng.choice(len(DEPTH_ODDS), p=DEPTH_ODDS)
     size = int(nodes * rng.uniform(0.6, 1.4) * COARSENING**depth)
-    matrix, points, boundary = (_on_mesh if depth == 2 or rng.random() < 0.8 else _on_lattice)(
-        rng, size
-    )
+    make = _hard if hard else _on_mesh if depth == 2 or rng.random() < 0.8 else _on_lattice
+    matrix, points, boundary = make(rng, size)
     if rng.random() < 0.15:  # A reaction term, or an implicit time step.
         matrix = matrix + sp.diags_array(matrix.diagonal() * 10 ** rng.uniform(-3, 0))
     if rng.random() < 0.15:  # The rest of the boundary is insulated.
@@ -37,9 +39,8 @@ def random_system(seed: tuple[int, ...], nodes: int) -> Instances:
         matrix = sp.diags_array(free * 1.0) @ matrix + sp.diags_array(~free * 1.0)
     else:
         matrix = matrix[free][:, free]
-    for _ in range(depth):
-        if (prolongation := prolongation_of(matrix)) is not None:
-            matrix = galerkin(matrix, prolongation)
+    stages = coarsen(Blocks.of(matrix), is_symmetric(matrix)) if depth else []
+    matrix = stages[: depth + 1][-1].matrix.to_scipy() if stages else matrix
     graph = fresh_right_sides(InteractionGraph.from_scipy(matrix, np.zeros(matrix.shape[0])), rng)
     return Instances(graph, spsolve(matrix.tocsc(), graph.nodes[:, 0])[:, None])
 
@@ -64,6 +65,27 @@ def _on_mesh(rng: np.random.Generator, nodes: int) -> Operator:
     stretched = points * [1, rng.uniform(1, 2) if rng.random() < 0.15 else 1]
     coefficient = _coefficient(rng, points[triangles].mean(axis=1))
     return stiffness_matrix(stretched, triangles, coefficient), points, boundary_nodes(triangles)
+
+
+def _hard(rng: np.random.Generator, nodes: int) -> Operator:
+    points, triangles = mesh_outline(domains.random_outline(rng), nodes)
+    kind, angle = rng.integers(4), rng.uniform(0, 2 * np.pi)
+    turned = points @ [[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]]
+    field = np.cos(turned[triangles].mean(axis=1) @ rng.normal(0, 6, (2, 4))).sum(axis=1)
+    stretch = 10 ** rng.uniform(0, 1) if kind == 1 else 1  # An anisotropy of up to 100.
+    jump = 10 ** rng.uniform(-4, 4) if kind == 2 else 1
+    matrix = stiffness_matrix(turned * [1, stretch], triangles, np.where(field > 0.5, jump, 1))
+    if kind == 3:  # A meandering flow, from its stream function, upwinded where it is fast.
+        stream = turned[:, 0] + 0.15 * np.sin(rng.normal(0, 5) * turned[:, 1])
+        ends = np.column_stack([triangles.ravel(), np.roll(triangles, 1, axis=1).ravel()]).T
+        third = np.roll(triangles, 2, axis=1).ravel()
+        turning = np.sign(np.linalg.det(points[triangles[:, 1:]] - points[triangles[:, :1]]))
+        half = sp.csr_array((stream[third] * np.repeat(turning, 3), tuple(ends)), matrix.shape)
+        flow = (half - half.T) * (10 ** rng.uniform(-1, 0.7) / abs(half - half.T).mean() / nodes)
+        links = sp.triu(matrix, 1) + sp.tril(matrix, -1)
+        links = flow - abs(flow).maximum(-links)
+        matrix = links - sp.diags_array(links.sum(axis=1))
+    return sp.csr_array(matrix), points, boundary_nodes(triangles)
 
 
 def _on_lattice(rng: np.random.Generator, nodes: int) -> Operator:

@@ -9,10 +9,12 @@ from importlib import import_module
 from typing import Annotated, Any
 
 import typer
+from threadpoolctl import threadpool_limits
 
 from dss_tf.console import notes, run_script, usable_cores
 from dss_tf.errors import InputError, require_extra
 from dss_tf.startup import start_keras
+from repro.benchmark import families as matrices
 from repro.benchmark import report as speed_report
 from repro.common.results import DEFAULT_OUT, Out, Results
 from repro.paper.poisson_sets import unseen_meshes
@@ -24,6 +26,7 @@ PARTS = {
     **dict.fromkeys(("sizes", "batch", "training", "grids"), "repro.benchmark.parts"),
     "tolerance": "repro.benchmark.linear",
     "contingencies": "repro.benchmark.contingencies",
+    **dict.fromkeys(("families", "transient", "smoothers"), "repro.benchmark.families"),
 }
 BATCH = 32
 
@@ -31,7 +34,10 @@ BATCH = 32
 def _measure(threads: int, part: str, *arguments: Any) -> Results:
     if sys.platform == "linux":
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-threads:])
-    start_keras(threads)
+    if PARTS[part] == matrices.__name__:  # PETSc cannot be imported after TensorFlow.
+        threadpool_limits(threads)
+    else:
+        start_keras(threads)
     measure: Callable[..., None] = getattr(import_module(PARTS[part]), part)
     measure(results := Results("speed"), threads, *arguments)
     return results
@@ -46,6 +52,10 @@ def _runs(part: str, largest: int) -> Iterator[tuple[Any, ...]]:
         for size in (size for size in SOLVED_SIZES if size <= largest):
             system = System.of(unseen_meshes(size, 1)[0].graph)
             yield 1, part, size, system.block, system.block_right
+    elif part == "families":
+        yield from ((1, part, *case) for case in matrices.cases(largest))
+    elif part in ("transient", "smoothers"):
+        yield 1, part, min(matrices.MEDIUM, largest)
     elif part == "batch":
         for threads in sorted({1, usable_cores()}):
             yield threads, part, unseen_meshes(500, BATCH)
@@ -70,11 +80,12 @@ def main(
     )
     for run in (run for part in only or PARTS for run in _runs(part, largest)):
         notes.print(f"Timing {run[1]} on {run[0]} of {usable_cores()} cores")
-        # TensorFlow fixes its thread count when it starts, so each run gets a new process.
+        # TensorFlow and Numba fix their thread counts when they start: each run gets a process.
+        os.environ["NUMBA_NUM_THREADS"] = str(run[0])
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
             results.values |= process.submit(_measure, *run).result().values
         results.write(out)
-    results.write(out, speed_report.markdown(results))
+    results.write(out, speed_report.markdown(results) + matrices.markdown(results))
     speed_report.plot(results, out / "speed.png")
 
 

@@ -12,6 +12,7 @@ from dss_tf.errors import DssError, InputError
 
 Text = str | None
 Conditions = list[str] | None
+SMALL = 6000  # Unknowns. Up to here SuperLU is done before multigrid's kernels have loaded.
 TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".dat")
 
 
@@ -81,7 +82,7 @@ def solve(
     picture = picture or (out.with_suffix(".png") if plot else None)
     solution_files.check_targets(out, picture, on_mesh, overwrite, [file, rhs, model, near_null])
 
-    options: dict[str, Any] = dict(rtol=rtol, fallback=fallback, model=model)
+    options: dict[str, Any] = dict(rtol=rtol, fallback=fallback, model=model, small=SMALL)
     if on_mesh:
         mesh, solution = _on_mesh(file, for_meshes, options)
     else:

@@ -22,6 +22,10 @@ def hierarchy(matrix: sp.csr_array) -> list[Level]:
     ]
 
 
+def is_symmetric(matrix: sp.csr_array) -> bool:
+    return bool(abs(matrix - matrix.T).max() <= 1e-12 * abs(matrix).max())
+
+
 def galerkin(matrix: sp.csr_array, prolongation: sp.csr_array) -> sp.csr_array:
     return prolongation.T.tocsr() @ (matrix @ prolongation)
 

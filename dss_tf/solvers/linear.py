@@ -64,6 +64,7 @@ class LinearSolver:
             where it is faster, as for a small system or for many solves on a plane mesh.
         model: a learned smoother in place of Gauss–Seidel: a Refiner, by name or path or itself,
             or anything with its `smoother` method.
+        small: the most unknowns that go straight to SuperLU.
 
     Example:
         >>> solver = LinearSolver([[2, -1], [0, 2]])
@@ -78,6 +79,7 @@ class LinearSolver:
         *,
         fallback: bool = True,
         model: Model = None,
+        small: int = SMALL,
     ) -> None:
         self._matrix = matrix = as_matrix(A)
         self._near_null = as_near_null(near_null, matrix.shape[0])
@@ -85,8 +87,9 @@ class LinearSolver:
         self._judge, self._obstacle = Judge(matrix), obstacle(matrix)
         self._direct = DirectSolver(self._judge)
         self._may_choose = fallback and model is None
-        self._is_direct = self._may_choose and matrix.shape[0] <= SMALL
+        self._is_direct = self._may_choose and matrix.shape[0] <= small
         self._levels: list[int] = []
+        self._small = small
         self._stalled: str | None = None
 
     @cached_property
@@ -94,7 +97,9 @@ class LinearSolver:
         """The solver of the plain transpose. For a symmetric A it is this one."""
         if (self._matrix != self._matrix.T).nnz == 0:
             return self
-        options: dict[str, Any] = dict(fallback=self._fallback, model=self._model)
+        options: dict[str, Any] = dict(
+            fallback=self._fallback, model=self._model, small=self._small
+        )
         transposed = LinearSolver(self._matrix.T, self._near_null, **options)
         transposed.T = self
         return transposed
@@ -200,11 +205,12 @@ def solve_linear(
     fallback: bool = True,
     max_iterations: int = MAX_ITERATIONS,
     model: Model = None,
+    small: int = SMALL,
 ) -> LinearSolution:
     """Solve A x = b by algebraic multigrid, or by SuperLU where that is the better.
 
     Parameters:
-        A, near_null, fallback, model: as in `LinearSolver`.
+        A, near_null, fallback, model, small: as in `LinearSolver`.
         b: `[n]`, or `[n, count]` for several right-hand sides.
         rtol: the tolerance on ‖b − Ax‖ / ‖b‖.
         x0: a first guess, in the shape of b.
@@ -218,7 +224,7 @@ def solve_linear(
         >>> print(solution.status, solution.value.round(6))
         converged [2. 3.]
     """
-    solver = LinearSolver(A, near_null, fallback=fallback, model=model)
+    solver = LinearSolver(A, near_null, fallback=fallback, model=model, small=small)
     return solver.solve(b, rtol, x0, max_iterations=max_iterations)
 
 

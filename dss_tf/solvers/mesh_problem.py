@@ -16,10 +16,11 @@ from dss_tf.fem.mesh import Mesh
 from dss_tf.fem.mesh_files import read_mesh
 from dss_tf.solvers.linear import (
     MAX_ITERATIONS,
+    SMALL,
     LinearSolution,
+    LinearSolver,
     Model,
     check_tolerance,
-    solve_linear,
 )
 
 Value = str | float | Callable[[np.ndarray], ArrayLike]
@@ -52,6 +53,7 @@ def solve_mesh(
     fallback: bool = True,
     max_iterations: int = MAX_ITERATIONS,
     model: Model = None,
+    small: int = SMALL,
 ) -> MeshSolution:
     """Solve −∇·(k ∇u) = f with linear or quadratic elements, as the mesh's cells are.
 
@@ -66,7 +68,7 @@ def solve_mesh(
             outside the Neumann groups. Otherwise the rest of the boundary is insulated.
         neumann: k ∂u/∂n along the outward normal, which is what flows in, on each named group.
         robin: (h, ambient) on each named group, through which h (u − ambient) flows out.
-        rtol, x0, fallback, max_iterations, model: as in `solve_linear`, for the free nodes.
+        rtol, x0, fallback, max_iterations, model, small: as in `solve_linear`, for the free nodes.
 
     Returns:
         A `MeshSolution`.
@@ -101,9 +103,8 @@ def solve_mesh(
     system = (problem := HeatProblem(mesh, *quantities, fixed, inflows, cooled)).system
     # When every node is given, a system with nothing to do says so.
     matrix, right = (system.matrix, system.right) if len(system.free) else ([[1]], [0])
-    found = solve_linear(
-        matrix, right, rtol, x0=x0, fallback=fallback, max_iterations=max_iterations, model=model
-    )
+    solver = LinearSolver(matrix, fallback=fallback, model=model, small=small)
+    found = solver.solve(right, rtol, x0, max_iterations=max_iterations)
     values = np.array(system.known)
     values[system.free] = found.value
     return MeshSolution(values, found.residual, found.status, found.stats, problem.flux(values))

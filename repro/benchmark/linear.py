@@ -13,6 +13,7 @@ from scipy.sparse.linalg import spsolve
 import dss_tf
 from dss_tf.linear.reduction import Reduction
 from dss_tf.solvers.linear import SHIPPED
+from dss_tf.solvers.linear_smoothers import open_smoother
 from repro.common import machine
 from repro.common.results import Results
 from repro.common.timing import interleaved, spread
@@ -52,7 +53,7 @@ def by_tuned_pyamg(matrix: sp.csr_array, right: np.ndarray) -> Answer:
 def degree_of_equal_cost(matrix: sp.csr_array) -> int:
     """Of the Chebyshev smoother whose time on the finest level is nearest the network's."""
     finest = Reduction(matrix).matrix
-    models = {"network": dss_tf.load(SHIPPED)} | {str(x): Chebyshev(x) for x in DEGREES}
+    models = {"network": open_smoother(SHIPPED)} | {str(x): Chebyshev(x) for x in DEGREES}
     residual = np.random.default_rng(0).normal(size=finest.shape[0])
     turns = {name: partial(_apply, x.smoother(finest), residual) for name, x in models.items()}
     times = {name: np.median(x) for name, x in interleaved(turns, rounds=15).items()}

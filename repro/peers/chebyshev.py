@@ -1,10 +1,12 @@
-"""The classical rival of the learned smoother, compiled and rounded alike."""
+"""The classical rivals of the learned smoother, compiled alike."""
 
 from dataclasses import dataclass
 
 import numpy as np
 import scipy.sparse as sp
 
+from dss_tf.linear.levels.blocks import Blocks
+from dss_tf.linear.levels.gauss_seidel import GaussSeidel
 from dss_tf.linear.multigrid import Correction
 from dss_tf.simd import kernel
 
@@ -32,6 +34,25 @@ class Chebyshev:
         rows = [np.asarray(x, np.int32).view(np.uint32) for x in (matrix.indptr, matrix.indices)]
         work = np.empty((3, len(inverse)), np.float32)
         return lambda residual: _smooth(*rows, weights, inverse, residual, self.degree, work)
+
+
+@dataclass(frozen=True)
+class SymmetricSweeps:
+    """Gauss–Seidel forwards and backwards, `count` times. Pass it as a `model` too."""
+
+    count: int
+
+    def smoother(self, matrix: sp.csr_array) -> Correction:
+        sweeps = GaussSeidel(blocks := Blocks.of(matrix), 1 / matrix.diagonal())
+
+        def correction(residual: np.ndarray) -> np.ndarray:
+            sweeps.after(found := sweeps.start(residual), residual)
+            for _ in range(1, self.count):
+                found += sweeps.start(blocks.add_product(residual.copy(), found, -1.0))
+                sweeps.after(found, residual)
+            return found
+
+        return correction
 
 
 @kernel

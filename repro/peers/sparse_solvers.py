@@ -15,6 +15,7 @@ import scipy.sparse as sp
 from scipy.sparse.linalg import cg, spsolve
 
 from data_gen.linear_families import System
+from dss_tf.linear.hierarchy import is_symmetric
 
 RTOL, MOST = 1e-8, 300
 Answer = tuple[np.ndarray, int]
@@ -46,10 +47,6 @@ HYPRE: dict[str, dict[str, Any]] = {
     "aggressive": HMIS | FORWARD_BACKWARD | {"no_CF": True, "agg_nl": 1},
     "aggressive, symmetric sweeps": HMIS | {"no_CF": True, "agg_nl": 1},
 }
-
-
-def is_symmetric(system: System) -> bool:
-    return abs(system.matrix - system.matrix.T).max() <= 1e-12 * abs(system.matrix).max()
 
 
 def pyamg_levels(system: System, setting: str, symmetric: bool) -> Any:
@@ -113,7 +110,7 @@ def by_jacobi_cg(system: System) -> Answer:
 
 def contenders(system: System) -> dict[str, dict[str, Contender]]:
     """Each peer's settings. hypre and CHOLMOD come from conda-forge: see environment.yml."""
-    symmetric, lengths = is_symmetric(system), np.diff(system.matrix.indptr)
+    symmetric, lengths = is_symmetric(system.matrix), np.diff(system.matrix.indptr)
     settings = [x for x in PYAMG if x != ("AIR" if symmetric else "aggregation, one sweep")]
     if has_hubs := lengths.max() > 20 * lengths.mean():  # The others' levels would be dense.
         settings = ["plain aggregation"]

@@ -18,6 +18,7 @@ from dss_tf.simd import Constants, inline, kernel
 from dss_tf.simd.threads import run_tasks, thread_count
 
 ENTRIES_A_THREAD = 150_000  # Fewer are done before a second thread has woken.
+PIECE = 1_000_000  # Values of a product.
 Rows = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
@@ -97,13 +98,24 @@ class Blocks:
         return total
 
     def times(self, other: "Blocks") -> "Blocks":
-        starts, patterns = np.zeros(self.height + 1, np.uint32), (self.rows[:2], other.rows[:2])
-        self.by_shares(_count_product, *patterns, other.width, starts[1:])
+        """It is made in pieces, since counting its entries first takes half as long again."""
+        block, area = sizes(self.high, other.wide, self.wide), self.high * other.wide
+        starts, room = np.zeros(self.height + 1, np.uint32), 2 * other.width + PIECE // area
+
+        def pieces_of(share: tuple[int, int]) -> list[tuple[np.ndarray, np.ndarray]]:
+            (first, last), pieces = share, list[tuple[np.ndarray, np.ndarray]]()
+            while first < last or not pieces:
+                piece = starts[1:], np.empty(room, np.uint32), np.empty(room * area)
+                first, count = _product(
+                    block, self.rows, other.rows, other.width, piece, first, last
+                )
+                pieces.append((piece[1][:count], piece[2][: count * area]))
+            return pieces
+
+        pieces = [x for own in run_tasks(pieces_of, self.shares, thread_count(None)) for x in own]
+        columns, values = map(np.concatenate, zip(*pieces, strict=True))
         np.cumsum(starts, out=starts)
-        product = empty_blocks(starts, other.width, self.high, other.wide)
-        block = sizes(self.high, other.wide, self.wide)
-        self.by_shares(_fill_product, block, self.rows, other.rows, other.width, product.rows)
-        return product
+        return Blocks(starts, columns, values, other.width, self.high, other.wide)
 
     def transposed(self) -> "Blocks":
         starts = _column_starts(self.columns, self.width)
@@ -187,29 +199,19 @@ def _add_product(
 
 
 @kernel
-def _count_product(
-    left: Rows, right: Rows, width: int, counts: np.ndarray, first: int, last: int
-) -> None:
-    seen_in = np.full(width, -1, np.int32)
-    for row in range(first, last):
-        count = 0
-        for place in places(left[0], row):
-            for other in places(right[0], left[1][place]):
-                count += seen_in[right[1][other]] != row
-                seen_in[right[1][other]] = row
-        counts[row] = count
+def _product(
+    block: Any, left: Rows, right: Rows, width: int, piece: Rows, first: int, last: int
+) -> tuple[int, int]:
+    """Fill a piece with its rows' lengths and entries. Returns the next row and the entries' count.
 
-
-@kernel
-def _fill_product(
-    block: Any, left: Rows, right: Rows, width: int, product: Rows, first: int, last: int
-) -> None:
-    """Gustavson's method, with no branch on whether a column is new: it would be mispredicted."""
+    Gustavson's method, with no branch on whether a column is new: it would be mispredicted.
+    """
     high, wide, inner, area = block.high, block.wide, block.inner, block.high * block.wide
-    seen_in, found = np.full(width, -1, np.int32), np.empty(width + 1, np.uint32)
+    seen_in, (lengths, found, values), count = np.full(width, -1, np.int32), piece, 0
     sums, own = np.zeros(width * area), np.empty(high * inner)
     for row in range(first, last):
-        count = 0
+        if (begun := count) + width >= len(found):
+            return row, count
         for place in places(left[0], row):
             for k in range(high * inner):
                 own[k] = left[2][uint64(place * high * inner + k)]
@@ -224,12 +226,13 @@ def _fill_product(
                             at = uint64((other * inner + k) * wide + j)
                             total += own[i * inner + k] * right[2][at]
                         sums[uint64(column * area + i * wide + j)] = total
-        for number in range(count):
-            slot, column = uint64(product[0][row] + number), found[number]
-            product[1][slot] = column
-            copy_block(block, sums, column, product[2], slot, 1.0)
+        lengths[row] = count - begun
+        for slot in range(begun, count):
+            column = found[uint64(slot)]
+            copy_block(block, sums, column, values, slot, 1.0)
             for k in range(area):
                 sums[uint64(column * area + k)] = 0
+    return last, count
 
 
 @kernel

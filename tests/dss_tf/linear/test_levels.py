@@ -17,6 +17,7 @@ GRID = sp.csr_array(pyamg.gallery.poisson((60, 6)))
 @pytest.fixture(params=[1, 3], autouse=True)
 def threads(request, monkeypatch):
     monkeypatch.setattr(blocks, "ENTRIES_A_THREAD", 10)
+    monkeypatch.setattr(blocks, "PIECE", 20)
     monkeypatch.setattr(blocks, "thread_count", lambda _: request.param)
     return request.param
 

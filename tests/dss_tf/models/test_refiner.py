@@ -1,10 +1,12 @@
 import numpy as np
 import pytest
 import tensorflow as tf
+from scipy.sparse.linalg import spsolve
 
 import dss_tf
 from data_gen import linear
 from dss_tf import InteractionGraph
+from dss_tf.linear.graphs import linear_system
 from tests.helpers import assert_close
 
 
@@ -59,13 +61,28 @@ def test_scale_never_reaches_the_network(poisson_folder):
     assert_close(states[2], states[0])
 
 
+def error_after_a_cycle(model, graphs):
+    """The typical share of a solution that is left, against SuperLU's."""
+    shares = []
+    for graph in graphs.split():
+        matrix, right = linear_system(graph)
+        exact = spsolve(matrix.tocsc(), right)
+        if model.settings.two_grid:
+            found = dss_tf.preconditioner(matrix, model) @ right
+        else:
+            found = model.infer(graph, cycles=1)[:, 0]
+        shares.append(np.linalg.norm(found - exact) / np.linalg.norm(exact))
+    return np.exp(np.log(shares).mean())
+
+
 @pytest.mark.slow
-def test_training_needs_no_label(tmp_path):
-    linear.main(100, 12, jobs=1, out=tmp_path / "data")
-    for references in (tmp_path / "data").glob("U_*"):
+@pytest.mark.parametrize(("network", "share"), [("refiner", 0.82), ("smoother", 0.93)])
+def test_training_with_no_label_beats_its_start_on_unseen_systems(tmp_path, network, share):
+    linear.main(100, 30, jobs=1, out=(data := tmp_path / "data"), hard=network == "smoother")
+    unseen = dss_tf.read_dataset(data, "test").graph
+    for references in data.glob("U_*"):
         references.unlink()
-    for network in ("refiner", "smoother"):
-        run = tmp_path / network
-        dss_tf.train(tmp_path / "data", run, network=network, steps=3, updates=150, batch_size=2)
-        losses = np.genfromtxt(run / "history.csv", delimiter=",", names=True)["validation_loss"]
-        assert losses[-1] < losses[0]
+    options = dict(network=network, steps=3, updates=250, batch_size=2, learning_rate=0.02)
+    trained = dss_tf.train(data, tmp_path / "run", **options)
+    untrained = dss_tf.Refiner("linear_system", trained.settings)
+    assert error_after_a_cycle(trained, unseen) < share * error_after_a_cycle(untrained, unseen)

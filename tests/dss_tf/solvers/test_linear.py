@@ -8,9 +8,10 @@ from scipy.sparse.linalg import gcrotmk, spsolve
 
 import dss_tf
 from dss_tf import InputError, solve_linear
+from dss_tf.linear import modes
 from dss_tf.linear.graphs import poisson_system
 from dss_tf.solvers import linear, mesh_problem
-from repro.peers.chebyshev import Chebyshev
+from repro.peers.chebyshev import Chebyshev, SymmetricSweeps
 from tests.helpers import assert_close
 
 GRID = sp.csr_array(pyamg.gallery.poisson((60, 60)))
@@ -67,14 +68,16 @@ def test_the_preconditioner_takes_the_parts_of_a_complex_vector():
     np.testing.assert_array_equal(cycle @ (RIGHT + 1j), cycle @ RIGHT + 1j * (cycle @ RIGHT**0))
 
 
-@pytest.mark.parametrize("module", [linear, mesh_problem])
+@pytest.mark.parametrize("module", [linear, mesh_problem, modes])
 def test_the_examples_in_the_docstrings(module):
     outcome = doctest.testmod(module)
     assert outcome.attempted and not outcome.failed
 
 
-def test_the_classical_rival_converges_on_the_same_hierarchy():
-    assert solve_linear(GRID, RIGHT, fallback=False, model=Chebyshev(3)).stats["iterations"] <= 15
+@pytest.mark.parametrize("rival", [Chebyshev(3), SymmetricSweeps(2)])
+def test_a_classical_rival_converges_on_the_same_hierarchy(rival):
+    found = solve_linear(GRID, RIGHT, fallback=False, model=rival)
+    assert found.status == "converged" and found.stats["iterations"] <= 10
 
 
 def test_the_fallback_is_reported_or_forbidden():

@@ -8,7 +8,7 @@ import scipy.sparse as sp
 from scipy.sparse.linalg import bicg, cg, factorized, spsolve
 
 from data_gen.linear_families import FAMILIES, upwind
-from dss_tf import InputError, LinearSolver, preconditioner, rigid_body_modes, solve_linear
+from dss_tf import InputError, LinearSolver, load, preconditioner, rigid_body_modes, solve_linear
 from dss_tf.linear import iterative
 from tests.helpers import assert_close, run_python
 
@@ -195,3 +195,9 @@ def test_many_solves_on_a_plane_earn_the_factors():
     assert [found[k].stats["solver"] for k in (0, 1, -1)] == ["refiner", "refiner", "superlu"]
     assert not found[-1].stats["fallback"]
     assert_close(np.array([x.value for x in found]), spsolve(GRID, rights.T).T, 1e-6)
+
+
+def test_stored_weights_smooth_as_the_keras_model_does():
+    stored, model = (preconditioner(GRID, x) for x in ("linear-smoother", load("linear-smoother")))
+    np.testing.assert_array_equal(stored @ RIGHT, model @ RIGHT)
+    assert solved(GRID, RIGHT, model="linear-smoother")["iterations"] <= 10
