@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from dss_tf.layers.gated_steps import GATE_WIDTH, ROW_FEATURES
+from dss_tf.layers.gated_sizes import GATE_WIDTH, ROW_FEATURES
 from dss_tf.simd import (
     LANES,
     Constants,
