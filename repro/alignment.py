@@ -30,7 +30,7 @@ TITLES = {
     "sparse": "Erdős–Rényi, n = 500, degree 4",
 }
 CONVEX = "FAQ from the convex relaxation"
-ABLATED = (0.2, 0.25)
+ABLATED = (0.25,)
 SAME_TIME = {"FAQ": contenders.faq_start, "annealing": contenders.annealing_start}
 
 
@@ -50,7 +50,11 @@ def compare(
     pairs = unseen_pairs(kind, count)
     for name, method in (methods | {OURS: contenders.ours()}).items():
         results.add(dataset, name, measure(method, pairs))
-    pairs = pairs[:rivals]
+    if not (pairs := pairs[:rivals]):
+        return
+    if kind.n <= 50:
+        restarts = best_of(contenders.faq_start, contenders.FAQ_STARTS)
+        results.add(dataset, "FAQ, 20 starts", measure(restarts, pairs))
     if kind.n > 100:
         results.add(dataset, CONVEX, measure(best_of(contenders.convex_start, 1), pairs))
     for name, start in SAME_TIME.items():
@@ -58,11 +62,10 @@ def compare(
         results.add(dataset, f"{name}, same time", measure(rival, pairs))
 
 
-def family_part(results: Results, family: str, count: int) -> None:
+def family_part(results: Results, family: str, count: int, rivals: int | None = None) -> None:
     methods = {name: network(model) for name, model in SHIPPED[family].items()}
     methods |= {
         "GRAMPA": contenders.spectral,
-        "FAQ, 20 starts": best_of(contenders.faq_start, contenders.FAQ_STARTS),
         f"{OURS}, no annealing": contenders.ours(effort=0),
     }
     contenders.warm_up(methods)
@@ -71,7 +74,7 @@ def family_part(results: Results, family: str, count: int) -> None:
             {f"{OURS}, no networks": contenders.ours(networks=False)} if noise in ABLATED else {}
         )
         kind = PairKind(family, noise=noise)
-        compare(results, f"{family} noise={noise:g}", kind, count, methods | alone)
+        compare(results, f"{family} noise={noise:g}", kind, count, methods | alone, rivals)
 
 
 def transfer_part(results: Results, count: int) -> None:
@@ -83,12 +86,12 @@ def transfer_part(results: Results, count: int) -> None:
             results.add(f"transfer noise={noise:g}", name, measure(method, pairs))
 
 
-def dense_part(results: Results, count: int) -> None:
+def dense_part(results: Results, count: int, rivals: int | None = None) -> None:
     methods = {"GRAMPA": contenders.spectral, "FGNN": network("aligner-fgnn-dense")}
     contenders.warm_up(methods)
     for sigma in SIGMAS:  # σ² = noise / (1 − density)
         kind = PairKind("erdos-renyi", 100, 50, sigma**2 / 2)
-        compare(results, f"dense σ={sigma:g}", kind, count, methods)
+        compare(results, f"dense σ={sigma:g}", kind, count, methods, rivals)
 
 
 def sparse_part(results: Results, count: int, rivals: int | None = None) -> None:
@@ -161,7 +164,7 @@ def main(
         list[str] | None, typer.Option(help=f"Only some of: {', '.join(TITLES)}.")
     ] = None,
     rivals: Annotated[
-        int | None, typer.Option(min=1, help="Pairs for the slow rivals at n = 500. [default: all]")
+        int | None, typer.Option(min=0, help="How many the slow rivals get. [default: all]")
     ] = None,
 ) -> None:
     """Accuracy against noise for the networks, GRAMPA, FAQ, annealing and `align`."""
@@ -173,11 +176,11 @@ def main(
     results = Results("alignment")
     for name in parts:
         if name in SHIPPED:
-            family_part(results, name, count)
+            family_part(results, name, count, rivals)
         elif name == "transfer":
             transfer_part(results, count)
         elif name == "dense":
-            dense_part(results, count)
+            dense_part(results, count, rivals)
         else:
             sparse_part(results, count, rivals)
         results.write(out)
