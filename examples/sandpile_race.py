@@ -97,7 +97,7 @@ CLASSICAL_STARTS = {
 }
 
 
-def main(out: Path = Path("results/sandpile"), count: int = 20, side: int = 32) -> None:
+def main(out: Path = Path("results/sandpile"), count: int = 10, side: int = 32) -> None:
     rng, model = np.random.default_rng(1), dss_tf.load(out / "run")
     graphs = [random_heap(rng, side) for _ in range(count)]
     batch = dss_tf.InteractionGraph.concatenate(graphs)

@@ -4,10 +4,13 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import dss_tf
 
 ROOT = Path(__file__).parents[1]
+#: For a model of its own shape, whose kernels take half a minute to compile.
+ENGINES = ["keras", pytest.param("fused", marks=pytest.mark.slow)]
 
 
 def random_graph(rng, sizes, features=(1, 3), degree=3, loops=True):

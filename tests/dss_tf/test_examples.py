@@ -76,7 +76,7 @@ def test_the_sandpile_trains_and_races(tmp_path, capsys):
 
 @pytest.mark.slow
 def test_a_changed_architecture_learns(tmp_path, capsys):
-    assert import_module("mean_aggregation").main(tmp_path, updates=400) < 0.2
+    assert import_module("mean_aggregation").main(tmp_path) < 0.2
     assert capsys.readouterr().out.count("20 of 20 checked solves converged") == 2
 
 

@@ -9,10 +9,11 @@ import tensorflow as tf
 import dss_tf
 from dss_tf import InputError
 from dss_tf.io.models import save
-from tests.helpers import assert_close, random_graph, random_model, run_python
+from tests.helpers import ENGINES, assert_close, random_graph, random_model, run_python
 
 
 @pytest.mark.parametrize("name", ["poisson", "acpf14"])
+@pytest.mark.slow
 def test_the_originals_states_and_losses(original, name, tmp_path):
     model = dss_tf.load(original / name / "model")
     shutil.copy(original / name / "data" / "test.tfrecords", tmp_path)
@@ -72,10 +73,10 @@ def write_original(folder, width, depth, steps):
     return forward
 
 
-def test_an_original_checkpoint_of_another_shape(tmp_path):
+@pytest.mark.parametrize("engine", ENGINES)
+def test_an_original_checkpoint_of_another_shape(engine, tmp_path):
     forward, graph = write_original(tmp_path, 4, 3, 2), random_graph(np.random.default_rng(1), [30])
-    for engine in ("fused", "keras"):
-        assert_close(dss_tf.load(tmp_path).infer(graph, engine), forward(graph))
+    assert_close(dss_tf.load(tmp_path).infer(graph, engine), forward(graph))
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import dss_tf
 from dss_tf.io.graph_pairs import PairSplit
 from dss_tf.power.encoding.grid_file import read_grid
 from dss_tf.problems import problem_named
-from tests.helpers import ROOT, assert_close
+from tests.helpers import ENGINES, ROOT, assert_close
 
 STORED = ROOT / "tests" / "stored" / "version1"
 
@@ -38,15 +38,17 @@ def test_a_users_dataset_and_graph_pairs():
         np.testing.assert_array_equal(pair.second[np.ix_(pair.truth, pair.truth)], pair.first)
 
 
-def test_each_kind_of_model_gives_its_stored_output():
+@pytest.mark.parametrize("engine", ENGINES)
+def test_each_kind_of_model_gives_its_stored_output(engine):
     graph, outputs = dss_tf.read_dataset(STORED / "poisson").graph, np.load(STORED / "outputs.npz")
     for name in ("run", "refiner.keras"):
-        assert_close(dss_tf.load(STORED / name).infer(graph), outputs[name])
+        assert_close(dss_tf.load(STORED / name).infer(graph, engine), outputs[name])
     for name in ("aligner.keras", "feedback.keras"):
         scores = dss_tf.load(STORED / name).scores(outputs["first"], outputs["second"])
         assert_close(scores, outputs[name], 1e-3)
 
 
+@pytest.mark.slow
 def test_a_stopped_run_resumes(tmp_path, capsys):
     run = shutil.copytree(STORED / "run", tmp_path / "run")
     dss_tf.train(STORED / "poisson", run, resume=True, threads=1)

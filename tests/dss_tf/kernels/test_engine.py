@@ -89,6 +89,7 @@ def test_batching_and_threads_change_no_result(seed):
     np.testing.assert_array_equal(model.infer(graph, threads=3), model.infer(graph, threads=1))
 
 
+@pytest.mark.slow
 def test_scenarios_across_the_lanes_match_the_layers(grid_folder, monkeypatch):
     graph, calls, kernel = dss_tf.read_dataset(grid_folder).graph, [], side_by_side._forward
     monkeypatch.setattr(

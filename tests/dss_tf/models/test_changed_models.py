@@ -64,9 +64,12 @@ CHANGES = {
         "poisson", replace(SMALL, activation=keras.activations.gelu)
     ),
 }
+QUICK = ("subclassed layer", "changed activation")
 
 
-@pytest.mark.parametrize("kind", CHANGES)
+@pytest.mark.parametrize(
+    "kind", [x if x in QUICK else pytest.param(x, marks=pytest.mark.slow) for x in CHANGES]
+)
 def test_infer_call_fit_and_export_agree(kind, tmp_path):
     model, plain = CHANGES[kind](), DeepStatisticalSolver("poisson", SMALL)
     inputs = model.inputs_for(GRAPH)
@@ -115,6 +118,7 @@ def test_the_engine_follows_changes_that_it_can_compute_and_a_patched_class(monk
         assert_close(model.for_saving().infer(GRAPH), model.infer(GRAPH), 1e-5)
 
 
+@pytest.mark.slow
 def test_a_changed_refiner(poisson_folder):
     class Halved(GatedSteps):
         def cycle(self, *arguments):
@@ -196,6 +200,7 @@ def policy(name):
 @pytest.mark.parametrize(
     ("name", "within"), [("float64", 1e-6), ("mixed_float16", 1e-2), ("mixed_bfloat16", 0.1)]
 )
+@pytest.mark.slow
 def test_a_global_policy(name, within, tmp_path):
     expected, shipped = DeepStatisticalSolver("poisson", SMALL).infer(GRAPH), dss_tf.load("poisson")
     with policy(name):
@@ -235,6 +240,7 @@ def test_a_refiner_keeps_its_compile_settings(poisson_folder, tmp_path):
     assert logs["mae"] == pytest.approx(error, 1e-4) and logs["loss"] < 0
 
 
+@pytest.mark.slow
 def test_train_takes_a_model_and_callbacks(poisson_folder, tmp_path):
     options, batches = dict(updates=90, warmup=5, validate_every=20, threads=1), []
     history = keras.callbacks.History()
