@@ -72,6 +72,14 @@ class Judge:
         steps = dijkstra(self._sizes.T, indices=loaded, unweighted=True, min_only=True)
         return list(self._verdicts(np.where(np.isfinite(steps), solution, 0), right, rtol))[-1]
 
+    def glance(self, guess: np.ndarray, right: np.ndarray, rtol: float) -> Verdict:
+        """A guess that fails the cheap measure is spared the other."""
+        if guess.any():
+            residual = norm(right - self.matrix @ guess, check_finite=False) / norm(right)
+            if rtol < residual < np.inf:
+                return Verdict(guess, rtol, float(residual), np.inf, np.ones(len(right)))
+        return self(guess, right, rtol)
+
     @cached_property
     def balance(self) -> Balance:
         return balance(self.matrix)

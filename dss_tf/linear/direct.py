@@ -30,8 +30,8 @@ class DirectSolver:
         best, is_singular = self._judge(np.zeros_like(right), right, rtol), True
         for inverse in filter(None, self._attempts()):
             solution = np.zeros_like(right)
-            for _ in range(REFINEMENTS):
-                step = inverse(right - self._matrix @ solution)
+            for turn in range(REFINEMENTS):
+                step = inverse(right - self._matrix @ solution if turn else right)
                 solution = solution + step
                 verdict = self._judge(solution, right, rtol)
                 if not verdict.is_accurate:
@@ -51,23 +51,21 @@ class DirectSolver:
         return np.where(in_failing_rows > 0, 0, verdict.solution)
 
     def _attempts(self) -> Iterator[Inverse | None]:
-        if has_diagonal := self._matrix.diagonal().all():
-            yield self._on_the_diagonal
-        if has_diagonal or self._has_full_pattern:  # SuperLU can crash on any other.
+        yield self._on_the_diagonal
+        if self._has_full_pattern:  # SuperLU can crash on any other.
             yield self._as_given
             yield self._evened_out
 
     @cached_property
     def _has_full_pattern(self) -> bool:
-        return structural_rank(self._matrix) == self._matrix.shape[0]
+        matrix = self._matrix
+        return bool(matrix.diagonal().all()) or structural_rank(matrix) == matrix.shape[0]
 
     @cached_property
     def _on_the_diagonal(self) -> Inverse | None:
         """Pivots from the diagonal allow an order that halves the work on a mesh's matrix."""
         matrix, own = self._matrix, np.abs(self._matrix.diagonal())
-        if not (
-            own >= SMALL_PIVOT * np.maximum.reduceat(abs(matrix.data), matrix.indptr[:-1])
-        ).all():
+        if not own.all() or (own < SMALL_PIVOT * abs(matrix).max(axis=1).toarray().ravel()).any():
             return None
         settings = dict(diag_pivot_thresh=SMALL_PIVOT, options={"SymmetricMode": True})
         return _inverse(matrix, permc_spec="MMD_AT_PLUS_A", **settings)

@@ -12,7 +12,7 @@ from scipy.sparse.linalg import LinearOperator
 from dss_tf.linear.accuracy import ALIKE, Judge, Verdict
 from dss_tf.linear.arguments import by_parts
 from dss_tf.linear.krylov import conjugate_gradients, flexible_gmres
-from dss_tf.linear.levels.coarsening import coarsen
+from dss_tf.linear.levels.coarsening import MOST_WORK, coarsen
 from dss_tf.linear.multigrid import Smoother, VCycle
 from dss_tf.linear.recycling import Recycler
 from dss_tf.linear.reduction import Reduction
@@ -20,6 +20,8 @@ from dss_tf.linear.scaling import scaled
 
 ROUNDS = 5  # Each weighs the rows by the solution of the one before.
 SHALLOW = 1.0  # Fronts for each doubling of the nodes, in a graph where all is near all else.
+SHALLOW_WORK = 12  # Its `MOST_WORK`: smoothing would make its coarse levels dense.
+TREE = 4  # Entries a row. A shallow graph with fewer is nearly a tree, and ill-conditioned.
 SET_UP = 150  # What multigrid costs on such a graph, in iterations with only the diagonal.
 SECOND_TRY = 400  # Iterations. If SuperLU costs fewer, balanced units are not worth trying.
 FLAT = 4  # Nodes for each squared depth, up to which a graph is like a plane's: its LU is sparse.
@@ -52,6 +54,7 @@ class Multigrid:
         self.worth = factors if can_factor else math.inf
         self.is_flat = count <= MOST_FACTORED and count <= FLAT * reduction.depth**2
         self._is_shallow = reduction.depth < SHALLOW * math.log2(count + 1) and near_null is None
+        self._suits_jacobi = self._is_shallow and entries > TREE * count
         self._suits_cg = not smoother and count > 0 and self._is_symmetric
         self.levels: list[int] = []
 
@@ -63,7 +66,8 @@ class Multigrid:
 
     @cached_property
     def _cycle(self) -> VCycle:
-        stages = coarsen(self._matrix, self._is_symmetric, self._modes)
+        work = SHALLOW_WORK if self._is_shallow else MOST_WORK
+        stages = coarsen(self._matrix, self._is_symmetric, self._modes, work)
         self.levels = [stage.matrix.shape[0] for stage in stages]
         return VCycle(stages, self._smoother)
 
@@ -121,14 +125,14 @@ class Multigrid:
     ) -> tuple[np.ndarray, int]:
         """A method that has failed on this matrix is not tried again."""
         matrix, spent = self._matrix, 0
-        if self._suits_cg and self._is_shallow:
+        if self._suits_cg and self._suits_jacobi:
             jacobi, self.levels = partial(np.multiply, 1 / matrix.diagonal.ravel()), [len(right)]
             found, spent, miss = conjugate_gradients(
-                matrix, right, start, jacobi, rows, min(most // 2, SET_UP), SET_UP
+                matrix, right, start, jacobi, rows, min(most // 2, SET_UP)
             )
             if miss <= 1:
                 return found, spent
-            self._is_shallow = False
+            self._suits_jacobi = False
         if self._suits_cg:
             found, count, miss = conjugate_gradients(
                 matrix, right, start, self._cycle, rows, most - spent, self.worth
@@ -175,7 +179,7 @@ class IterativeSolver:
         """The best solution found, and the iterations spent."""
         is_real = right.dtype.kind == start.solution.dtype.kind == "f"
         if is_real and (guess := self._recycler.improved(start.solution, right)) is not None:
-            start = self._judge(guess, right, start.rtol)
+            start = self._judge.glance(guess, right, start.rtol)
         best, spent = (start, 0) if start.holds else self._solve(right, start, most)
         self._regret += spent - BACK_SUBSTITUTION
         if is_real and spent and best.holds:

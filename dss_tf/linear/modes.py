@@ -19,7 +19,7 @@ def rigid_body_modes(points: ArrayLike) -> np.ndarray:
         If you have taken the fixed unknowns out of the matrix, take the same rows out of these.
 
     Example:
-        >>> rigid_body_modes([[0, 0], [2, 0]])[:, 2]  # The rotation about the centre.
+        >>> rigid_body_modes([[0, 0], [2, 0]])[:, 2] + 0  # The rotation about the centre.
         array([ 0., -1.,  0.,  1.])
     """
     arms = np.asarray(points, float)

@@ -161,7 +161,8 @@ class LinearSolver:
     def _solve_one(
         self, right: np.ndarray, guess: np.ndarray, rtol: float, most: int
     ) -> "_Outcome":
-        best, count = self._judge(guess if right.any() else np.zeros_like(right), right, rtol), 0
+        guess = guess if right.any() else np.zeros_like(right)
+        best, count = self._judge.glance(guess, right, rtol), 0
         reason = self._obstacle or self._stalled
         if self._levels and self._may_choose and self._iterative.is_outdone:
             self._is_direct = True

@@ -45,7 +45,9 @@ def finest(matrix: Blocks) -> Stage:
     return Stage(matrix, ROUNDING * np.abs(np.diagonal(matrix.diagonal, axis1=1, axis2=2)))
 
 
-def coarsen(matrix: Blocks, is_symmetric: bool, modes: np.ndarray | None = None) -> list[Stage]:
+def coarsen(
+    matrix: Blocks, is_symmetric: bool, modes: np.ndarray | None = None, most_work: int = MOST_WORK
+) -> list[Stage]:
     """It ends early at a matrix with no strong ties, which smoothing alone solves.
 
     `modes`, `[unknowns, count]`, are what the coarse levels must represent. None is a constant.
@@ -53,7 +55,7 @@ def coarsen(matrix: Blocks, is_symmetric: bool, modes: np.ndarray | None = None)
     stages, coarsest = [finest(matrix)], min(COARSEST, matrix.shape[0] // 4)
     modes = None if modes is None else modes.reshape(matrix.height, matrix.high, -1)
     while (stage := stages[-1]).matrix.shape[0] > coarsest:
-        if not (found := transfers(stage, is_symmetric, modes)):
+        if not (found := transfers(stage, is_symmetric, modes, most_work)):
             break
         plain, prolongation, restriction, modes = found
         stages[-1] = replace(stage, prolongation=prolongation, restriction=restriction)
@@ -66,7 +68,7 @@ def coarsen(matrix: Blocks, is_symmetric: bool, modes: np.ndarray | None = None)
 
 
 def transfers(
-    stage: Stage, is_symmetric: bool, modes: np.ndarray | None
+    stage: Stage, is_symmetric: bool, modes: np.ndarray | None, most_work: int = MOST_WORK
 ) -> tuple[Blocks, Blocks, Blocks, np.ndarray | None] | None:
     """The tentative prolongation, the smoothed one, the restriction, and the coarse modes.
 
@@ -89,7 +91,7 @@ def transfers(
         sides, damping = [matrix, matrix.transposed()], FLOW_DAMPING
         sides = [strong_part(x, STRENGTH)[0] for x in sides] if modes is None else sides
     spreads = [x.times(plain) for x in sides]
-    if _work(matrix.rows[:2], spreads[0].starts) > MOST_WORK * len(matrix.columns):
+    if _work(matrix.rows[:2], spreads[0].starts) > most_work * len(matrix.columns):
         return plain, plain, plain.transposed(), coarse_modes  # The next level would be dense.
     if modes is None:
         steps = [_scalar_steps(x.rows, matrix.diagonal.ravel(), damping) for x in sides]

@@ -167,6 +167,7 @@ import sys, numpy as np, scipy.sparse as sp, dss_tf
 A = sp.diags_array([-1.0, 2, -1], offsets=[-1, 0, 1], shape=(500, 500))
 assert dss_tf.solve_linear(A, np.ones(500)).status == "converged" and "numba" not in sys.modules
 assert dss_tf.solve_linear(A, np.ones(500), fallback=False).stats["iterations"] > 0
+assert dss_tf.solve_linear(A, np.ones(500), model="linear-smoother").status == "converged"
 assert not {"keras", "tensorflow"} & set(sys.modules)
 """
     result = run_python("-c", program)
