@@ -1,5 +1,7 @@
 """`dss powerflow`."""
 
+import atexit
+import gc
 import os
 from collections.abc import Iterator
 from concurrent.futures import Executor
@@ -77,7 +79,7 @@ def powerflow(
     ] = None,
 ) -> None:
     """Solve a grid's scenarios and outages, and report each element's worst case."""
-    with _other_ranks() as helpers:
+    with _rare_collections(), _other_ranks() as helpers:
         if helpers is None:
             return
         if template is not None:
@@ -116,6 +118,18 @@ def powerflow(
                 helpers=helpers,
             )
     _print_report(report, out)
+
+
+@contextmanager
+def _rare_collections() -> Iterator[None]:
+    """Searching the libraries' objects for garbage would take a fifth of a short study's time."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
 
 
 @contextmanager

@@ -35,7 +35,7 @@ def branch_flows(
     loading[case, branch] = sizes.max(axis=1) / changes.shares[case, place]
     failed = np.isnan(voltages[:, network.is_slack.argmax()])
     power[:, failed], loading[failed] = complex(np.nan, np.nan), np.nan
-    loading[:, np.isinf(ratings).all(axis=1)] = np.nan
+    loading += np.where(np.isinf(ratings).all(axis=1), np.nan, 0)
     return Flows(power, loading)
 
 
@@ -49,19 +49,23 @@ def _flows(
     voltages: np.ndarray,
     outages: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
-    power = np.zeros((2, len(voltages), len(ends)), np.complex128)
-    loading = np.zeros((len(voltages), len(ends)))
+    power = np.empty((2, len(voltages), len(ends)), np.complex128)
+    loading = np.empty((len(voltages), len(ends)))
     for case in range(len(voltages)):
         for branch in range(len(ends)):
-            at_ends = voltages[case, ends[branch, 0]], voltages[case, ends[branch, 1]]
-            for side in range(0 if np.isnan((at_ends[0] + at_ends[1]).real) else 2):
-                current = admittances[branch, side, 0] * at_ends[0]
-                current += admittances[branch, side, 1] * at_ends[1]
-                flow = at_ends[side] * current.conjugate()
-                power[side, case, branch] = flow * base_mva
+            near = voltages[case, np.uint64(ends[branch, 0])]
+            far = voltages[case, np.uint64(ends[branch, 1])]
+            if np.isnan(near.real + far.real):
+                near = far = 0j
+            highest = 0.0  # Squared.
+            for side, own in enumerate((near, far)):
+                current = admittances[branch, side, 0] * near + admittances[branch, side, 1] * far
+                flow = own * current.conjugate()
+                power[side, case, branch] = complex(flow.real * base_mva, flow.imag * base_mva)
                 measure = current if by_current[branch] else flow
-                size = np.sqrt(measure.real**2 + measure.imag**2)
-                loading[case, branch] = max(loading[case, branch], size * shares[branch, side])
+                size = (measure.real**2 + measure.imag**2) * shares[branch, side] ** 2
+                highest = size if size > highest else highest
+            loading[case, branch] = np.sqrt(highest)
         for branch in outages[case]:
             if branch != NO_OUTAGE:
                 power[0, case, branch] = power[1, case, branch] = loading[case, branch] = 0

@@ -10,6 +10,7 @@ from dss_tf.simd import kernel
 
 QUANTITIES = ("p_mw", "q_mvar", "scaling", "vm_pu")
 P, Q, SCALING, SETPOINT = range(len(QUANTITIES))
+TILE = 24  # Cases whose values are fetched together: a DataFrame keeps its columns far apart.
 RUNNING, IDLE, LOST = range(3)  # A device's state. What an idle one would have drawn is not lost.
 
 
@@ -97,13 +98,23 @@ class CaseBuilder:
             (self.defaults, self.nodes, self.signs, self.is_load, self.bounds, self.mix),
             (self.network.setpoints, np.ascontiguousarray(self.own_setpoints)),
             np.ascontiguousarray(targets, np.int64),
-            np.ascontiguousarray(np.transpose(values), float),  # As a DataFrame holds them.
+            _in_place(values),
             supplied,
             states,
         )
         lost_load, lost_generation = lost[0], lost[1] * self.network.base_mva
         more = lost_generation, by_voltage, NO_CHANGES, states
         return Cases(power, setpoints, supplied, outages, lost_load, *more)
+
+
+def _in_place(values: np.ndarray) -> tuple[np.ndarray, int, int]:
+    """A table's memory and its two strides, so that one kernel reads any layout with no copy."""
+    values = np.require(values, float, "AW")
+    if min(values.strides) < 0 or not values.size:
+        values = values.copy()
+    down, across = (stride // values.itemsize for stride in values.strides)
+    span = 1 + (len(values) - 1) * down + (values.shape[1] - 1) * across if values.size else 0
+    return np.lib.stride_tricks.as_strided(values, (span,), (values.itemsize,)), down, across
 
 
 def links_of(ends: np.ndarray, nodes: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -194,33 +205,38 @@ def _injections(
     devices: tuple[np.ndarray, ...],
     held: tuple[np.ndarray, np.ndarray],
     targets: np.ndarray,
-    values: np.ndarray,
+    table: tuple[np.ndarray, int, int],
     supplied: np.ndarray,
     states: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     defaults, nodes, signs, is_load, bounds, mix = devices
-    (count, size), (by_node, by_device) = supplied.shape, held
-    power, setpoints = np.zeros((count, size), np.complex128), np.zeros((count, size))
+    (count, size), (by_node, by_device), (values, down, across) = supplied.shape, held, table
+    power, setpoints = np.empty((count, size), np.complex128), np.empty((count, size))
     by_voltage = np.zeros((count if len(mix) else 0, size, 2), np.complex128)
     lost, own, state = np.zeros((2, count)), defaults.copy(), np.zeros(len(nodes), np.int8)
+    tile = np.empty((len(targets), TILE))
     for case in range(count):
-        for node in range(0 if len(states) else size):
-            setpoints[case, node] = by_node[node]
+        for column in range(0 if case % TILE else len(targets)):
+            for ahead in range(min(TILE, count - case)):
+                tile[column, ahead] = values[np.uint64((case + ahead) * down + column * across)]
+        for node in range(size):
+            power[case, node], setpoints[case, node] = 0, 0.0 if len(states) else by_node[node]
         for device in range(len(nodes) if len(states) else 0):
             state[device] = states[case, device]
             if state[device] == RUNNING and nodes[device] != NOWHERE and by_device[device] > 0:
                 setpoints[case, nodes[device]] = by_device[device]
         for column in range(len(targets)):
             target, quantity = np.uint64(targets[column, 0]), np.uint64(targets[column, 1])
-            own[target, quantity] = values[column, case]
+            own[target, quantity] = value = tile[column, np.uint64(case % TILE)]
             if quantity == SETPOINT and nodes[target] != NOWHERE and state[target] == RUNNING:
-                setpoints[case, np.uint64(nodes[target])] = values[column, case]
+                setpoints[case, np.uint64(nodes[target])] = value
         for device in range(len(nodes)):
             scaling, host = own[device, SCALING], np.uint64(nodes[device])
             active = own[device, P] * scaling
             if nodes[device] != NOWHERE and supplied[case, host] and state[device] == RUNNING:
-                reactive = min(max(own[device, Q], bounds[device, 0]), bounds[device, 1]) * scaling
-                p, q = signs[device] * active, signs[device] * reactive
+                reactive, low, high = own[device, Q], bounds[device, 0], bounds[device, 1]
+                reactive = low if reactive < low else high if reactive > high else reactive
+                p, q = signs[device] * active, signs[device] * (reactive * scaling)
                 power[case, host] += complex(p, q)
                 for part in range(2 if len(mix) else 0):
                     share_p, share_q = mix[device, 2 * part], mix[device, 2 * part + 1]

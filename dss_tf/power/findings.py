@@ -117,16 +117,16 @@ def find_peaks(
     labels: tuple[pd.Index, np.ndarray],
 ) -> Peaks:
     """A bus with no limit is ranked as if it had 0.9 and 1.1."""
-    is_uniform = (limits.loading[0] == limits.loading[1]).all()
-    scores = (
-        own.loading / (limits.loading[0] if is_uniform else limits.loading[1 * has_outage]),
-        (np.nan_to_num(limits.low, nan=0.9) + VOLTAGE_SCALE - own.voltages) / VOLTAGE_SCALE,
-        (own.voltages - (np.nan_to_num(limits.high, nan=1.1) - VOLTAGE_SCALE)) / VOLTAGE_SCALE,
+    loading, ratings = own.loading, limits.loading[0]
+    if (ratings != limits.loading[1]).any():
+        loading, ratings = loading / limits.loading[1 * has_outage], np.ones(len(ratings))
+    low, high = np.nan_to_num(limits.low, nan=0.9), np.nan_to_num(limits.high, nan=1.1)
+    found = (
+        _first_peak(loading, 0.0, ratings),
+        _first_peak(-own.voltages, -low - VOLTAGE_SCALE, VOLTAGE_SCALE),
+        _first_peak(own.voltages, high - VOLTAGE_SCALE, VOLTAGE_SCALE),
     )
-    # Rounded, so that of cases that differ only by the solver's error, the first is the cause.
-    ranked = [np.fmax(score.round(6), -np.inf) for score in scores]
-    severity = np.concatenate([score.max(axis=0) for score in ranked])
-    cases = np.concatenate([score.argmax(axis=0) for score in ranked])
+    severity, cases = map(np.concatenate, zip(*found, strict=True))
     elements = np.r_[: len(limits.labels), limits.branches : len(limits.labels)]
     each = np.arange(limits.branches)
     return Peaks(
@@ -137,6 +137,17 @@ def find_peaks(
         labels[0].to_numpy(object)[cases],
         labels[1][cases],
     )
+
+
+def _first_peak(values: np.ndarray, zero: Any, unit: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's highest severity, and its case.
+
+    It is rounded, so that of cases that differ only by the solver's error, the first is the cause.
+    """
+    highest = np.fmax.reduce(values, axis=0)
+    severity = ((highest - zero) / unit).round(6)
+    is_near = values >= np.minimum(highest, zero + unit * (severity - 5e-7))
+    return np.fmax(severity, -np.inf), is_near.argmax(axis=0)
 
 
 class Tally(NamedTuple):

@@ -1,7 +1,10 @@
-"""The part of `repro.speed` that times `solve_power_flow` against lightsim2grid and pandapower."""
+"""The part of `repro.speed` that times `solve_power_flow` against other tools."""
 
 import copy
-from collections.abc import Callable, Sequence
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -17,10 +20,12 @@ from dss_tf.power.network import NO_OUTAGE, Network
 from dss_tf.solvers.power_flow import solve_power_flow
 from repro.common.results import Results
 from repro.common.timing import interleaved, spread
+from repro.peers.feeders import Feeder
 from repro.peers.grids import TOLERANCE, lightsim_sweep
 
 CASES = ("case118", "case1354pegase")
 OURS, WITH_NETWORK = "solve_power_flow", "solve_power_flow, network start"
+TWO_CORES, FEEDER_BUSES, HOURS = "solve_power_flow, two cores", (100, 1000), 8760
 SCENARIOS, SEED, SECOND_OUTAGE = 10_000, 7, 0.25
 # The slow contenders solve the first scenarios only.
 PANDAPOWER_SCENARIOS, NETWORK_VOLTAGES = 20, 500_000
@@ -104,13 +109,32 @@ class Contingencies:
         return lambda: np.array([solve_one(number) for number in range(count)])
 
 
-def _ours(network: Network, table: pd.DataFrame, model: Any) -> tuple[pd.DataFrame, ...]:
+def _ours(
+    network: Network, table: pd.DataFrame, model: Any, threads: int = 1
+) -> tuple[pd.DataFrame, ...]:
     """The whole public call, from the table to the tables of voltages."""
-    result = solve_power_flow(network, table, tol=TOLERANCE, model=model)
-    return result.vm_pu, result.va_degree
+    with _on_cores(threads):
+        result = solve_power_flow(network, table, tol=TOLERANCE, model=model, threads=threads)
+        return result.vm_pu, result.va_degree
+
+
+@contextmanager
+def _on_cores(count: int) -> Iterator[None]:
+    """`repro.speed` pins this process to one core, so more are borrowed from its parent."""
+    if count == 1 or sys.platform != "linux":
+        yield
+        return
+    pinned = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(os.getppid()))[-count:])
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, pinned)
 
 
 def _phasors(answer: Any) -> np.ndarray:
+    if isinstance(answer, dict):
+        return answer["u_pu"] * np.exp(1j * answer["u_angle"])
     if isinstance(answer, tuple):
         return np.nan_to_num(answer[0].to_numpy() * np.exp(1j * np.radians(answer[1].to_numpy())))
     return np.array(answer)
@@ -121,12 +145,14 @@ def contingencies(
     threads: int = 1,
     cases: Sequence[str] = CASES,
     count: int = SCENARIOS,
+    feeders: Sequence[int] = FEEDER_BUSES,
 ) -> None:
-    """Every contender has read the grid beforehand, and uses one thread."""
+    """Every contender has read the grid beforehand, and uses one thread unless it says so."""
     for case in cases:
         drawn, dataset = Contingencies.draw(case, count), f"{case}, outages"
         table = drawn.table()
         contenders: dict[str, Solve] = {OURS: partial(_ours, drawn.network, table, None)}
+        contenders[TWO_CORES] = partial(_ours, drawn.network, table, None, 2)
         few = table[: NETWORK_VOLTAGES // drawn.network.nodes]
         network = dss_tf.load("grid")
         contenders[WITH_NETWORK] = partial(_ours, drawn.network, few, network)
@@ -134,12 +160,24 @@ def contingencies(
             solve()
         contenders |= {f"lightsim2grid, {x}": drawn.lightsim(x) for x in LIGHTSIM_ALGORITHMS}
         contenders["pandapower"] = drawn.pandapower(min(count, PANDAPOWER_SCENARIOS))
-        answers: dict[str, Any] = {}
-        turns = {name: partial(_keep, answers, name, solve) for name, solve in contenders.items()}
-        times = interleaved(turns, rounds=5, warm_up=False)
-        ours = _phasors(answers[OURS])
-        for name, answer in answers.items():
-            results.add(dataset, name, _figures(times[name], _phasors(answer), ours))
+        _time(results, dataset, contenders)
+    for buses in feeders:
+        feeder = Feeder.draw(buses, min(count, HOURS), SEED)
+        contenders = {OURS: partial(_ours, open_network(feeder.net()), feeder.table(), None)}
+        for method in ("iterative_current", "newton_raphson"):
+            contenders[f"power-grid-model, {method}"] = feeder.power_grid_model(method, TOLERANCE)
+        for solve in contenders.values():
+            solve()
+        _time(results, f"{buses:,} buses, no outages", contenders)
+
+
+def _time(results: Results, dataset: str, contenders: dict[str, Solve]) -> None:
+    answers: dict[str, Any] = {}
+    turns = {name: partial(_keep, answers, name, solve) for name, solve in contenders.items()}
+    times = interleaved(turns, rounds=5, warm_up=False)
+    ours = _phasors(answers[OURS])
+    for name, answer in answers.items():
+        results.add(dataset, name, _figures(times[name], _phasors(answer), ours))
 
 
 def _keep(answers: dict[str, Any], name: str, solve: Solve, _: int) -> None:

@@ -21,6 +21,13 @@ TABLES: dict[str, tuple[str, Columns]] = {
             "degree": ("Degree", plain),
         },
     ),
+    ", no outages": (
+        "An hour of a year on a radial grid, to 1e-8 per unit",
+        {
+            "scenarios a second": ("Hours a second", plain),
+            "largest difference": ("From ours (per unit)", scientific),
+        },
+    ),
     ", outages": (
         "A scenario with outages, to 1e-8 per unit",
         {

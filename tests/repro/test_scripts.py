@@ -91,11 +91,11 @@ def test_the_benchmarks_contenders_reach_the_same_tolerance(poisson_folder, tmp_
     results = Results("speed")
     system = linear_peers.System.of(dss_tf.read_dataset(poisson_folder, "train").graph)
     speed_linear.tolerance(results, 1, 700, system.block, system.block_right)
-    speed_contingencies.contingencies(results, 1, ["case14"], count=4)
-    for metric, count, limit in (("residual", 5, 1e-8), ("largest difference", 5, 1e-6)):
+    speed_contingencies.contingencies(results, 1, ["case14"], count=4, feeders=[20])
+    for metric, count, limit in (("residual", 5, 1e-8), ("largest difference", 9, 1e-6)):
         figures = [x for key, x in results.values.items() if key[2] == metric]
         assert len(figures) == count and max(figures) <= limit
-    assert speed_report.markdown(results).count("###") == 2
+    assert speed_report.markdown(results).count("###") == 3
     speed_report.plot(results, tmp_path / "speed.png")
     assert (tmp_path / "speed.png").stat().st_size > 10_000
 

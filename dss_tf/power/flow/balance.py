@@ -16,10 +16,11 @@ def node_balance(
     rows: np.ndarray,
 ) -> np.ndarray:
     """`[rows, nodes]`, complex, per unit. `matrix` is the intact grid's bus matrix."""
-    own, places = matrix[nodes], np.ix_(rows, nodes)
-    used, own.indices[:] = np.unique(own.indices, return_inverse=True)
-    own = sp.csr_array((own.data, own.indices, own.indptr), (len(nodes), len(used)))
-    currents = (own @ voltages[np.ix_(rows, used)].T).T
+    places, counts = np.ix_(rows, nodes), np.diff(matrix.indptr)[nodes]
+    firsts = np.cumsum(counts) - counts  # Every row of the matrix has its diagonal.
+    entries = np.arange(counts.sum()) + np.repeat(matrix.indptr[nodes] - firsts, counts)
+    terms = voltages[np.ix_(rows, matrix.indices[entries])] * matrix.data[entries]
+    currents = np.add.reduceat(terms, firsts, axis=1)
 
     column, changes = np.full(network.nodes, -1), cases.changes
     column[nodes] = np.arange(len(nodes))

@@ -23,6 +23,7 @@ from dss_tf.simd.doubles import WIDTH, if_above, put, spread, zero_rows
 from dss_tf.sparse.block_lu import block, substitute
 
 SETTLING_STEPS, CHORD_STEPS, NEWTON_STEPS = 3, 16, 25
+PATIENCE = 7  # Newton steps with no new lowest mismatch. Beyond, the steps only wander.
 DIVERGED = 1e12  # Per unit.
 
 
@@ -106,7 +107,6 @@ def _is_on_course(history: np.ndarray, step: int, lane: int, tol: float) -> bool
     return history[step, lane] * rate ** ((CHORD_STEPS - step + 1) // 2) < tol
 
 
-@kernel
 def newton(
     equations: Equations,
     cases: Cases,
@@ -115,11 +115,30 @@ def newton(
     tol: float,
     outcome: Outcome,
     limit: int = NEWTON_STEPS,
+    reuses: int = 0,
 ) -> np.ndarray:
-    """Takes up to `limit` steps. Returns each chosen case's negative pivots, at its last step."""
+    """Takes up to `limit` steps. Returns each chosen case's negative pivots, at its last step.
+
+    Step k keeps the last factors if bit k of `reuses` is set, which pays near the solution.
+    """
+    return _newton(equations, cases, starts, chosen, tol, outcome, limit, reuses)
+
+
+@kernel
+def _newton(
+    equations: Equations,
+    cases: Cases,
+    starts: np.ndarray,
+    chosen: np.ndarray,
+    tol: float,
+    outcome: Outcome,
+    limit: int,
+    reuses: int,
+) -> np.ndarray:
     size, negatives = len(equations.order), np.zeros(len(chosen), np.int64)
     lanes, factors = lanes_for(cases), _new_factors(equations)
     mismatch, moving = lanes.figures[MISMATCH], lanes.figures[MOVING]
+    lowest, last_step = np.empty(WIDTH), np.empty(WIDTH, np.int64)
     for first in range(0, len(chosen), WIDTH):
         group = chosen[first : first + WIDTH]
         load_lanes(equations, cases, starts, group, lanes)
@@ -127,11 +146,13 @@ def newton(
             find_mismatch(equations, lanes)
             going = False
             for lane in range(WIDTH):
-                moving[lane] = tol <= mismatch[lane] < DIVERGED and step < limit
+                if step <= 1 or mismatch[lane] < lowest[lane]:  # The first step may overshoot.
+                    lowest[lane], last_step[lane] = mismatch[lane], min(step + PATIENCE, limit)
+                moving[lane] = tol <= mismatch[lane] < DIVERGED and step < last_step[lane]
                 going |= moving[lane] > 0
                 if lane < len(group):
                     outcome.steps[group[lane]] += moving[lane] > 0
-            if going or step == 0:
+            if step == 0 or (going and not (reuses >> min(step, 62)) & 1):
                 factorise_jacobian(equations, lanes, factors)
             if not going:
                 break

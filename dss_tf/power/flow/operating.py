@@ -17,8 +17,23 @@ from dss_tf.power.flow.equations import Equations, equations_of
 from dss_tf.power.flow.iterations import blank_outcome, newton
 from dss_tf.power.flow.starts import no_load_angles, shifts_of
 from dss_tf.power.network import Network
+from dss_tf.simd import kernel
 
 COLLAPSED, STRAINED = 0.1, 0.7  # Per unit. A bus with no load balances at a voltage of 0.
+
+
+@kernel
+def _are_upright(
+    voltages: np.ndarray, supplied: np.ndarray, rows: np.ndarray, turns: np.ndarray
+) -> np.ndarray:
+    upright = np.empty(len(rows), np.bool_)
+    for place in range(len(rows)):
+        own, is_supplied, fallen = voltages[rows[place]], supplied[rows[place]], 0
+        for node in range(len(turns)):
+            along = own[node].real * turns[node].real - own[node].imag * turns[node].imag
+            fallen += is_supplied[node] and not along > COLLAPSED
+        upright[place] = fallen == 0
+    return upright
 
 
 class OperatingTest:
@@ -29,14 +44,12 @@ class OperatingTest:
         self, cases: Cases, voltages: np.ndarray, rows: np.ndarray, negatives: np.ndarray
     ) -> np.ndarray:
         """For the solved cases in `rows`, whose Jacobians have `negatives` negative pivots."""
-        turned = voltages[rows]
-        turned *= self._unturn
-        turned[~cases.supplied[rows]] = 1
         # Nearly all cases end here: voltages that stay in one half-plane cannot wind.
-        passes = (negatives == 0) & (turned.real.min(axis=1) > COLLAPSED)
+        passes = (negatives == 0) & _are_upright(voltages, cases.supplied, rows, self._unturn)
         if passes.all():
             return passes
-        doubted, lowest = cases.of(rows[~passes]), np.abs(turned[~passes]).min(axis=1)
+        doubted = cases.of(rows[~passes])
+        lowest = np.where(doubted.supplied, abs(voltages[rows[~passes]]), 1).min(axis=1)
         _, widest, loops = walk_angles(
             self.network, voltages[rows[~passes]], doubted.outages, shifts_of(self.network)
         )

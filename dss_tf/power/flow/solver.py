@@ -28,6 +28,8 @@ METHODS = ("network", "shared_factors", "newton", "restarted_newton", "failed")
 NETWORK, SHARED_FACTORS, NEWTON, RESTARTED, FAILED = range(len(METHODS))
 DIVERGED, HUNTING, NO_SLACK = range(3)  # Why a case failed.
 SHARING_ROUNDS, REMOTE_ROUNDS = 20, 60
+REUSED_STEPS = 0b111100  # Near a solution, the factors of the second Newton step serve four more.
+SMALL_FACTORS = 20_000  # Products. Up to here, an outage's own factors cost less than an update.
 UNLIMITED = 1e9  # Mvar.
 NEAR = 1e-2  # A mismatch, per unit.
 LEVELS = np.arange(11) / 5  # Of the anchors: multiples of the base case's injections.
@@ -86,6 +88,7 @@ class FlowSolver:
         self.equations, self.operating = equations_of(network), OperatingTest(network)
         self.matrix = bus_matrix(network.ends, network.admittances, network.shunts)
         self.builder = CaseBuilder(network, q_limits)
+        self._updates = len(self.equations.plan.targets) > SMALL_FACTORS
         self.base = self.builder.base_case()
         self.anchors: dict[int, _Anchor | None] = {}
         if q_limits:
@@ -109,11 +112,15 @@ class FlowSolver:
             outcome.voltages[:] = np.nan_to_num(starts, nan=1)
             self._newton(work, np.arange(len(methods)), NEWTON)
         else:
-            levels = self._levels(work.cases)
+            levels, is_started = self._levels(work.cases), np.zeros(len(methods), bool)
             for level in np.unique(levels).tolist():
                 anchors = map(self._anchor, (level, BASE_LEVEL, BASE_LEVEL // 2))
                 if anchor := next(filter(None, anchors), None):
-                    self._from_anchor(work, np.flatnonzero(levels == level), anchor, starts)
+                    is_started[rows := np.flatnonzero(levels == level)] = True
+                    self._from_anchor(work, rows, anchor, starts)
+            self._newton(
+                work, np.flatnonzero(is_started & (methods == FAILED)), NEWTON, reuses=REUSED_STEPS
+            )
         self._restart(work, np.flatnonzero(methods == FAILED))
         self._settle(work, np.arange(len(methods)), cases.setpoints)
         limited = np.zeros(len(methods), int)
@@ -121,7 +128,7 @@ class FlowSolver:
             limited = self._enforce_limits(work, cases.setpoints)
         outcome.voltages[methods == FAILED] = np.nan
         slack_power = self._slack_power(work.cases, outcome.voltages)
-        outcome.voltages[~cases.supplied] = np.nan
+        np.copyto(outcome.voltages, np.nan, where=~cases.supplied)
         causes, balancing = np.full(len(methods), DIVERGED), np.zeros((len(methods), 0))
         if self.sharing:
             causes[(self.sharing.totals(work.weights) <= 0).any(axis=1)] = NO_SLACK
@@ -252,7 +259,7 @@ class FlowSolver:
             counts += 2 * ((cases.setpoints[rows] == 0) != (self.network.setpoints == 0)).any(
                 axis=1
             )
-        few = np.concatenate([rows[counts == 0], rows[counts == 1]])
+        few = np.concatenate([rows[counts == 0], rows[(counts == 1) & self._updates]])
         chord(self.equations, anchor.shared, cases, starts, few, self.tol, outcome)
         done = rows[outcome.mismatch[rows] < self.tol]
         # With no step, the start was the answer: a model's, or the anchor that Newton solved.
@@ -262,14 +269,15 @@ class FlowSolver:
         # A slow chord iteration has still come near; one that diverged has not.
         far = rows[~(outcome.mismatch[rows] < max(NEAR, self.tol))]
         outcome.voltages[far] = starts[far] if len(starts) > 1 else starts
-        self._newton(work, rows[methods[rows] == FAILED], NEWTON)
 
     def _newton(
-        self, work: _Work, rows: np.ndarray, method: int, steps: int = NEWTON_STEPS
+        self, work: _Work, rows: np.ndarray, method: int, steps: int = NEWTON_STEPS, reuses: int = 0
     ) -> None:
         """From the voltages that the cases have now."""
         cases, outcome, methods, *_ = work
-        negatives = newton(self.equations, cases, outcome.voltages, rows, self.tol, outcome, steps)
+        negatives = newton(
+            self.equations, cases, outcome.voltages, rows, self.tol, outcome, steps, reuses
+        )
         solved = outcome.mismatch[rows] < self.tol
         methods[rows] = np.where(solved, method, FAILED)
         self._keep_operating(work, rows[solved], negatives[solved])

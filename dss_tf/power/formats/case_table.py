@@ -72,7 +72,7 @@ class CaseTable:
                 yield CaseBatch(
                     index,
                     _joined(block.outage_labels[rows], labels[which]),
-                    np.array(block.values[own], order="F"),  # The user's frame may change.
+                    block.values[own],
                     _merged(block.outages[rows], branches[which]),
                     done + rows,
                 )

@@ -68,23 +68,20 @@ class OutageReader:
         parts = JOINERS.split(text)
         if len(parts) == 1:
             return self._element(text)
-        if not all(map(self.known.__contains__, parts)) and self._is_one_name(text):
+        if self._has_joined_names and self.everything.knows(text):
             return self._element(text)
-        found = dict(map(self._element, parts))
+        found = dict([self.known.get(part) or self._element(part) for part in parts])
         found.pop(INTACT, None)
         branches = tuple(sorted(sum(found.values(), ())))
         if len(branches) > MAX_AT_ONCE:
             raise InputError(f"An outage may take up to {MAX_AT_ONCE} branches.")
         return Outage(" + ".join(found), branches) if found else NOTHING
 
-    def _is_one_name(self, text: str) -> bool:
-        return self._has_joined_names and self.everything.knows(text)
-
     @cached_property
     def _has_joined_names(self) -> bool:
         tables = self.network.branches, self.network.devices, self.network.buses
-        names = (name for table in (*tables, switches_of(self.network)) for name in table["name"])
-        return bool(JOINERS.search("".join(names)))
+        switches = [] if self.network.switches is None else [self.network.switches]
+        return any(JOINERS.search("".join(x["name"].tolist())) for x in (*tables, *switches))
 
     def _element(self, text: str) -> Outage:
         if text not in self.known:

@@ -18,12 +18,14 @@ from dss_tf.files.foreign import reading
 from dss_tf.files.text_tables import MAX_ROWS, NumberReader, Row, TextTable, open_table
 from dss_tf.power.formats.outage_lists import NOTHING, Outage, OutageReader, as_arrays, outage_text
 from dss_tf.power.formats.scenario_columns import EXPECTED, Columns, is_heading, read_headings
+from dss_tf.power.formats.study.csv_numbers import plain_numbers
 from dss_tf.power.network import Network, some_of
 
 BLOCK_CELLS, FRAME_CELLS = 2**18, 2**21  # At a time: of text, and of a DataFrame.
 DATE_AND_HOUR = re.compile(r"(\d{1,4})[-./](\d\d?)[-./](\d{1,4})[ T,]+(\d\d?)(?!\d)")
 MAX_PARQUET_BYTES = 2_000_000_000  # Unpacked.
 TRUTHS = dict.fromkeys(("true", "yes", "on"), "1") | dict.fromkeys(("false", "no", "off"), "0")
+FILLED = re.compile(r"[^\s,]")
 CLOCK_NOTE = "An hour comes twice, as the clocks go back. Both are solved, in their order."
 
 
@@ -82,7 +84,7 @@ def _read_parquet(path: Path) -> pd.DataFrame:
 def _plain_table(path: Path) -> TextTable | None:
     """A file as programs write it: headings first, commas, and no quotation marks.
 
-    Its numbers can be read without making a string of each, which is four times faster.
+    Its numbers can be read without making a string of each.
     """
     if path.suffix.lower() != ".csv" or not path.is_file():
         return None
@@ -92,7 +94,7 @@ def _plain_table(path: Path) -> TextTable | None:
         return None
     count = 0
     for line in islice(lines, MAX_ROWS + 1):
-        if '"' in line or not line.strip().strip(", \t"):
+        if '"' in line or not FILLED.search(line):
             return None
         count += 1
     return TextTable(path, None, ",", 1, header, count) if len(header) > 1 else None
@@ -177,17 +179,16 @@ def _frame_blocks(frame: pd.DataFrame, columns: Columns, reader: OutageReader) -
     is_numeric = all(
         x.kind in ("iufb" if at in columns.flags else "iuf") for at, x in enumerate(kinds)
     )
+    blanks = {} if all(isinstance(x, np.dtype) for x in set(kinds)) else {"na_value": np.nan}
     chosen: Any = columns.sources
     if chosen and chosen[-1] - chosen[0] == len(chosen) - 1:
         chosen = slice(chosen[0], chosen[-1] + 1)  # It copies nothing.
     for first in range(0, len(frame), size):
         part, own = frame.iloc[first : first + size], labels[first : first + size]
         cells, places = part.iloc[:, chosen], _Places("Scenario", own)
-        values = None
-        if is_numeric:
-            is_plain = all(isinstance(kind, np.dtype) for kind in set(kinds))
-            values = cells.to_numpy(float) if is_plain else cells.to_numpy(float, na_value=np.nan)
-        if values is None or not np.isfinite(values).all():
+        # A copy, since a result may read it after the frame has changed.
+        values = cells.to_numpy(float, copy=True, **blanks) if is_numeric else None
+        if values is None or not np.isfinite(values.sum()):
             texts = cells.astype(object).where(cells.notna(), "").to_numpy().ravel()
             values = _read_cells(numbers, list(map(str, texts)), columns, places)
         listed = [] if columns.outage is None else part.iloc[:, columns.outage].tolist()
@@ -225,7 +226,8 @@ def _file_parts(
         places = _Places(f"{table.path}, row", [number for number, _ in part])
         if is_plain:
             lines: list[Any] = [line for _, line in part]
-            if (values := _plain_numbers(lines, columns)) is not None:
+            values = plain_numbers(lines, columns.sources, len(columns.headings))
+            if values is not None and all(columns.headings):
                 texts = max(columns.label or 0, columns.outage or 0) + 1
                 yield places, [line.rstrip("\n").split(",", texts) for line in lines], values
                 continue
@@ -233,17 +235,6 @@ def _file_parts(
         grid = _rectangle(part, columns, places, table.separator == "," and not table.sheet)
         cells = [row[column] for row in grid for column in columns.sources]
         yield places, grid, _read_cells(numbers, cells, columns, places)
-
-
-def _plain_numbers(lines: list[str], columns: Columns) -> np.ndarray | None:
-    """None if anything is unusual, for the careful reader to read or to name."""
-    if not all(columns.headings) or {x.count(",") for x in lines} != {len(columns.headings) - 1}:
-        return None
-    try:
-        values = np.loadtxt(lines, delimiter=",", comments=None, usecols=columns.sources, ndmin=2)
-    except ValueError:
-        return None
-    return values if values.size and np.isfinite(values).all() else None
 
 
 def _file_blocks(

@@ -61,6 +61,16 @@ def test_random_scenarios_and_outages_match_pandapower(seed):
     assert sum(result.stats.finished_by.values()) == 4
 
 
+def test_an_update_of_shared_factors_gives_what_a_cases_own_factors_give(monkeypatch):
+    """Only large grids take that path by themselves."""
+    network = dss_tf.open_network(grids.substation())
+    own = dss_tf.solve_power_flow(network, outages="n-1", also=["circuit", "switch"])
+    monkeypatch.setattr("dss_tf.power.flow.solver.SMALL_FACTORS", 0)
+    shared = dss_tf.solve_power_flow(network, outages="n-1", also=["circuit", "switch"])
+    np.testing.assert_allclose(shared.solved.voltages, own.solved.voltages, atol=1e-7)
+    assert shared.stats.finished_by["shared_factors"] > own.stats.finished_by["shared_factors"] + 3
+
+
 def assert_same_violations(result, net):
     (found, failed), (expected, lost) = grids.violations_of(result), grids.violations_by_loop(net)
     assert failed == lost

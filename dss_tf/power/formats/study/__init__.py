@@ -1,1 +1,1 @@
-"""What a study writes: its ranked violations, its charts and its page."""
+"""A study's large tables as text, its ranked violations, its charts and its page."""

@@ -3,9 +3,9 @@
 Importing matplotlib and drawing with it would take longer than solving a year of hours.
 """
 
-import textwrap
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,7 @@ from dss_tf.power.formats.outage_lists import INTACT
 ROWS_SHOWN, CURVE_POINTS = 15, 400
 SAFE, UNSAFE, DARK, FAINT = "#4477aa", "#cc3311", "#333333", "#dddddd"
 WIDTH, TOP, ROW, LABELS = 640, 34, 22, 200
-Scale = Callable[[float], float]
+Scale = Callable[[Any], Any]
 
 
 @dataclass
@@ -38,8 +38,7 @@ class Chart:
 
 
 def short(text: object, width: int) -> str:
-    text = textwrap.fill(str(text), 10**6)
-    text = "".join(letter for letter in text if letter.isprintable())
+    text = "".join(letter for letter in " ".join(str(text).split()) if letter.isprintable())
     return text if len(text) <= width else text[: width - 1] + "…"
 
 
@@ -95,7 +94,7 @@ def loading_bars(worst: pd.DataFrame) -> Chart:
         if row.outage != INTACT:
             chart.line([x(row.intact_value)] * 2, [y - 5, y + 5], "#ffffff", 3)
         cause = row.scenario if row.outage == INTACT else f"{row.outage} out"
-        chart.text(x(max(row.value, row.limit)) + 6, y, short(f"{row.value:.0f}%, {cause}", 23))
+        chart.text(x(max(row.value, row.limit)) + 6, y, short(f"{row.value:.0f}%, {cause}", 26))
     return chart
 
 
@@ -147,7 +146,7 @@ def sorted_curves(
         share = (1 - np.cos(np.linspace(0, np.pi, CURVE_POINTS))) / 2
         at = np.unique((share * (len(values) - 1)).round().astype(int))
         steps = np.stack([places[at], places[at + 1]], axis=1).ravel()
-        chart.line(steps.tolist(), [y(value) for value in values[at].repeat(2)], colour, 2)
+        chart.line(steps.tolist(), y(values[at].repeat(2)).tolist(), colour, 2)
         chart.text(left + 145 * number, TOP + 6, f"— {name}", colour=colour)
     return chart
 
@@ -170,10 +169,10 @@ def duration_curves(findings: Findings) -> list[Chart]:
 
     band, along = shared(limits.low, limits.high), "Scenarios (hours), the worst first"
     low, high = findings.peaks.value[limits.branches :].reshape(2, -1)
-    profile = [("Lowest", UNSAFE, np.sort(low)), ("Highest", SAFE, -np.sort(-high))]
+    profile = [("Lowest", UNSAFE, np.sort(low)), ("Highest", SAFE, np.sort(high))]
     charts = [
         sorted_curves(
-            "Every bus's extreme voltages (per unit)", "Buses, the worst first", profile, band
+            "Every bus's extreme voltages (per unit)", "Buses, in rising order", profile, band
         )
     ]
     if len(table) > 1:

@@ -52,7 +52,7 @@ def _write(
             else:
                 word = codes[column - number, row]
                 for place in range(starts[word], starts[word + 1]):
-                    out[at], at = letters[place], at + 1
+                    out[np.uint64(at)], at = letters[np.uint64(place)], at + 1
             out[at], at = NEWLINE if column == len(is_number) - 1 else COMMA, at + 1
     return at
 
@@ -72,8 +72,9 @@ def _write_number(value: float, out: np.ndarray, at: int) -> int:
         whole, power = whole // 10, power + 1
     is_plain, count = -4 <= power < DIGITS, DIGITS
     before = power + 1 if is_plain else 1  # The digits before the point.
-    while count > max(before, 1) and whole % 10 == 0:
-        whole, count = whole // 10, count - 1
+    rest, ten = np.uint64(whole), np.uint64(10)  # Unsigned division is a multiplication.
+    while count > max(before, 1) and rest % ten == 0:
+        rest, count = rest // ten, count - 1
     if before < 1:
         count, before = count + 1 - before, 1
     end = at + count + (count > before)
@@ -81,7 +82,7 @@ def _write_number(value: float, out: np.ndarray, at: int) -> int:
         if place == at + before:
             out[place] = POINT
         else:
-            out[place], whole = ZERO + whole % 10, whole // 10
+            out[np.uint64(place)], rest = np.uint8(ZERO) + np.uint8(rest % ten), rest // ten
     if is_plain:
         return end
     out[end], out[end + 1], power = EXPONENT, MINUS if power < 0 else PLUS, abs(power)

@@ -39,7 +39,7 @@ th, td { padding: 2px 10px; text-align: left; border-bottom: 1px solid #eee }
 <svg viewBox="0 0 {{ width }} {{ chart.height }}" role="img" aria-label="{{ chart.title }}">
 <text x="{{ width / 2 }}" y="18" text-anchor="middle" font-size="15" font-weight="600">{{ chart.title }}</text>
 {% for points, colour, stroke in chart.lines -%}
-<polyline fill="none" stroke="{{ colour }}" stroke-width="{{ stroke }}" points="{% for x, y in points %}{{ x }},{{ y }} {% endfor %}"/>
+<polyline fill="none" stroke="{{ colour }}" stroke-width="{{ stroke }}" points="{{ listed(points) }}"/>
 {% endfor -%}
 {% for x, y, text, anchor, colour in chart.texts -%}
 <text x="{{ x }}" y="{{ y }}" dy="4" text-anchor="{{ anchor }}" fill="{{ colour }}">{{ text }}</text>
@@ -105,6 +105,7 @@ def write_page(
         notes=details.get("notes", ()),
         drawn=[*drawn, *charts.duration_curves(findings)],
         width=charts.WIDTH,
+        listed=lambda points: " ".join(f"{x:g},{y:g}" for x, y in points),
         tables=tables,
         texts=wording.TEXTS,
         settings="; ".join(f"{x}: {details[x]}" for x in SETTINGS if details.get(x) is not None),

@@ -5,6 +5,7 @@ import pytest
 import dss_tf
 from dss_tf.errors import InputError
 from dss_tf.power.formats.matpower import network_from_tables
+from dss_tf.power.formats.study.csv_numbers import plain_numbers
 from dss_tf.power.formats.table_folder import table_folder
 from tests import grids
 
@@ -70,6 +71,22 @@ def test_the_numbers_of_rows_are_not_outages(tmp_path, text):
 def test_a_number_that_may_count_the_rows_is_refused(tmp_path, text):
     with pytest.raises(InputError, match="row 1: the first number may count the rows"):
         dss_tf.solve_power_flow(NETWORK, outages=grids.save(tmp_path, text, "outages.csv"))
+
+
+@pytest.mark.parametrize("form", ["{!r}", "{:.4f}", "{:.12E}", "{:.0f}."])
+def test_plain_numbers_are_read_exactly(form):
+    rng = np.random.default_rng(0)
+    values = rng.normal(size=(2000, 3)) * 10.0 ** rng.integers(-12, 12, (2000, 3))
+    cells = [[form.format(x) for x in row] for row in values.tolist()]
+    lines = [",".join(["é 1", *row]) + "\n" for row in cells]
+    np.testing.assert_array_equal(plain_numbers(lines, [1, 2, 3], 4), np.array(cells, float))
+
+
+@pytest.mark.parametrize(
+    "line", ["a,", "a,.", "a,-", "a,1e", "a,1.2.3", "a,1,2", "a", "a,nan", "a,1e999"]
+)
+def test_an_unusual_line_is_left_to_the_careful_reader(line):
+    assert plain_numbers(["a,1\n", line], [1], 2) is None
 
 
 def test_tables_written_in_batches_read_back(tmp_path):
