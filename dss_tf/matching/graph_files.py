@@ -108,9 +108,9 @@ def read_similarity(
             )
     ends, names = (0, 1), _spellings((first, second))
     if rows:
-        ours, theirs, score = rows[0].cells
+        ours, theirs, last = rows[0].cells
         is_pair = ours in names[0] and theirs in names[1]
-        if not is_pair and (named_ends(rows[0].cells) or not re.match(r"[-+.,]*\d", score)):
+        if not is_pair and (named_ends(rows[0].cells) or not re.match(r"[-+.,]*\d", last)):
             notes.append(f"{path}: line {rows[0].line} is a header.")
             ends, rows = named_ends(rows[0].cells) or ends, rows[1:]
     column = 3 - sum(ends)

@@ -38,7 +38,8 @@ def isomorphism(problem: SparseMatching) -> np.ndarray | None:
     Lattices and rings need this: a search from many places ends in patches that do not fit.
     """
     graphs, match = (problem.first, problem.second), None
-    if not np.array_equal(*(np.sort(degrees(x)) for x in problem.plain)):
+    ours, theirs = (np.sort(degrees(x)) for x in problem.plain)
+    if not np.array_equal(ours, theirs):
         return None
     colours = list(map(_first_colours, graphs, problem.known.T))
     for number in range(MOST_DECISIONS):

@@ -62,6 +62,8 @@ MOST_SPARSE_WORK = 1.5e9
 LONG_ANNEALING = 30  # Where no two starts agree, annealing is what finds common edges.
 SPARSE_POLISH = 0.75, 0.1  # In edges.
 REFINEMENTS, PATIENCE = 8, 2
+RESTARTS, RESTART_EDGES = 10, 2e5  # At most, and their edges in all.
+CLOSE, REACHED = 0.9, 0.998  # Shares of a score.
 
 
 @cache
@@ -167,6 +169,7 @@ class Search:
             yield from self._annealed()
         if self._can_grow and not self._is_small:
             yield from self._refined()
+            yield from self._restarted()
             self._break_ties()
 
     def _break_ties(self) -> None:
@@ -309,6 +312,22 @@ class Search:
             idle = 0 if self._record > before + ROUNDING else idle + 1
             if idle >= PATIENCE * self.effort:
                 return
+
+    def _restarted(self) -> Candidates:
+        """A mapping that keeps nearly all edges has often exchanged two clusters.
+
+        Only a new start undoes that, so go on until two of them reach the best score.
+        """
+        problem = self._sparse
+        starts = min(RESTARTS, RESTART_EDGES / max(problem.plain[0].nnz, 1))
+        for number in range(int(starts * self.effort)):
+            second_best = sorted(map(problem.score, self._found))[-2:][0]
+            is_reached = second_best >= REACHED * self._record
+            if is_reached or not CLOSE <= self._record / (problem.bound or 1) < REACHED:
+                return
+            self._found.append(self._polished(self._grown((0.9, 0.8)[number % 2])))
+            yield self.method, self._found[-1]
+            yield self.method, self._polished(self.best)
 
     def _annealed(self) -> Candidates:
         problem = self._sparse.dense
