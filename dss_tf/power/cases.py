@@ -109,7 +109,7 @@ class CaseBuilder:
 
 def _in_place(values: np.ndarray) -> tuple[np.ndarray, int, int]:
     """A table's memory and its two strides, so that one kernel reads any layout with no copy."""
-    values = np.require(values, float, "AW")
+    values = np.require(values, float, ["A", "W"])
     if min(values.strides) < 0 or not values.size:
         values = values.copy()
     down, across = (stride // values.itemsize for stride in values.strides)

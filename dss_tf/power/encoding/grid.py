@@ -57,7 +57,7 @@ class Grid:
     def is_connected(self, outages: np.ndarray) -> np.ndarray:
         """`[S]`: whether every bus still reaches the slack."""
         slacks = np.array([self.slack])
-        return supplied_nodes(self.ends, len(self.shunts), slacks, outages).all(axis=1)
+        return np.asarray(supplied_nodes(self.ends, len(self.shunts), slacks, outages).all(axis=1))
 
     def injections(self, scenarios: Scenarios) -> np.ndarray:
         """`[S, buses]`, complex, in MVA."""

@@ -248,9 +248,7 @@ def _three_windings(
     admittances, shifts, ratio = [], [], _tap_ratio(own, table)
     for at, side in enumerate(WINDINGS):
         tap = np.where(own["tap_side"] == side, ratio, 1)
-        factors: np.ndarray = np.where(
-            own["at_star"][:, None], np.c_[1 / tap, tap**0], np.c_[tap**0, tap]
-        )
+        factors: Any = np.where(own["at_star"][:, None], np.c_[1 / tap, tap**0], np.c_[tap**0, tap])
         factors = factors[:, ::-1] if side == "hv" else factors
         ratios = nominal[:, [0, at]] * factors
         ratios[:, 0] *= np.exp(1j * own["shift"][:, at])

@@ -1,6 +1,7 @@
 """The numbers of plain CSV lines, ten times faster than NumPy reads those of 17 digits."""
 
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
 
@@ -50,7 +51,7 @@ def _number(text: np.ndarray, at: int) -> tuple[float, int]:
     sign, whole, digits, exponent, point = -1.0 if text[at] == MINUS else 1.0, 0, 0, 0, -1
     at = first = at + int(sign < 0)
     while True:
-        letter = np.int64(text[np.uint64(at)])
+        letter: Any = np.int64(text[np.uint64(at)])
         if letter == POINT and point < 0:
             point = at
         elif letter < ZERO or letter > NINE:
