@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
+from os import PathLike
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -72,7 +73,7 @@ def train_aligner(
     *,
     resume: bool = False,
     overwrite: bool = False,
-    initial_model: str | Path | None = None,
+    initial_model: str | PathLike[str] | None = None,
     model: StoredModel | type[StoredModel] | None = None,
     callbacks: Sequence[keras.callbacks.Callback] = (),
     **choices: Unpack[Choices],
@@ -85,29 +86,29 @@ def train_aligner(
     with workers.scope():
         if resume:
             stored, recipe = run.stored_run(folder, dict(choices), model)
-            model = require_aligner(stored)
+            aligner = require_aligner(stored)
         else:
-            model, recipe = _new_run(model or initial_model, dict(choices))
+            aligner, recipe = _new_run(model or initial_model, dict(choices))
             size = workers.batch_size(recipe.batch_size, "batch_size" in choices)
             recipe = replace(recipe, batch_size=size)
-        model.compile(recipe.new_optimizer(), jit_compile=True)
+        aligner.compile(recipe.new_optimizer(), jit_compile=True)
     if not resume:
-        run.start_run(model, recipe, folder, overwrite, workers, [data, initial_model])
+        run.start_run(aligner, recipe, folder, overwrite, workers, [data, initial_model])
     enough = np.searchsorted(np.cumsum(held_out.sizes.astype(int) ** 2), VALIDATION_ENTRIES) + 1
     validation = [held_out[index] for index in range(min(int(enough), len(held_out)))]
     loop = run.Run(
-        model, recipe, folder, lambda: measure(model, validation)["loss"], workers, callbacks
+        aligner, recipe, folder, lambda: measure(aligner, validation)["loss"], workers, callbacks
     )
     notes.print(
-        f"Training {model.count_params():,} weights of the {model.network} aligner, from update "
-        f"{loop.progress.updates}, on {len(training):,} pairs."
+        f"Training {aligner.count_params():,} weights of the {aligner.network} aligner, from "
+        f"update {loop.progress.updates}, on {len(training):,} pairs."
     )
     loop.finish(PairStream(training, recipe.batch_size, recipe.seed))
     return require_aligner(loop.best_model(is_users))
 
 
 def _new_run(
-    given: StoredModel | type[StoredModel] | str | Path | None, choices: dict[str, Any]
+    given: StoredModel | type[StoredModel] | str | PathLike[str] | None, choices: dict[str, Any]
 ) -> tuple[PairModel, Recipe]:
     budget: dict[str, Any] = {} if choices.keys() & BUDGETS else {"minutes": DEFAULT_MINUTES}
     recipe = Recipe(**RECIPE | budget | {k: v for k, v in choices.items() if k in OF_RECIPE})
