@@ -55,9 +55,8 @@ class Elements:
         geometry: ArrayLike | None = None,
     ) -> None:
         corners = real_numbers("corners", corners, 2)
-        self.corners = frozen_integers("corners", corners.ravel(), 0, MAX_COUNT).reshape(
-            corners.shape
-        )
+        nodes = frozen_integers("corners", corners.ravel(), 0, MAX_COUNT)
+        self.corners: np.ndarray = nodes.reshape(corners.shape)
         self.features = _rows("features", features, len(corners))
         self.geometry = _rows("geometry", geometry, len(corners))
         if not self.kind.corners or self.kind.widths.get("geometry", 0) != self.geometry.shape[1]:

@@ -19,7 +19,7 @@ from repro.common.timing import processor_name
 GENERATORS = {"power_flow": "acpf", "linear_system": "linear"}
 OF_GENERATOR = ("case", "family", "n", "degree", "noise")
 OF_RECIPE = ("cpu_minutes", "minutes", "updates", "learning_rate", "batch_size", "seed")
-SCORED_PAIRS = 500
+SCORED_PAIRS, SCORED_NODES = 500, 2**17
 
 
 def flags(values: dict[str, Any]) -> str:
@@ -62,9 +62,43 @@ def typical_nodes(data: Path) -> int:
     return int(np.median(next(dss_tf.read_dataset(data, "train").chunks()).graph.sizes))
 
 
+def start_card(run: Path, grid: str, plan: dict[str, Any]) -> tuple[int, dict[str, Any]]:
+    """What is particular to an optimal power flow's start. It is scored on new scenarios."""
+    from dss_tf.power.formats.opf.grids import open_economics
+    from dss_tf.power.opf.sampling import Sampler, Spread
+    from dss_tf.power.opf.solver import OpfSolver
+    from repro.benchmark.opf import feasible
+
+    recipe, spread, settings = plan["recipe"], Spread(**plan["spread"]), plan["config"]["settings"]
+    economics = open_economics(grid)
+    count = min(512, SCORED_NODES // economics.network.nodes)
+    table = feasible(Sampler(OpfSolver(economics), spread), count, [recipe["seed"], 3]).table
+    warm, cold = (dss_tf.solve_opf(economics, table, start=x).iterations for x in (run, "cold"))
+    chosen = {name: settings[name] for name in ("network", "steps", "width")}
+    chosen |= {"load_factors": f"{spread.low} {spread.high}", "load_noise": spread.noise}
+    chosen |= {"outage_share": spread.outages} | {name: recipe[name] for name in OF_RECIPE}
+    command = f"dss train --opf {grid} --out RUN --threads 1 {flags(chosen)}"
+    return count, {
+        "grid": grid,
+        "fingerprint": plan["config"]["fingerprint"],
+        "network": settings["network"],
+        "command": command + " --proxy" * recipe["proxy"],
+        "metrics": {"iterations": warm.mean(), "cold iterations": cold.mean()},
+    }
+
+
+def dataset_card(model: Any, data: Path, command: str) -> tuple[int, dict[str, Any]]:
+    count, metrics = scores(model, data)
+    nodes = {"graph_nodes": typical_nodes(data)} if hasattr(model, "problem") else {}
+    made = {"data": data_command(read_json(data / MANIFEST)), "command": command}
+    return count, nodes | made | {"metrics": metrics}
+
+
 def main(
     run: Annotated[Path, typer.Argument(help="A run of the fast preset, on one thread.")],
-    data: Annotated[Path, typer.Argument(help="Its dataset, whose test split scores it.")],
+    data: Annotated[
+        Path, typer.Argument(help="Its dataset, or the grid of `--opf`, to score it on.")
+    ],
     name: Annotated[str, typer.Argument(help="The name to load it by.")],
     grid: Annotated[list[str] | None, typer.Option(help="As given to dss train.")] = None,
     initial: Annotated[str | None, typer.Option("--from", help="As given to dss train.")] = None,
@@ -74,19 +108,22 @@ def main(
     from dss_tf.io.models import save
     from dss_tf.training.checkpoints import HISTORY, read_plan
 
-    recipe, model = read_plan(run)["recipe"], dss_tf.load(run)
+    plan, model = read_plan(run), dss_tf.load(run)
+    recipe = plan["recipe"]
     last = np.atleast_1d(np.genfromtxt(run / HISTORY, delimiter=",", names=True))[-1]
     if last["budget_spent"] < 1:
         raise InputError(f"{run} has not finished.")
-    count, metrics = scores(model, data)
+    if "spread" in plan:
+        count, own = start_card(run, str(data), plan)
+    else:
+        count, own = dataset_card(model, data, train_command(model, recipe, grid or [], initial))
+    metrics = own.pop("metrics")
     problem = getattr(model, "problem", None)
     card = {
         "problem": problem.name if problem else "alignment",
         "weights": model.count_params(),
-        **({"graph_nodes": typical_nodes(data)} if problem else {}),
         "saw_labels": recipe["proxy"] or problem is None,  # An aligner learns from true matches.
-        "data": data_command(read_json(data / MANIFEST)),
-        "command": train_command(model, recipe, grid or [], initial),
+        **own,
         "recipe": recipe,
         "cost": {
             "cpu_minutes": round(last["cpu_seconds"] / 60, 1),

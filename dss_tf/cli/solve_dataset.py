@@ -56,7 +56,7 @@ def solve_dataset(
     print(f"{'iterations':<16}{arrays['iterations'].mean():.1f} on average")
     if out:
         with atomic_file(out) as draft:
-            np.savez(draft, **arrays)
+            np.savez(draft, **arrays)  # type: ignore[arg-type]  # None is named allow_pickle.
         print(f"Wrote {out}")
     if len(failed := np.flatnonzero(arrays["status"] != "converged")):
         raise DssError(f"Not solved: {len(failed)} instances, the first being number {failed[0]}.")

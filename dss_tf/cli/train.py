@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -28,22 +28,6 @@ def train(
     grid: Annotated[
         list[str] | None,
         Option(help="In place of DATA: a grid's file or name, to adapt the grid Refiner to."),
-    ] = None,
-    opf: Annotated[
-        Text,
-        Option(metavar="GRID", help="In place of DATA: a grid, to learn a start for `dss opf`."),
-    ] = None,
-    load_factors: Annotated[
-        tuple[float, float] | None,
-        Option(
-            metavar="LOW HIGH", help="With --opf: of all the loads together. [default: 0.8 1.1]"
-        ),
-    ] = None,
-    load_noise: Annotated[
-        Number, Option(help="With --opf: of each P and Q on its own. [default: 0.2]")
-    ] = None,
-    outage_share: Annotated[
-        Number, Option(help="With --opf: of scenarios with a branch out. [default: 0.5]")
     ] = None,
     preset: Annotated[
         Text, Option(help="fast, or paper for the authors' settings. [default: fast]")
@@ -118,6 +102,22 @@ def train(
             "--data_directory", "--data_dir", help="DATA, with the paper preset as the default."
         ),
     ] = None,
+    opf: Annotated[
+        Text,
+        Option(metavar="GRID", help="In place of DATA: a grid, to learn a start for `dss opf`."),
+    ] = None,
+    load_factors: Annotated[
+        tuple[float, float] | None,
+        Option(
+            metavar="LOW HIGH", help="With --opf: of all the loads together. [default: 0.8 1.1]"
+        ),
+    ] = None,
+    load_noise: Annotated[
+        Number, Option(help="With --opf: of each P and Q on its own. [default: 0.2]")
+    ] = None,
+    outage_share: Annotated[
+        Number, Option(help="With --opf: of scenarios with a branch out. [default: 0.5]")
+    ] = None,
 ) -> None:
     """Train a solver on a dataset's own loss, with no labels."""
     folder = data or data_directory
@@ -127,7 +127,7 @@ def train(
         )
     if resume and overwrite:
         raise InputError("--resume keeps a run and --overwrite replaces it: choose one.")
-    choices = dict(
+    choices: dict[str, Any] = dict(
         minutes=minutes,
         cpu_minutes=cpu_minutes,
         updates=updates,

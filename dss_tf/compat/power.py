@@ -67,7 +67,7 @@ def solve_newton(
         own = shared._replace(entries=matrix, is_slack=is_slack[case, shared.order] > 0)
         newton(own, cases, starts, np.array([case]), float(tol), outcome, iterations)
     angles = np.angle(outcome.voltages)
-    for case in np.flatnonzero((outcome.voltages.real < 0).any(axis=1)):
+    for case in np.flatnonzero((outcome.voltages.real < 0).any(axis=1)).tolist():
         network.is_slack, unshifted = is_slack[case] > 0, np.zeros(len(ends))
         angles[case] = walk_angles(network, outcome.voltages[[case]], intact[:1], unshifted)[0][0]
     state = np.stack([np.where(is_pq, abs(outcome.voltages), setpoints), angles], axis=-1)

@@ -13,7 +13,7 @@ EXPORT_FILES = {
     "variables/variables.index",
     "variables/variables.data-00000-of-00001",
 }
-EXPORT_INPUTS = (b"senders", b"adjacency", b"hint")
+EXPORT_INPUTS = (b"senders", b"adjacency", b"hint", b"power")
 # A marker written by release 0.1.0 lists no files, and is known by these keys.
 KEYS = {
     MANIFEST: {"format_version", "problem", "counts"},

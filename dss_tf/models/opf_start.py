@@ -80,7 +80,7 @@ class OpfStart(StoredModel):
         return state_from(graph, arrays["state_places"], ops.convert_to_numpy(points))
 
     def serving_inputs(self) -> Signature:
-        sizes = {name: shape[0] for name, shape, *_ in self.layout}
+        sizes = {weight.name: weight.shape[0] for weight in self.weights}
         widths = {"power": sizes["base_power"], "off": sizes["ends"]}
         return {name: ((None, width), "float32") for name, width in widths.items()}
 

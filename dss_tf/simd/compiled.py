@@ -19,7 +19,10 @@ def kernel(function: Callable[..., Any]) -> Any:
     compiled = njit(cache=True, nogil=True, error_model="numpy")(function)
     if hasattr(compiled, "_cache"):  # NUMBA_DISABLE_JIT leaves the plain function.
         # Numba's own stamp is of the kernel's file alone, and misses a change to what it calls.
-        compiled._cache._cache_file._source_stamp = _checksum(function.__module__)
+        # The version is compared first, before stale signatures could name a class that has gone.
+        index = compiled._cache._cache_file
+        index._source_stamp = _checksum(function.__module__)
+        index._version = f"{index._version} {index._source_stamp}"
     return compiled
 
 

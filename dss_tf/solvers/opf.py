@@ -14,6 +14,7 @@ from dss_tf.power.formats.case_table import OutageSource, ScenarioSource
 from dss_tf.power.formats.grids import GridLike
 from dss_tf.power.formats.opf.folder import MARKER, OpfFolder, OpfReport
 from dss_tf.power.formats.table_folder import BYTES_A_NUMBER, check_out, table_folder
+from dss_tf.power.opf.economics import Economics
 from dss_tf.solvers.opf_result import TABLES, Found, OpfResult
 from dss_tf.solvers.opf_study import OpfStudy, StartSource
 
@@ -21,7 +22,7 @@ MAX_NUMBERS = 100_000_000  # Cases × unknowns, in memory.
 
 
 def solve_opf(
-    grid: GridLike,
+    grid: GridLike | Economics,
     scenarios: ScenarioSource = None,
     outages: OutageSource = None,
     tol: float = 1e-6,

@@ -17,7 +17,7 @@ from dss_tf.power.formats.opf.grids import open_economics
 from dss_tf.power.network import some_of
 from dss_tf.power.opf.economics import Economics
 from dss_tf.power.opf.solver import INFEASIBLE, METHODS, OpfSolver, Optima
-from dss_tf.power.opf.starts.contest import Contest, Predictor
+from dss_tf.power.opf.starts.contest import WORTH_A_CONTEST, Contest, Predictor
 from dss_tf.power.opf.starts.solved import Corrected, Nearest, SolvedCases
 from dss_tf.power.opf.starts.trained import Trained, TrainedModel, shipped_for
 from dss_tf.simd.threads import thread_count
@@ -62,9 +62,10 @@ class OpfStudy:
         solved = SolvedCases(solver, count)
         if start == "nearest":
             return Contest(solver, count, [Nearest(solved)], solved)
-        rivals: list[Predictor] = [Nearest(solved), Corrected(solved)]
-        if count * len(solver.frame.order) >= WORTH_LOADING:
-            rivals += shipped_for(solver)
+        shipped = shipped_for(solver) if count * len(solver.frame.order) >= WORTH_LOADING else []
+        if count < WORTH_A_CONTEST:
+            return Contest(solver, count, shipped)
+        rivals: list[Predictor] = [Nearest(solved), Corrected(solved), *shipped]
         return Contest(solver, count, rivals, solved, may_be_cold=True)
 
     @property

@@ -77,7 +77,7 @@ def starts(sampler: Sampler, count: int, seed: int) -> Iterator[tuple[str, Predi
 
 def ours(solver: OpfSolver, test: Drawn, rival: Predictor | None) -> Figures:
     """From the table of scenarios to the checked costs: the least of a few runs, on one thread."""
-    seconds = []
+    seconds: list[float] = []
     while len(seconds) < REPEATS and sum(seconds) < PEER_SECONDS:
         study = OpfStudy(solver.economics, test.table, None, solver.tol, "cold", 1)
         study.contest = Contest(study.solver, study.count, [rival] if rival else [])

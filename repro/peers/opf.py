@@ -83,7 +83,7 @@ class Ipopt:
             "f": cost,
             "g": ca.vertcat(balance_p, balance_q, *squares, closed * across),
         }
-        quiet = {"print_time": False, "ipopt.print_level": 0, "ipopt.sb": "yes"}
+        quiet: dict[str, Any] = {"print_time": False, "ipopt.print_level": 0, "ipopt.sb": "yes"}
         self.solver = ca.nlpsol("opf", "ipopt", program, quiet | {"ipopt.tol": tol})
 
         free = np.where(bus[:, BUS_TYPE] == 3, 0, np.inf)

@@ -68,7 +68,7 @@ def _anchors(economics: Economics) -> np.ndarray:
     loads = network.devices[network.devices.is_load & (network.devices.node != NOWHERE)]
     if len(slacks) > 1 or spare <= (loads.p_mw * loads.scaling).sum():
         return slacks
-    return np.bincount(network.ends[network.live].ravel(), minlength=1).argmax(keepdims=True)
+    return np.array([np.bincount(network.ends[network.live].ravel(), minlength=1).argmax()])
 
 
 def _cold(network: Network, anchors: np.ndarray, bounds: np.ndarray, base: float) -> np.ndarray:

@@ -101,7 +101,9 @@ def encode(solver: OpfSolver, demands: Demands) -> InteractionGraph:
         "outputs": Elements(at_outputs, np.tile(is_reactive, count)[:, None] * 1.0),
     }
     nodes = features.reshape(-1, NODE_FEATURES)
-    return InteractionGraph(*links.T, weights[:, None], nodes, [size] * count, elements)
+    return InteractionGraph(
+        links[:, 0], links[:, 1], weights[:, None], nodes, [size] * count, elements
+    )
 
 
 def _box(bounds: np.ndarray, scales: np.ndarray) -> np.ndarray:

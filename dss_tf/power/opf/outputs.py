@@ -54,7 +54,7 @@ def outputs_of(economics: Economics, frame: Frame) -> Outputs:
     costs = np.zeros((len(rows), max(3, *map(len, polynomials))))
     for own, polynomial in zip(costs, polynomials, strict=True):
         own[1 : len(polynomial)] = polynomial[1:]
-    costs = costs[:, : max(3, len(np.trim_zeros(costs.any(axis=0), "b")))]
+    costs = np.ascontiguousarray(costs[:, : 1 + np.nonzero(costs)[1].max(initial=2)])
     costs *= megawatts ** (np.arange(costs.shape[1]) - 1.0)
     bounds = np.stack([lows, highs], axis=1) / megawatts
     # Files write 9999 or 1e9 for no limit, and the middle of that is nowhere near an answer.

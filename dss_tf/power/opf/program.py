@@ -87,7 +87,7 @@ def build_program(economics: Economics, frame: Frame, outputs: Outputs) -> Progr
     apart = ends[:, 0] != ends[:, 1]
     voltages = np.where(frame.is_pinned[:, None], np.inf, economics.voltage_bounds[frame.order])
     active, reactive = (np.flatnonzero(outputs.rows % 4 == x) for x in (PRICE_P, PRICE_Q))
-    boxes = [
+    boxes: list[tuple] = [
         (MIN_VM, 4 * np.arange(nodes) + MAGNITUDE, zero_row, voltages, frame.order),
         (MIN_P, 4 * nodes + active, zero_row, outputs.bounds[active], active),
         (MIN_Q, 4 * nodes + reactive, zero_row, outputs.bounds[reactive], reactive),

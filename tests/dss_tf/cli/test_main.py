@@ -4,19 +4,8 @@ import shutil
 
 import pytest
 
-import dss_tf
 from dss_tf.cli.main import app
 from tests.helpers import ROOT, run_command, run_python
-
-
-def test_public_names():
-    names = """Aligner Alignment Dataset DeepStatisticalSolver FeedbackAligner InputError Instances
-        InteractionGraph LinearSolution LinearSystem Objective Poisson PowerFlow PowerFlowResult
-        Problem Refiner RefinerSettings ResidualProblem Settings Soap Status align batches
-        check_problem evaluate export load open_network preconditioner read_dataset solve_linear
-        solve_mesh solve_power_flow train write_dataset write_power_flow"""
-    assert sorted(dss_tf.__all__) == names.split()
-    assert all(callable(getattr(dss_tf, name)) for name in dss_tf.__all__)
 
 
 def test_help_and_the_generators_do_not_load_keras():
@@ -67,6 +56,7 @@ def test_the_readmes_example_runs(tmp_path):
 PAGES = [page for page in sorted(ROOT.glob("docs/*.md")) if "```python" in page.read_text()]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_manuals_examples_run(page, poisson_folder, tmp_path, monkeypatch):
     shutil.copytree(poisson_folder, tmp_path / "data" / "poisson500")

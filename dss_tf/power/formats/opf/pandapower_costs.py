@@ -40,12 +40,12 @@ def economics_of_net(network: Network) -> Economics:
     units = units[chosen]
 
     voltages, buses = np.tile([0.0, 2.0], (network.nodes, 1)), network.buses
-    for table, nodes, low, high in (
+    for table, nodes, lows, highs in (
         (buses.node != NOWHERE, buses.node, buses.min_vm_pu, buses.max_vm_pu),
         (on & is_gen, devices.node, column("min_vm_pu", np.nan), column("max_vm_pu", np.nan)),
     ):
-        np.fmax.at(voltages[:, 0], nodes[table], low[table])
-        np.fmin.at(voltages[:, 1], nodes[table], high[table])
+        np.fmax.at(voltages[:, 0], nodes[table], lows[table])
+        np.fmin.at(voltages[:, 1], nodes[table], highs[table])
     is_held = np.isin(np.arange(network.nodes), devices.node[on & is_source & ~controllable])
 
     share = _column(net, network.branches, "max_loading_percent", np.inf) / 100

@@ -17,9 +17,10 @@ from dss_tf.power.opf.starts.solved import SolvedCases
 
 TRIAL = 16  # Cases.
 FIRST = 32  # The cases that are solved before anything is learned from them.
-GROWTH = 4  # Trials come each time that the solved cases have grown this much,
+GROWTH = 8  # Trials come each time that the solved cases have grown this much,
 LONGEST_GAP = 16_384  # or after this many.
 REPAYS = 12 * TRIAL  # With fewer cases left, a trial would cost more than it could save.
+WORTH_A_CONTEST = FIRST + REPAYS
 BARRIERS = (1e-6, 1e-5, 1e-4, 1e-3, 1e-2)
 
 
@@ -70,8 +71,6 @@ class Contest:
         self.may_be_cold, self.ledger, self.done = may_be_cold, Ledger(), 0
         self.leader = rivals[0] if rivals and solved is None else None
         self.next_trial = count if not rivals else 0 if solved is None else FIRST
-        if may_be_cold and count < FIRST + REPAYS:
-            self.next_trial, self.solved = count, None
         solver.compile()  # Or the ledger would take compiling for iterating.
 
     def solve(self, demands: Demands) -> Optima:
@@ -139,7 +138,7 @@ class Contest:
         for rival in self.rivals:
             points, at = (
                 rival.predict(cases),
-                np.argmin(abs(np.log(BARRIERS) - np.log(rival.barrier))),
+                int(np.argmin(abs(np.log(BARRIERS) - np.log(rival.barrier)))),
             )
             for barrier in BARRIERS[max(0, at - 1) : at + 2]:
                 tactics = WARM._replace(barrier=barrier)

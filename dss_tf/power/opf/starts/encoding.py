@@ -16,7 +16,7 @@ MOST_MARGINS = 512  # Predicting the slackest limits of a large grid would cost 
 def fingerprint(solver: OpfSolver) -> str:
     """Of all that decides what a point's numbers mean. Loads, costs and bounds may differ."""
     program, network = solver.program, solver.economics.network
-    parts = network.ends, solver.outputs.owners, solver.economics.unit_nodes
+    parts = [network.ends, solver.outputs.owners, solver.economics.unit_nodes]
     parts += program.kinds[program.boxes :], program.subjects[program.boxes :]
     return hashlib.sha256(repr([part.tolist() for part in parts]).encode()).hexdigest()[:16]
 

@@ -51,7 +51,7 @@ class Features:
         spread, weights = inputs.std(axis=0), np.full(inputs.shape[1], OUTAGE_WEIGHT, np.float32)
         loads = slice(1, len(spread) - outages)
         weights[0] = TOTAL_WEIGHT / max(spread[0], 1e-6)
-        weights[loads] = 1 / max(np.linalg.norm(spread[loads]), 1e-6)
+        weights[loads] = 1 / max(float(np.linalg.norm(spread[loads])), 1e-6)
         varied = np.flatnonzero(np.ptp(inputs, axis=0) > 0)
         self.columns = varied[
             np.argsort(-(spread * weights)[varied], kind="stable")[:MOST_FEATURES]

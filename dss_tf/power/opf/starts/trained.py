@@ -83,13 +83,13 @@ def _sum_at(values: np.ndarray, rows: np.ndarray, count: int) -> np.ndarray:
 
 
 def shipped_for(solver: OpfSolver) -> list[Trained]:
-    """The shipped networks for this very grid that are fast enough to save time."""
-    mark, cards = (
-        fingerprint(solver),
-        {x.stem: read_json(x) for x in PRETRAINED.glob(f"{SHIPPED}.json")},
-    )
-    fitting = [name for name, card in cards.items() if card["fingerprint"] == mark]
-    return [Trained.open(solver, x) for x in sorted(fitting) if cards[x]["network"] == "dense"]
+    """The fastest shipped network for this very grid, if there is one."""
+    mark, cards = fingerprint(solver), sorted(PRETRAINED.glob(f"{SHIPPED}.json"))
+    fitting = [(x.stem, card) for x in cards if (card := read_json(x))["fingerprint"] == mark]
+    dense = [
+        (card["metrics"]["iterations"], x) for x, card in fitting if card["network"] == "dense"
+    ]
+    return [Trained.open(solver, min(dense)[1])] if dense else []
 
 
 def _path_of(source: object) -> Path:
