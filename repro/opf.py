@@ -36,6 +36,9 @@ def main(
     ] = None,
     count: Annotated[int | None, typer.Option(min=2, help="Test scenarios.")] = None,
     seed: Annotated[int, typer.Option(min=0, help="Of the scenarios.")] = 2026,
+    runopp: Annotated[
+        int, typer.Option(help="Run pandapower on grids up to this many buses. It is slow.")
+    ] = 500,
     pglib: Annotated[
         int | None, typer.Option(help="Instead, solve every PGLib case up to this many buses.")
     ] = None,
@@ -52,11 +55,15 @@ def main(
         for name in [case] if case else COUNTS:
             own = count or COUNTS.get(name, 256)
             known = count or KNOWN.get(name, own)
-            sections += [_section(results, name, share, own, known, seed) for share in (0, 1)]
+            sections += [
+                _section(results, name, share, own, known, seed, runopp) for share in (0, 1)
+            ]
     results.write(out, "\n".join([*sections, PUBLISHED]))
 
 
-def _section(results: Results, case: str, share: int, count: int, known: int, seed: int) -> str:
+def _section(
+    results: Results, case: str, share: int, count: int, known: int, seed: int, runopp: int
+) -> str:
     from dss_tf.power.formats.opf.grids import open_economics
     from dss_tf.power.opf.sampling import Sampler, Spread
     from dss_tf.power.opf.solver import OpfSolver
@@ -66,7 +73,7 @@ def _section(results: Results, case: str, share: int, count: int, known: int, se
     dataset = f"{solver.economics.network.name}, {'one branch out' if share else 'intact'}"
     notes.print(dataset)
     test = opf.feasible(sampler, count, [seed, 0])
-    rows = dict(opf.peers(sampler, test)) | {"cold": (cold := opf.ours(solver, test, None))}
+    rows = dict(opf.peers(sampler, test, runopp)) | {"cold": (cold := opf.ours(solver, test, None))}
     for name, rival, seconds in opf.starts(sampler, known, seed):
         row = rows[name] = opf.ours(solver, test, rival)
         if seconds:

@@ -105,7 +105,7 @@ def unchecked(solver: OpfSolver, test: Drawn, rival: Predictor) -> Figures:
     }
 
 
-def peers(sampler: Sampler, test: Drawn) -> Iterator[tuple[str, Figures]]:
+def peers(sampler: Sampler, test: Drawn, runopp_buses: int) -> Iterator[tuple[str, Figures]]:
     """On the first scenarios that cut no bus off. Building their models is not timed."""
     solver, network = sampler.solver, sampler.solver.economics.network
     cases = np.flatnonzero(test.demands.supplied.all(axis=1))[:PEER_CASES]
@@ -132,4 +132,5 @@ def peers(sampler: Sampler, test: Drawn) -> Iterator[tuple[str, Figures]]:
         }
 
     yield "Ipopt", measured(Ipopt(network.source, solver.tol).solve)
-    yield "pandapower runopp", measured(Runopp(network.source).solve)
+    if network.nodes <= runopp_buses:
+        yield "pandapower runopp", measured(Runopp(network.source).solve)

@@ -13,6 +13,7 @@ from dss_tf.power.encoding.grid_file import read_grid
 from tests.helpers import run_python
 
 
+@pytest.mark.slow
 def test_poisson_data_resembles_the_authors():
     with poisson.generate(500, {"test": 100}, seed=0) as instances:
         graphs = [instance.graph for instance in instances]
@@ -25,6 +26,7 @@ def test_poisson_data_resembles_the_authors():
     assert smallest_eigenvalue(graphs[0]) == pytest.approx(np.linalg.eigvalsh(block)[0], rel=1e-3)
 
 
+@pytest.mark.slow
 def test_the_same_seed_gives_the_same_files_whatever_the_jobs(
     poisson_folder, grid_folder, tmp_path
 ):

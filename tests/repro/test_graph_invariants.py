@@ -40,11 +40,13 @@ def test_pooling_and_positions_break_equivariance():
     assert whole == spanned == 8 and max(exact, plain) < 1e-5 and min(pooled, encoded) > 0.05
 
 
+@pytest.mark.slow
 def test_deep_sets_fit_the_mean_and_point_net_cannot():
     point_net, deep_sets = (value for *_, value in symmetries.sets(np.random.default_rng(0), 10))
     assert point_net > 0.65 and deep_sets < 0.1
 
 
+@pytest.mark.slow
 def test_the_alignment_script(tmp_path, monkeypatch):
     monkeypatch.setattr(alignment, "NOISES", (0.05,))
     alignment.main(tmp_path, 1, ["regular"])

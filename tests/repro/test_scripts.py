@@ -43,6 +43,7 @@ def test_table1_has_every_published_cell_and_meets_the_papers_accuracy(tmp_path)
     assert "DSS, published" in (tmp_path / "table1.md").read_text()
 
 
+@pytest.mark.slow
 def test_table2_has_every_published_cell(tmp_path):
     table2.main(tmp_path, count=64)
     values = rows(tmp_path / "table2.csv")
@@ -55,6 +56,7 @@ def test_table2_has_every_published_cell(tmp_path):
     assert values["case118", REFINER, "nrmse |V|"] < 1.4e-3
 
 
+@pytest.mark.slow
 def test_figures(tmp_path):
     figure4.main(tmp_path)
     figure7.main(tmp_path)
@@ -87,6 +89,7 @@ def test_shipped_models_match_their_cards_and_the_papers_architecture(name):
         assert model.settings.node_mixing is None
 
 
+@pytest.mark.slow
 def test_the_benchmarks_contenders_reach_the_same_tolerance(poisson_folder, tmp_path):
     results = Results("speed")
     system = linear_peers.System.of(dss_tf.read_dataset(poisson_folder, "train").graph)
@@ -147,6 +150,7 @@ def test_the_worst_seed_is_reported_and_judged():
     assert seed_table(Results("table1"), "poisson", {"nrmse u": "NRMSE"}) == ""
 
 
+@pytest.mark.slow
 def test_each_seed_trains_anew_as_the_shipped_model_did(grid_folder, tmp_path):
     first, second = Training(2, 0.001, tmp_path).candidates(
         {"Proxy": "case14-proxy"}, lambda data: shutil.copytree(grid_folder, data)

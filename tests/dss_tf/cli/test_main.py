@@ -13,6 +13,7 @@ def test_help_and_the_generators_do_not_load_keras():
     assert run_python("-c", script + "; print('keras' in sys.modules)").stdout == "False\n"
 
 
+@pytest.mark.slow
 def test_evaluate_prints_figures_and_no_start_up_noise(poisson_folder):
     result = run_python(
         "-c",

@@ -78,6 +78,7 @@ def test_damaged_pairs_are_refused(tmp_path):
 
 
 @pytest.mark.parametrize(("network", "steps"), [("fgnn", 1), ("feedback", 2)])
+@pytest.mark.slow
 def test_training_learns(folder, tmp_path, capsys, network, steps):
     flags = f"--network {network} --steps {steps} --width 8 --depth 1 --updates 200".split()
     flags += ["--validate-every", 200, "--learning-rate", 0.02, "--out", tmp_path]
@@ -134,6 +135,7 @@ def test_feedback_is_equivariant_in_each_graph():
 
 
 @pytest.mark.parametrize("name", ["aligner", "aligner-feedback"])
+@pytest.mark.slow
 def test_an_export_gives_the_same_scores_at_any_size(tmp_path, name):
     model = dss_tf.load(name)
     dss_tf.export(model, tmp_path)

@@ -16,6 +16,7 @@ def case(request, poisson_folder, grid_folder):
     return dss_tf.load(request.param), dss_tf.read_dataset(folder).take([0, 1, 2, 3])
 
 
+@pytest.mark.slow
 def test_the_engines_and_the_export_agree(case, tmp_path):
     model, instances = case
     fused = model.infer(instances.graph, cycles=1)

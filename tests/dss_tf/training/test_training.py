@@ -58,6 +58,7 @@ def test_a_proxy_learns_from_the_references(poisson_folder, tmp_path):
     assert losses[-1] < losses[0] / 3
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_to_the_same_weights(poisson_folder, tmp_path, monkeypatch):
     whole, save = (
         dss_tf.train(poisson_folder, tmp_path / "whole", **SHORT),
