@@ -71,7 +71,7 @@ def main(
     out = out or Path("data") / f"opf-{Path(case).stem}"
     dropped = write(out, sampler, counts, seed, overwrite)
     print(f"Wrote {out}: " + ", ".join(f"{size} {split}" for split, size in counts.items()))
-    print(f"Dropped {dropped} scenarios that have no optimum")
+    print(f"Dropped {dropped} scenarios that did not converge; most such are infeasible")
 
 
 if __name__ == "__main__":

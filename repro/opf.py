@@ -55,9 +55,9 @@ def main(
         for name in [case] if case else COUNTS:
             own = count or COUNTS.get(name, 256)
             known = count or KNOWN.get(name, own)
-            sections += [
-                _section(results, name, share, own, known, seed, runopp) for share in (0, 1)
-            ]
+            for share in (0, 1):
+                sections.append(_section(results, name, share, own, known, seed, runopp))
+                results.write(out)
     results.write(out, "\n".join([*sections, PUBLISHED]))
 
 

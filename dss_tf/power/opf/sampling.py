@@ -10,8 +10,8 @@ import pandas as pd
 from dss_tf.errors import InputError
 from dss_tf.power.cases import QUANTITIES, P, Q
 from dss_tf.power.network import NO_OUTAGE, NOWHERE
-from dss_tf.power.opf.lanes import Demands
-from dss_tf.power.opf.solver import INFEASIBLE, OpfSolver
+from dss_tf.power.opf.lanes import COLD, Demands
+from dss_tf.power.opf.solver import QUICK, OpfSolver
 
 BLOCK_NODES = 2**15  # Cases × nodes, at a time.
 
@@ -73,15 +73,15 @@ class Sampler:
         return table.assign(outage=labels) if self.spread.outages else table
 
     def feasible(self, count: int, rng: np.random.Generator) -> Iterator[Feasible]:
-        """`count` scenarios that have an optimum, block by block."""
+        """`count` scenarios that a cold start solves, block by block."""
         solver, size = self.solver, max(32, BLOCK_NODES // len(self.solver.frame.order))
         while count:
             values, outages = self.draw(size, rng)
             demands = solver.demands(solver.builder.build(self.targets, values, outages))
-            optima = solver.solve(demands)
-            if not len(kept := np.flatnonzero(optima.methods < INFEASIBLE)[:count]):
+            found = solver.attempt_all(QUICK, demands, COLD)  # Why the others fail is not needed.
+            if not len(kept := np.flatnonzero(found.converged)[:count]):
                 raise InputError(f"None of {size} scenarios is feasible. Narrow --load-factors.")
             count -= len(kept)
             dropped = (size if count else int(kept[-1]) + 1) - len(kept)
             table = self.table(values[kept], outages[kept])
-            yield Feasible(table, demands.of(kept), optima.attempts.points[kept], dropped)
+            yield Feasible(table, demands.of(kept), found.points[kept], dropped)
