@@ -68,11 +68,11 @@ def run_command(app, *arguments):
         sys.argv = before
 
 
-def served(model, inputs, folder):
-    """The state that the model's export gives."""
+def served(model, inputs, folder, output="state"):
+    """What the model's export gives."""
     import tensorflow as tf
 
     dss_tf.export(model, folder / "exported")
     loaded = tf.saved_model.load(str(folder / "exported"))
     arrays = {name: inputs[name].astype(kind) for name, (_, kind) in model.serving_inputs().items()}
-    return loaded.signatures["serving_default"](**arrays)["state"]
+    return loaded.signatures["serving_default"](**arrays)[output]

@@ -81,9 +81,9 @@ def test_the_export_predicts_the_same(tmp_path):
         "power": demands.power.astype(np.float32),
         "off": switched_off(drawing.solver, demands),
     }
-    exported = served(model, inputs, tmp_path / "served")
-    np.testing.assert_allclose(exported["point"], model.serve(inputs)["point"], atol=2e-4)
-    dss_tf.export(model, tmp_path / "served", overwrite=True)
+    exported = served(model, inputs, tmp_path, "point")
+    np.testing.assert_allclose(exported, model.serve(inputs)["point"], atol=2e-4)
+    dss_tf.export(model, tmp_path / "exported", overwrite=True)
 
 
 def test_a_damaged_or_foreign_model_is_refused(tmp_path):
