@@ -120,9 +120,12 @@ def switched(net, outage):
             net[kind].loc[int(number), "parallel"] -= 1
         else:
             net[kind].loc[int(number), "closed" if kind == "switch" else "in_service"] = False
+    opened = net.switch[~net.switch.closed & (net.switch.et == "t")]
+    parted = {("trafo", *pair) for pair in zip(opened.element, opened.bus, strict=True)}
     for kind in ("trafo", "impedance"):  # pandapower would see a path through the dead bus.
         for _, buses in net[kind].filter(regex="_bus$").items():
-            net[kind]["in_service"] &= net.bus.in_service[buses].values
+            is_parted = np.array([(kind, *pair) in parted for pair in buses.items()], bool)
+            net[kind]["in_service"] &= net.bus.in_service[buses].values | is_parted
     return net
 
 
