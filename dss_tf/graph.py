@@ -75,7 +75,7 @@ class InteractionGraph:
             raise InputError(f"Element {spans.argmax()} of the {name} joins two graphs.")
 
     def _check_graphs_are_apart(self) -> None:
-        first, second = self.graph_of_node[self.senders], self.graph_of_node[self.receivers]
+        first, second = map(self.graph_of_node.take, (self.senders, self.receivers))
         if (first != second).any():
             edge = np.argmax(first != second)
             raise InputError(

@@ -69,7 +69,7 @@ def unpad(arrays: Arrays, keep_padding: bool = False) -> Instances:
         edge_counts = _lengths(entries)
         # A last node whose features are all zero is real if an edge names it.
         sizes = np.maximum(_lengths(nodes), last_used.astype(int) + 1)
-    rows = entries[filled_rows(edge_counts, entries.shape[1])]
+    rows = np.concatenate([own[:count] for own, count in zip(entries, edge_counts, strict=True)])
     real = filled_rows(sizes, nodes.shape[1])
     shift = np.repeat(np.cumsum(sizes) - sizes, edge_counts)
     graph = InteractionGraph(

@@ -30,7 +30,7 @@ def decode_all_steps(
     `weights` lists each block's layers in turn. Gradients flow to them only.
     """
     graph = [tf.stop_gradient(inputs[name]) for name in GRAPH + PADDING if name in inputs]
-    passes = _Passes(network, len(weights), thread_count(threads))
+    passes = Passes(network, len(weights), thread_count(threads))
 
     @tf.custom_gradient
     def decode(*layers: tf.Tensor) -> tuple[tf.Tensor, Any]:
@@ -68,7 +68,9 @@ def zero_with_gradient(
     return zeros(*(inputs[name] for name in names))
 
 
-class _Passes:
+class Passes:
+    """Both take the layers' weights, and then the arrays that `GRAPH` and `PADDING` name."""
+
     def __init__(self, network: EngineSettings, layer_count: int, threads: int) -> None:
         self.network, self.layer_count, self.threads = network, layer_count, threads
 

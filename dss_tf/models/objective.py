@@ -26,7 +26,8 @@ class Objective:
             the last's. "graph" takes the logarithm of each graph's loss at each step, so that all
             count alike. "batch" takes it after the mean over graphs, which favours the hard ones.
         proxy: use the squared distance to the batch's `references`, not the problem's loss.
-        balanced: use the problem's `balanced_loss` in place of its `loss`.
+        balanced: use the problem's `balanced_loss` in place of its `loss`, or for a proxy its
+            `balanced_distance`.
     """
 
     discount: float = 0.9

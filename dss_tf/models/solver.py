@@ -23,6 +23,7 @@ from dss_tf.models.objective import Objective
 from dss_tf.models.settings import Settings
 from dss_tf.models.stored import Signature, StoredModel, graph_signature
 from dss_tf.problems import Problem, problem_named
+from dss_tf.problems.base import squared_distance
 from dss_tf.problems.tensors import GraphArrays, GraphTensors, as_inputs, cast_inputs
 from dss_tf.tensor import Tensor
 
@@ -79,7 +80,7 @@ class DeepStatisticalSolver(GraphModel):
         self.built = True
         self.objective = Objective(self.problem.discount, self.problem.logarithm)
         self._chosen_engine, self._fused = "keras", _Fused()
-        self._threads: int | None = None
+        self.threads: int | None = None
 
     @property
     def blocks(self) -> list[StepMlp]:
@@ -137,7 +138,7 @@ class DeepStatisticalSolver(GraphModel):
 
         weights = [ops.copy(stack) for block in self.blocks for stack in block.stacks]
         seen = {**inputs, "nodes": self._node_inputs(inputs)}
-        return decode_all_steps(self.settings.network(self.problem), weights, seen, self._threads)
+        return decode_all_steps(self.settings.network(self.problem), weights, seen, self.threads)
 
     def _decode(self, inputs: Mapping[str, Tensor], factored: bool) -> Tensor:
         s, constant, nodes = self.settings, self._constant, self._node_inputs(inputs)
@@ -271,7 +272,7 @@ class DeepStatisticalSolver(GraphModel):
         inner: Any = getattr(self.optimizer, "inner_optimizer", self.optimizer)
         if hasattr(inner, "on_host"):
             inner.on_host = engine == "fused"
-        self._chosen_engine, self._threads = engine, threads
+        self._chosen_engine, self.threads = engine, threads
 
     @property
     def training_engine(self) -> str:
@@ -290,9 +291,11 @@ class DeepStatisticalSolver(GraphModel):
         graph = self.problem.tensors(x, states)
         if self.objective.proxy:
             errors = states - ops.expand_dims(ops.cast(x["references"], states.dtype), 1)
-            shares = ops.mean(
-                ops.square(errors / self._constant(self.settings.output_scale)), axis=-1
-            )
+            scale = self._constant(self.settings.output_scale)
+            if self.objective.balanced:
+                shares = self.problem.balanced_distance(errors, graph, scale)
+            else:
+                shares = squared_distance(errors, scale)
         elif self.objective.balanced:
             shares = self.problem.balanced_loss(states, graph)
         else:
@@ -300,26 +303,36 @@ class DeepStatisticalSolver(GraphModel):
         loss = self.objective(graph.mean_by_graph(shares), x.get("graph_weights"))
         return self._penalised(loss, sample_weight)
 
-    def train_step(self, *arguments: Any) -> Any:
+    @property
+    def has_plain_fused_step(self) -> bool:
+        """Whether an update needs only the kernels and `loss_and_slope`."""
         is_plain = type(self).compute_loss is DeepStatisticalSolver.compute_loss and not self.losses
-        if self.training_engine != "fused" or not is_plain or self._has_metrics:
-            return super().train_step(*arguments)
+        return self.training_engine == "fused" and is_plain and not self._has_metrics
+
+    def loss_and_slope(
+        self, decoded: Tensor, inputs: Mapping[str, Tensor], sample_weight: Any = None
+    ) -> tuple[Tensor, Tensor]:
+        """The objective of the decoders' outputs, and its gradient in them."""
         import tensorflow as tf
 
-        def loss_and_slope(decoded: Tensor, inputs: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
-            with tf.GradientTape() as tape:
-                tape.watch(decoded)
-                loss = self.compute_loss(inputs, None, self._to_states(decoded, inputs), weights)
-            return loss, tf.convert_to_tensor(tape.gradient(loss, decoded))
+        with tf.GradientTape() as tape:
+            tape.watch(decoded)
+            loss = self.compute_loss(inputs, None, self._to_states(decoded, inputs), sample_weight)
+        return loss, tf.convert_to_tensor(tape.gradient(loss, decoded))
+
+    def train_step(self, *arguments: Any) -> Any:
+        if not self.has_plain_fused_step:
+            return super().train_step(*arguments)
+        import tensorflow as tf
 
         inputs, _, weights = keras.utils.unpack_x_y_sample_weight(*arguments)
         with tf.GradientTape() as tape:
             decoded = self._decode_fused(inputs)
         # XLA cannot compile the kernels' call, but it can compile the loss of a padded batch.
-        compiled = loss_and_slope
+        compiled = self.loss_and_slope
         if "graph_weights" in inputs and replicas.count() == 1:
-            compiled = tf.function(loss_and_slope, jit_compile=True, autograph=False)
-        loss, slope = compiled(decoded, inputs)
+            compiled = tf.function(compiled, jit_compile=True, autograph=False)
+        loss, slope = compiled(decoded, inputs, weights)
         return replicas.update(self, tape.gradient(decoded, self.trainable_weights, slope), loss)
 
 

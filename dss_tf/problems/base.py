@@ -17,6 +17,7 @@ from dss_tf.problems.tensors import Graph, GraphArrays, GraphTensors, as_inputs,
 from dss_tf.tensor import Tensor
 
 Resampler = Callable[[Instances, np.random.Generator], InteractionGraph]
+SolvedResampler = Callable[[Instances, np.random.Generator], Instances]
 Converter = Callable[[InteractionGraph], InteractionGraph]
 Quantities = dict[str, tuple[np.ndarray, np.ndarray]]
 
@@ -75,6 +76,10 @@ class Problem(ABC):
         """A loss with the same minimum that is easier to learn from, which training uses."""
         return self.loss(state, graph)
 
+    def balanced_distance(self, errors: Tensor, graph: Graph, scale: Tensor) -> Tensor:
+        """What a proxy trains on: each node's share, `[N, S]`, of the errors in `[N, S, d_U]`."""
+        return squared_distance(errors, scale)
+
     def offset(self) -> tuple[float, ...]:
         """U_offset of equation 69, for a model without a start."""
         return (0.0,) * self.state_features
@@ -96,6 +101,10 @@ class Problem(ABC):
 
     def resampler(self, folder: Path, extras: Collection[str]) -> Resampler | None:
         """A way to draw fresh instances from a dataset's stored ones, if it allows one."""
+        return None
+
+    def solved_resampler(self, folder: Path, extras: Collection[str]) -> SolvedResampler | None:
+        """The same with references, for a proxy, if solving costs less than training."""
         return None
 
     def source(self, grids: Sequence[Any]) -> Source:
@@ -164,6 +173,10 @@ class Problem(ABC):
                 f"The {self.name} problem declares `elements = {dict(self.elements)}`, "
                 f"but the graph needs `elements = {kinds}`."
             )
+
+
+def squared_distance(errors: Tensor, scale: Tensor) -> Tensor:
+    return ops.mean(ops.square(errors / scale), axis=-1)
 
 
 def problem_named(name: "str | Problem | type[Problem]") -> Problem:

@@ -11,8 +11,9 @@ from dss_tf.graph import InteractionGraph
 from dss_tf.power.encoding.dc_flow import dc_state
 from dss_tf.power.encoding.grid import BASE_MVA, IS_PQ, IS_SLACK, SETPOINT
 from dss_tf.power.encoding.grid_file import read_grid
+from dss_tf.power.encoding.references import ScenarioSolver, draw_solved
 from dss_tf.power.encoding.scenarios import draw_connected
-from dss_tf.problems.base import Quantities, Resampler
+from dss_tf.problems.base import Quantities, Resampler, SolvedResampler
 from dss_tf.problems.grid_source import GridSource
 from dss_tf.problems.residual import ResidualProblem
 from dss_tf.problems.tensors import Graph
@@ -20,6 +21,8 @@ from dss_tf.tensor import Tensor
 
 MAGNITUDE, ANGLE = np.eye(2, dtype=np.float32)
 TYPICAL_DIAGONAL = 20.0  # |Y_ii|, per unit.
+# In a proxy's distance, beside the reactive flows'. A voltage's is times a bus's mean Σ |Y_ij|².
+ACTIVE_WEIGHT, VOLTAGE_WEIGHTS = 0.1, np.array([0.08, 0.02], np.float32)
 
 
 class PowerFlow(ResidualProblem):
@@ -44,6 +47,22 @@ class PowerFlow(ResidualProblem):
         weakness = ops.cast(TYPICAL_DIAGONAL / ops.maximum(self.diagonal(graph), 1), state.dtype)
         active, reactive, setpoint = self._squared_residuals(state, graph)
         return weakness * (active + ops.sqrt(weakness) * reactive) + setpoint
+
+    def balanced_distance(self, errors: Tensor, graph: Graph, scale: Tensor) -> Tensor:
+        """Mostly the errors of the branch flows, to first order.
+
+        A flow is a small difference of voltages times a large admittance, so the plain distance
+        hardly sees it.
+        """
+        g, b = (graph.like(x, errors) for x in graph.once(_admittances)[:2])
+        magnitude, angle = (
+            graph.at_senders(x) - graph.at_receivers(x) for x in ops.unstack(errors, axis=-1)
+        )
+        active, reactive = g * magnitude - b * angle, b * magnitude + g * angle
+        flows = graph.sum_at_senders(ACTIVE_WEIGHT * active**2 + reactive**2)
+        squares = graph.sum_at_senders(ops.where(graph.is_loop, 0, g**2 + b**2))
+        typical = graph.total(squares) / graph.total(ops.ones_like(squares))
+        return flows + typical * ops.sum(VOLTAGE_WEIGHTS * errors**2, axis=-1)
 
     def _squared_residuals(self, state: Tensor, graph: Graph) -> tuple[Tensor, ...]:
         active, reactive, _ = _mismatches(state, graph)
@@ -95,6 +114,14 @@ class PowerFlow(ResidualProblem):
             return None
         grid = read_grid(folder)
         return lambda stored, rng: grid.encode(draw_connected(grid, len(stored.graph.sizes), rng))
+
+    def solved_resampler(self, folder: Path, extras: Collection[str]) -> SolvedResampler | None:
+        if "outages" not in extras or type(self) is not PowerFlow:  # Another's states may differ.
+            return None
+        solver = ScenarioSolver(read_grid(folder))
+        return lambda stored, rng: draw_solved(
+            solver, len(stored.graph.sizes), np.asarray(stored.states)[:, 0].min(), rng
+        )
 
     def source(self, grids: Sequence[Any]) -> GridSource:
         return GridSource(grids)

@@ -83,7 +83,8 @@ def batches(
         batch_size: graphs in a batch. Batches are padded to a few shapes.
         seed: of the order, and of any fresh instances.
         fresh: draw new instances from the stored ones, where the problem can. A model that
-            is compiled with metrics or a proxy objective gets the stored ones, with references.
+            is compiled with metrics or a proxy objective needs references, so it gets the stored
+            ones unless the problem can solve new ones, as the power flow can.
 
     Returns:
         A `tf.data.Dataset`, or on JAX a generator.

@@ -95,6 +95,10 @@ def stepper(model: StoredModel, example: Batch, workers: Workers = ALONE) -> Cal
         return lambda batches: _fit(model, list(batches))
     import tensorflow as tf
 
+    from dss_tf.training.host_updates import HostUpdates, runs_on_host
+
+    if not workers.strategy and runs_on_host(model, example):
+        return HostUpdates(model, example)
     signature = backend.signature_of(example)
     if workers.strategy:
         step = workers.step(model.train_step, signature)
@@ -222,10 +226,13 @@ class Run:
 
     @contextmanager
     def _keeping_rate(self) -> Iterator[None]:
-        rate = float(self.model.optimizer.learning_rate)
+        rate = self._rate()
         yield
-        if float(self.model.optimizer.learning_rate) != rate:
+        if self._rate() != rate:
             raise InputError(OWN_SCHEDULE)
+
+    def _rate(self) -> float:
+        return float(keras.ops.convert_to_numpy(self.model.optimizer.learning_rate))
 
     def _is_stopped(self) -> bool:
         return bool(self._callbacks.callbacks) and bool(

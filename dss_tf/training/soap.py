@@ -1,6 +1,8 @@
 """SOAP (Vyas et al. 2024): Adam in the eigenbases of Shampoo's two factors."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import keras
@@ -94,6 +96,36 @@ class Soap(keras.optimizers.Optimizer):
         ):
             self.assign_sub(variable, step)
             self.assign(state, new)
+
+    @contextmanager
+    def updating_arrays(
+        self, variables: Sequence[keras.Variable], weights: Sequence[np.ndarray]
+    ) -> Iterator[Callable[[Sequence[np.ndarray]], None]]:
+        """Yields `apply` for NumPy gradients, which changes `weights` in place.
+
+        The variables and this optimizer get the result at the end. Of Keras's options, only
+        `global_clipnorm` is honoured.
+        """
+        stored = [self._states[self._get_variable_index(variable)] for variable in variables]
+        states, rule = [state.numpy() for state in stored], self._rule(np)
+        count, rate = int(self.iterations.numpy()), float(self.learning_rate.numpy())
+
+        def apply(gradients: Sequence[np.ndarray]) -> None:
+            nonlocal count
+            squares = [float(np.vdot(gradient, gradient)) for gradient in gradients]
+            norm, limit = math.sqrt(sum(squares)), self.global_clipnorm or math.inf
+            factor = 1.0 if norm <= limit else limit / norm
+            for place, gradient in enumerate(gradients):
+                if squares[place] == 0 and not states[place][: gradient.size].any():
+                    continue  # An idle block, such as Poisson's self-loops.
+                step, states[place] = rule.advance_on_host(gradient * factor, states[place], count)
+                weights[place][...] -= rate * step
+            count += 1
+
+        yield apply
+        for variable, values in zip([*variables, *stored], [*weights, *states], strict=True):
+            variable.assign(values)
+        self._iterations.assign(count)
 
     def _rule(self, xp: Any) -> Rule:
         return Rule(xp, self.beta_1, self.beta_2, self.epsilon, self.refresh)

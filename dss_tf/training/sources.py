@@ -8,19 +8,21 @@ from dss_tf.problems import problem_named
 
 
 class DatasetSource:
-    """With `references` it gives the stored instances, since fresh ones have none."""
+    """With `references` it gives the stored instances, unless the problem can solve fresh ones."""
 
     def __init__(self, data: Dataset, fresh: bool = True, references: bool = False) -> None:
         if references:
             data.require_references("A metric or --proxy")
         self.data, self.problem, self.references = data, data.problem, references
         self.nodes = len(data.take([0], references=False).graph.nodes)
-        resampler = problem_named(data.problem).resampler
-        self.resample = resampler(data.folder, data.extras) if fresh and not references else None
+        problem = problem_named(data.problem)
+        resampler = problem.solved_resampler if references else problem.resampler
+        self.resample = resampler(data.folder, data.extras) if fresh else None
 
     def draw(self, count: int, rng: np.random.Generator) -> Instances:
         stored = self.data.take(rng.integers(len(self.data), size=count), self.references)
-        return Instances(self.resample(stored, rng)) if self.resample else stored
+        drawn = self.resample(stored, rng) if self.resample else stored
+        return drawn if isinstance(drawn, Instances) else Instances(drawn)
 
     def first(self, nodes: int) -> Instances:
         """The first stored instances, up to about this many nodes."""

@@ -2,8 +2,11 @@
 
 import numpy as np
 
+from dss_tf.errors import InputError
+from dss_tf.instances import Instances
 from dss_tf.power.cases import Cases, supplied_nodes
 from dss_tf.power.encoding.grid import BASE_MVA, Grid, Scenarios
+from dss_tf.power.encoding.scenarios import ATTEMPTS, draw_connected
 from dss_tf.power.encoding.view import as_network
 from dss_tf.power.flow.angles import walk_angles
 from dss_tf.power.flow.iterations import blank_outcome, newton
@@ -42,3 +45,17 @@ class ScenarioSolver:
         magnitudes = np.where(setpoints > 0, setpoints, np.abs(voltages))
         state = np.stack([magnitudes.ravel(), angles.ravel()], axis=1)
         return state, converged & supplied.all(axis=1)
+
+
+def draw_solved(
+    solver: ScenarioSolver, count: int, lowest_voltage: float, rng: np.random.Generator
+) -> Instances:
+    """Scenarios for training with labels. Like a dataset's, they converge above some voltage."""
+    for attempt in range(ATTEMPTS):
+        drawn = draw_connected(solver.grid, (count + 8) * (5 + 4 * attempt) // 4, rng)
+        state, converged = solver.solve(drawn)
+        state = state.reshape(len(converged), -1, 2)
+        kept = np.flatnonzero(converged & (state[..., 0].min(axis=1) >= lowest_voltage))[:count]
+        if len(kept) == count:
+            return Instances(solver.grid.encode(drawn.of(kept)), state[kept].reshape(-1, 2))
+    raise InputError("Almost no new scenario of this grid converges to voltages like the stored.")

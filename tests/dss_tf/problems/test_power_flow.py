@@ -11,9 +11,11 @@ import dss_tf
 from dss_tf import InputError, InteractionGraph
 from dss_tf.power.encoding.dc_flow import dc_state
 from dss_tf.power.encoding.scenarios import draw_connected, draw_scenarios
+from dss_tf.problems import power_flow
 from dss_tf.problems.tensors import GraphTensors, as_inputs
 from dss_tf.sparse import pattern
 from dss_tf.sparse.shared_solve import solve_batch
+from dss_tf.training.sources import DatasetSource
 from repro.peers.grids import Study, pandapower_solver
 from tests.helpers import assert_close, random_model
 
@@ -170,3 +172,25 @@ def test_bad_grids_name_their_cause(study):
     cut_off = np.flatnonzero((study.grid.ends == 3).any(axis=1))[None]
     with pytest.raises(InputError, match="cut off"):
         dc_state(study.grid.encode(replace(study.grid.base_case(), outages=cut_off)))
+
+
+def test_a_proxy_gets_new_scenarios_with_their_solutions(grid_folder):
+    data = dss_tf.read_dataset(grid_folder, "train")
+    drawn = DatasetSource(data, references=True).draw(20, np.random.default_rng(0))
+    assert len(drawn.graph.sizes) == 20
+    assert not np.isin(drawn.graph.nodes[:, 0], data.graph.nodes[:, 0]).all()
+    assert dss_tf.PowerFlow().losses(drawn.states, drawn.graph).max() < 1e-18
+    assert drawn.states[:, 0].min() >= data.states[:, 0].min()
+
+
+def test_a_proxys_distance_follows_the_errors_of_the_branch_flows(study, monkeypatch):
+    monkeypatch.setattr(power_flow, "VOLTAGE_WEIGHTS", np.zeros(2, np.float32))
+    errors = np.random.default_rng(0).normal(0, 1e-4, study.states.shape)
+    ours, true = (
+        study.grid.branch_flows(study.states + x, study.scenarios.outages) for x in (errors, 0)
+    )
+    wrong = (ours - true) / 100
+    both_ends = 2 * (power_flow.ACTIVE_WEIGHT * wrong.real**2 + wrong.imag**2).sum()
+    graph = GraphTensors(as_inputs(study.graph))
+    shares = dss_tf.PowerFlow().balanced_distance(errors[:, None].astype(np.float32), graph, 1.0)
+    assert np.sum(shares) == pytest.approx(both_ends, rel=0.15)  # It takes |V| as 1.
