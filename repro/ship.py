@@ -41,7 +41,10 @@ def train_command(model: Any, recipe: dict[str, Any], grids: list[str], initial:
     settings = settings_of(model)
     chosen = {name: settings.get(name) for name in ("network", "steps", "width", "start")}
     if hasattr(model, "problem"):
-        chosen |= {"network": network_of(model), "discount": recipe["discount"]}
+        chosen |= {
+            "network": network_of(model),
+        }
+        chosen |= {name: recipe[name] for name in ("discount", "logarithm")}
     chosen |= {name: recipe[name] for name in OF_RECIPE} | {"from": initial}
     data = flags({"grid": grids}) or "DATA"
     return f"dss train {data} --out RUN --threads 1 {flags(chosen)}" + " --proxy" * recipe["proxy"]

@@ -21,6 +21,8 @@ class Poisson(Problem):
     name = "poisson"
     edge_features, node_features, state_features = 1, 3, 1
     state_names = ("u",)
+    learning_rate = 1e-2
+    discount = 0.75
 
     def loss(self, state: Tensor, graph: Graph) -> Tensor:
         """Equation 64, as a mean over nodes, which is what the authors' code computes."""

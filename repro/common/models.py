@@ -20,6 +20,7 @@ Minutes = Annotated[
     float, typer.Option(help="Each run's budget with --train or --seeds, in CPU time.")
 ]
 DEFAULT_MINUTES = 5.0
+TUNED = ("learning_rate", "discount", "logarithm")
 REFINER = "Refiner (ours)"
 REFINER_NOTE = "The Refiner is not in the paper: it is our shipped model, run for three cycles."
 SHIPPED = Path(dss_tf.__file__).with_name("pretrained")
@@ -66,6 +67,7 @@ class Training:
             start=dss_tf.load(name).settings.start,
             cpu_minutes=self.cpu_minutes,
             seed=seed,
+            **{key: card(name)["recipe"][key] for key in TUNED},
         )
         return Candidate(model, self.cpu_minutes)
 

@@ -95,12 +95,13 @@ def _on_sizes(figure: Results) -> Iterator[Claim]:
             *_as_published(figure, keys[method]),
         )
     dss, proxy = ([figure.values[key] for key in keys[method]] for method in ("DSS", "Proxy"))
+    bounds = [max(1e-4, float(figure.published(*key))) for key in keys["DSS"]]
     yield Claim(
         "Figure 5",
         "The DSS's correlation is 99.99% at all five sizes.",
-        "As the text says, though the paper's own figure is lower at 750 and 1,000.",
-        f"the lowest is {percent(1 - max(dss))}",
-        max(dss) <= 1e-4,
+        "The text's claim. The paper's figure is lower at 750 and 1,000, and is the rule there.",
+        ", ".join(percent(1 - value) for value in dss),
+        all(value <= bound for value, bound in zip(dss, bounds, strict=True)),
     )
     trained = PAPER_SIZES.index(500)
     yield Claim(

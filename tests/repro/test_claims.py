@@ -6,8 +6,6 @@ from repro.common.results import Results, published
 from repro.depth import STEPS, TRAINED
 from repro.paper.claims import claims
 
-TEXT_AGAINST_FIGURE = "The DSS's correlation is 99.99% at all five sizes."
-
 
 def the_papers_results():
     results = {name: Results(name) for name in ("table1", "table2", "figure5", "figure8")}
@@ -26,8 +24,15 @@ def missed(results):
     return {claim.statement for claim in claims(results) if not claim.reproduced}
 
 
-def test_the_paper_meets_every_rule_but_where_its_text_and_figure_disagree():
-    assert missed(the_papers_results()) == {TEXT_AGAINST_FIGURE}
+def test_the_paper_meets_every_rule():
+    assert not missed(the_papers_results())
+
+
+@pytest.mark.parametrize(("size", "value"), [("n=500", 1.1e-4), ("n=1000", 3.8e-3)])
+def test_the_figure_is_the_rule_only_where_it_is_below_the_text(size, value):
+    results = the_papers_results()
+    results["figure5"].values[size, "DSS", "1 - correlation"] = value
+    assert "The DSS's correlation is 99.99% at all five sizes." in missed(results)
 
 
 @pytest.mark.parametrize(
@@ -51,5 +56,5 @@ def test_one_changed_figure_fails_its_own_claim(script, key, value, statement):
     results = the_papers_results()
     assert key in results[script].values
     results[script].values[key] = value
-    (failed,) = missed(results) - {TEXT_AGAINST_FIGURE}
+    (failed,) = missed(results)
     assert statement in failed
