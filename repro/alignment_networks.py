@@ -22,13 +22,14 @@ from dss_tf.solvers import alignment_input
 from dss_tf.solvers.alignment import align
 from repro.common.results import DEFAULT_OUT, Out, Results, markdown_table
 from repro.invariants.confidence import calibration
-from repro.peers.alignment import OURS, SEED, best_of, convex_start, ours, summary, warm_up
+from repro.peers.alignment import OURS, best_of, convex_start, ours, summary, warm_up
 
 Pair = tuple[csr_array, csr_array, np.ndarray]
 Draw = Callable[[np.random.Generator], Pair]
 RIVAL = "convex relaxation and FAQ"
 RIVAL_NODES = 2000
 REAL_NOISE = 0.2
+SEED = 2026  # The search was developed on other pairs.
 
 
 def copied(

@@ -3,9 +3,11 @@
 import numpy as np
 
 from dss_tf.matching.assignment import Matching
-from dss_tf.simd import kernel
+from dss_tf.simd import LANES, inline, kernel, load, store, view, whole_vectors
 
-HOPELESS = 12.0  # Temperatures. A swap that loses more is refused without a random number.
+# The loss that a swap may have, in temperatures, is exponential: drawn from its quantiles.
+QUANTILE_BITS = 12
+ALLOWANCES = -np.log((np.arange(2**QUANTILE_BITS, dtype=np.float32) + 0.5) / 2**QUANTILE_BITS)
 ENTRIES_A_UNIT = 24  # Updating this many gains takes as long as trying one swap.
 
 
@@ -30,18 +32,18 @@ def anneal(
     lefts, rights = (np.array(matrices) for matrices in zip(*sides, strict=True))
     temperatures = np.multiply(heat, freezing_point(first, second))
     room = problem.bound - problem.score(start)
+    extra = (0, whole_vectors(len(start)) - len(start))
+    rights, gains = np.pad(rights, [(0, 0), (0, 0), extra]), np.pad(gains, [(0, 0), extra])
     best = _sweeps(
-        lefts,
-        rights,
-        gains,
-        start.astype(np.intp),
-        problem.free[0],
+        *map(np.ascontiguousarray, (lefts, rights, gains)),
+        start.astype(np.uint32),
+        problem.free[0].astype(np.uint32),
         *temperatures,
         work,
         room,
         seed,
     )
-    return max(start, best, key=problem.score)
+    return max(start, best.astype(np.intp), key=problem.score)
 
 
 def freezing_point(first: np.ndarray, second: np.ndarray) -> float:
@@ -75,26 +77,24 @@ def _sweeps(
     seed: int,
 ) -> np.ndarray:
     """`gains[i, j]` is what node i would score at j, with every other node where it is."""
-    np.random.seed(seed)  # noqa: NPY002  # Numba's own generator, one a thread.
-    left, right = lefts.sum(0), rights[0] + rights[-1]
+    left, right, state = lefts.sum(0), rights[0] + rights[-1], np.uint64(seed)
     best, height, best_height, spent = match.copy(), 0.0, 0.0, 0.0
-    change = np.empty(len(match), np.float32)
+    change, rows = np.empty(gains.shape[1], np.float32), np.empty(len(match), np.uint32)
     while spent < work and best_height < room - 1e-3 and len(free) > 1:
-        temperature = hot * (cold / hot) ** (spent / work)
+        temperature = np.float32(hot * (cold / hot) ** (spent / work))
         for place in range(1, len(free)):
             r = free[place]
             spent += place
-            for s in free[:place]:
+            for other in range(place):
+                s = free[np.uint64(other)]
                 a, b = match[r], match[s]
                 rise = gains[r, b] + gains[s, a] - gains[r, a] - gains[s, b]
                 rise += left[r, s] * right[a, b]
-                if rise < -HOPELESS * temperature:
+                state = state * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
+                allowed = temperature * ALLOWANCES[state >> np.uint64(64 - QUANTILE_BITS)]
+                if rise < -allowed or (spent > work and rise <= 0):
                     continue
-                if rise <= 0 and (
-                    spent > work or np.random.random() > np.exp(rise / temperature)  # noqa: NPY002
-                ):
-                    continue
-                spent += _update(lefts, rights, gains, change, r, s, a, b) / ENTRIES_A_UNIT
+                spent += _update(lefts, rights, gains, change, rows, r, s, a, b) / ENTRIES_A_UNIT
                 match[r], match[s] = b, a
                 height += rise
                 if height > best_height + 1e-4:
@@ -102,28 +102,34 @@ def _sweeps(
     return best
 
 
-@kernel
+@inline
 def _update(
     lefts: np.ndarray,
     rights: np.ndarray,
     gains: np.ndarray,
     change: np.ndarray,
+    rows: np.ndarray,
     r: int,
     s: int,
     a: int,
     b: int,
 ) -> int:
     """Node r moves from a to b, and s from b to a. Returns the number of entries touched."""
-    n, touched = len(change), 0
+    n, wide, touched = len(rows), len(change), 0
+    changes = view(change, 0, LANES)
     for side in range(len(lefts)):
-        for j in range(n):
-            change[j] = rights[side, b, j] - rights[side, a, j]
-        touched += 16 * n
-        for i in range(n):
-            weight = lefts[side, r, i] - lefts[side, s, i]
-            if weight != 0:
-                row = gains[i]
-                for j in range(n):
-                    row[j] += weight * change[j]
-                touched += n + 64
+        new = view(rights, (side * n + b) * wide, LANES)
+        old = view(rights, (side * n + a) * wide, LANES)
+        for piece in range(wide // LANES):
+            store(changes, piece, load(new, piece, LANES) - load(old, piece, LANES))
+        count = 0
+        for node in range(n):  # Listed first, since a branch here could not be predicted.
+            rows[np.uint64(count)] = node
+            count += lefts[side, r, np.uint64(node)] != lefts[side, s, np.uint64(node)]
+        for place in range(count):
+            i = rows[np.uint64(place)]
+            weight, row = lefts[side, r, i] - lefts[side, s, i], view(gains, i * wide, LANES)
+            for piece in range(wide // LANES):
+                store(row, piece, load(row, piece, LANES) + load(changes, piece, LANES) * weight)
+        touched += 16 * n + count * (n + 64)
     return touched

@@ -100,6 +100,8 @@ def read_similarity(
     """Rows of a node of each graph and a score. Rows about nodes that are absent are skipped."""
     _require_file(path)
     rows, separator = read_rows(path, notes, [*first, *second])
+    while len(rows) > 1 and len(rows[0].cells) == 1:
+        notes.append(f"{path}: line {rows.pop(0).line} is a title.")
     for row in rows:
         if len(row.cells) != 3:
             raise InputError(

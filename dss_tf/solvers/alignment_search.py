@@ -56,7 +56,9 @@ BELIEF_ROUNDS = 12, 50
 
 WORK = 1.2e7  # Of one annealing run on 50 nodes.
 POLISH, EXPLORE = (0.7, 0.2), (1.1, 0.8)
-EXPLORATIONS = 4
+EXPLORATIONS, SMALL_EXPLORATIONS = 4, 32  # On a small graph, each may find the whole truth.
+SLOW_COOLING, SLOW_SHARE = (1.0, 0.25), 10  # For graphs that differ much.
+SLOW_NODES, SLOW_DEGREE = 600, 6  # Larger or sparser graphs anneal faster along their edges.
 SPARSE_WORK = 4000  # Of one sparse annealing run, for each edge.
 MOST_SPARSE_WORK = 1.5e9
 LONG_ANNEALING = 30  # Where no two starts agree, annealing is what finds common edges.
@@ -163,7 +165,10 @@ class Search:
             yield f"{method}, then annealing", found[-1]
             if self._is_confirmed():
                 break
-        if self.feedback is not None and self._is_small and not self._is_confirmed():
+        if differ_much := self._differ_much():
+            yield from self._other_optima()
+        is_open = differ_much or (self._is_small and not self._is_confirmed())
+        if self.feedback is not None and is_open:
             yield "feedback of the best", self._finished(self._fed_back(self._as_hint(self.best)))
         if self.effort and n <= (BARYCENTER_NODES if self._can_grow else DENSE_NODES):
             yield from self._annealed()
@@ -186,6 +191,20 @@ class Search:
             return True
         agreement = problem.agreement(self.best, problem.witness(self.best, self._found))
         return agreement >= (CONFIRMED_SMALL if is_small else CONFIRMED_LARGE)
+
+    def _differ_much(self) -> bool:
+        """Such graphs have many distant optima, and two starts that agree prove little."""
+        problem, n = self._sparse, len(self._sparse)
+        is_cheap = EMBEDDED_NODES < n <= SLOW_NODES and problem.plain[0].nnz > SLOW_DEGREE * n
+        return is_cheap and self._record < CLOSE * problem.bound
+
+    def _other_optima(self) -> Candidates:
+        problem = self._sparse.dense
+        starts = {"barycenter": faq(problem), "GRAMPA": self._finished(self._spectral())}
+        if self.feedback is not None:
+            starts["feedback"] = self._finished(self._fed_back(np.zeros(problem.first.shape)))
+        for method, start in starts.items():
+            yield f"{method}, then annealing", self._polished(start, SLOW_SHARE)
 
     def _small_starts(self) -> Candidates:
         problem, blank = self._sparse.dense, np.zeros(self._sparse.first.shape)
@@ -331,19 +350,29 @@ class Search:
 
     def _annealed(self) -> Candidates:
         problem = self._sparse.dense
-        work = WORK * len(problem.free[0]) / 50
+        free, is_confirmed = problem.free[0], self._is_confirmed()
+        differ_much = self._differ_much()
 
         def cooled(start: np.ndarray, heat: tuple[float, float], share: float = 1) -> np.ndarray:
-            return anneal(problem, start, share * work, heat, int(self._rng.integers(2**31)))
+            work = share * WORK * len(free) / 50
+            return anneal(problem, start, work, heat, int(self._rng.integers(2**31)))
 
-        is_confirmed = self._is_confirmed()
-        if is_confirmed and len(problem) > EMBEDDED_NODES and self._can_grow:
-            return
-        method = self.method.removesuffix(", then annealing")
-        yield f"{method}, then annealing", cooled(self.best, POLISH, 0.5)
-        for _ in range(ceil(EXPLORATIONS * (self.effort - is_confirmed))):
-            self._found.append(cooled(cooled(self.best, EXPLORE), POLISH, 0.25))
-            yield "annealing", self._found[-1]
+        if self._is_small or not (is_confirmed and self._can_grow):
+            method = self.method.removesuffix(", then annealing")
+            yield f"{method}, then annealing", cooled(self.best, POLISH, 0.5)
+        most = SMALL_EXPLORATIONS if self._is_small else EXPLORATIONS
+        for number in range(ceil(most * self.effort)):
+            if number >= most * (self.effort - 1) and not differ_much and self._is_confirmed():
+                break
+            start = self.best.copy()
+            if self._is_small:  # A run that fell back on the best would seem to confirm it.
+                start[free] = self._rng.permutation(start[free])
+            found = cooled(cooled(start, EXPLORE), POLISH, 0.25)
+            if self._is_small:
+                self._found.append(found)
+            yield "annealing", found
+        if differ_much:
+            yield "annealing", cooled(self.best, SLOW_COOLING, SLOW_SHARE * self.effort)
 
     @property
     def _is_small(self) -> bool:

@@ -63,6 +63,7 @@ def test_noisy_similarity_aligns_a_ring_lattice():
     [
         "a,B,9\nb,C,8\nc,A,7\n",
         "first;second;score\r\na;B;0,9\r\nb;C;0,8\r\nc;A;0,7\r\n",
+        "BLAST scores,,\n,,\nfirst,second,score\na,B,9\nb,C,8\nc,A,7\n",
         "bits,target,source\n9,B,a\n8,C,b\n7,A,c\n",
         "# scores\na\tB\t9\na\tB\t1\nb\tC\t8\nc\tA\t7\nz\tA\t99\n",
     ],
