@@ -97,6 +97,14 @@ def dataset_card(model: Any, data: Path, command: str) -> tuple[int, dict[str, A
     return count, nodes | made | {"metrics": metrics}
 
 
+def stages_before(initial: str | None) -> list[dict[str, Any]]:
+    """How a shipped model that a run continued was made, since shipping may replace its card."""
+    if initial is None or not (path := SHIPPED / f"{initial}.json").exists():
+        return []
+    card = read_json(path)
+    return [*card.get("earlier_stages", []), {key: card[key] for key in ("command", "cost")}]
+
+
 def main(
     run: Annotated[Path, typer.Argument(help="A run of the fast preset, on one thread.")],
     data: Annotated[
@@ -137,6 +145,8 @@ def main(
         "test_instances": count,
         "metrics": {key: float(f"{x:.9g}") for key, x in metrics.items()},
     }
+    if stages := stages_before(initial):
+        card["earlier_stages"] = stages
     save(model, SHIPPED / f"{name}.keras")
     write_json(SHIPPED / f"{name}.json", card)
     print(f"Shipped {name}: {card['metrics']}")

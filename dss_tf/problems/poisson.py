@@ -12,6 +12,8 @@ from dss_tf.problems.base import Problem, Resampler
 from dss_tf.problems.tensors import Graph
 from dss_tf.tensor import Tensor
 
+ENERGY_WEIGHT = 16.0
+
 
 class Poisson(Problem):
     """A holds the off-diagonal entries of the free rows (equation 63). B is the right-hand side
@@ -21,16 +23,24 @@ class Poisson(Problem):
     name = "poisson"
     edge_features, node_features, state_features = 1, 3, 1
     state_names = ("u",)
-    learning_rate = 1e-2
     discount = 0.75
 
     def loss(self, state: Tensor, graph: Graph) -> Tensor:
         """Equation 64, as a mean over nodes, which is what the authors' code computes."""
+        return ops.square(_residual(state[..., 0], graph))
+
+    def balanced_loss(self, state: Tensor, graph: Graph) -> Tensor:
+        """Equation 64's value, with the gradient of the energy ½ uᵀAu − bᵀu added to its own.
+
+        That gradient is the residual itself. It weighs up the smooth errors, which are most of the
+        error and leave almost no residual.
+        """
+        if type(self).loss is not Poisson.loss:  # Another loss has another minimum.
+            return self.loss(state, graph)
         u = state[..., 0]
-        load, fixed, value = ops.unstack(graph.nodes, axis=-1)
-        entries = graph.edges[..., 0]
-        flux = graph.sum_at_senders(entries * (graph.at_receivers(u) - graph.at_senders(u)))
-        return ops.square(flux - (1 - fixed) * load + fixed * (u - value))
+        residual = _residual(u, graph)
+        energy = ops.stop_gradient(residual) * (u - ops.stop_gradient(u))
+        return ops.square(residual) + ENERGY_WEIGHT * energy
 
     def output_scale(self, sample: InteractionGraph, start: str | None) -> tuple[float, ...]:
         values = sample.nodes[sample.nodes[:, 1] == 1, 2]
@@ -41,3 +51,10 @@ class Poisson(Problem):
 
     def resampler(self, folder: Path, extras: Collection[str]) -> Resampler | None:
         return fresh_fields if {"coord", "triangles"} <= set(extras) else None
+
+
+def _residual(u: Tensor, graph: Graph) -> Tensor:
+    load, fixed, value = ops.unstack(graph.nodes, axis=-1)
+    entries = graph.edges[..., 0]
+    flux = graph.sum_at_senders(entries * (graph.at_receivers(u) - graph.at_senders(u)))
+    return flux - (1 - fixed) * load + fixed * (u - value)

@@ -20,7 +20,6 @@ Minutes = Annotated[
     float, typer.Option(help="Each run's budget with --train or --seeds, in CPU time.")
 ]
 DEFAULT_MINUTES = 5.0
-TUNED = ("learning_rate", "discount", "logarithm")
 REFINER = "Refiner (ours)"
 REFINER_NOTE = "The Refiner is not in the paper: it is our shipped model, run for three cycles."
 SHIPPED = Path(dss_tf.__file__).with_name("pretrained")
@@ -67,7 +66,6 @@ class Training:
             start=dss_tf.load(name).settings.start,
             cpu_minutes=self.cpu_minutes,
             seed=seed,
-            **{key: card(name)["recipe"][key] for key in TUNED},
         )
         return Candidate(model, self.cpu_minutes)
 
@@ -82,7 +80,8 @@ class Training:
 
 
 def shipped(name: str) -> list[Candidate]:
-    return [Candidate(dss_tf.load(name), card(name)["cost"]["cpu_minutes"])]
+    stages = [*card(name).get("earlier_stages", []), card(name)]
+    return [Candidate(dss_tf.load(name), sum(x["cost"]["cpu_minutes"] for x in stages))]
 
 
 def card(name: str) -> dict[str, Any]:
