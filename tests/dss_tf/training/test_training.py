@@ -194,3 +194,20 @@ def test_the_originals_command_lines(data, flags, weights, request, tmp_path):
     assert (recipe["optimizer"], recipe["clip"], recipe["logarithm"]) == ("adam", 1e-2, "none")
     assert f"--minibatch_size={recipe['batch_size']}" in flags
     assert dss_tf.load(tmp_path).count_params() == weights
+
+
+def test_poissons_balanced_loss_adds_the_energys_gradient_and_not_its_value(poisson_folder):
+    import tensorflow as tf
+
+    from dss_tf.linear.graphs import poisson_system
+    from dss_tf.problems.poisson import ENERGY_WEIGHT
+    from dss_tf.problems.tensors import GraphTensors, as_inputs
+
+    graph = dss_tf.read_dataset(poisson_folder, "train").take([0]).graph
+    (matrix, right), u = poisson_system(graph), np.random.default_rng(0).normal(size=graph.sizes)
+    state, residual = tf.Variable(u[:, None, None]), matrix @ u - right
+    with tf.GradientTape() as tape:
+        shares = dss_tf.Poisson().balanced_loss(state, GraphTensors(as_inputs(graph)))
+    slope = tf.convert_to_tensor(tape.gradient(shares, state)).numpy().ravel()
+    assert_close(shares.numpy().ravel(), residual**2, 1e-10)
+    assert_close(slope, 2 * matrix.T @ residual + ENERGY_WEIGHT * residual, 1e-10)
