@@ -7,7 +7,9 @@ from dss_tf.simd import LANES, inline, kernel, load, store, view, whole_vectors
 
 # The loss that a swap may have, in temperatures, is exponential: drawn from its quantiles.
 QUANTILE_BITS = 12
-ALLOWANCES = -np.log((np.arange(2**QUANTILE_BITS, dtype=np.float32) + 0.5) / 2**QUANTILE_BITS)
+HOPELESS = 12.0  # No larger loss is ever allowed.
+_SHARES = (np.arange(2**QUANTILE_BITS, dtype=np.float32) + 0.5) / 2**QUANTILE_BITS
+ALLOWANCES = np.minimum(-np.log(_SHARES), HOPELESS)
 ENTRIES_A_UNIT = 24  # Updating this many gains takes as long as trying one swap.
 
 
