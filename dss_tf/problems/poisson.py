@@ -33,14 +33,16 @@ class Poisson(Problem):
         """Equation 64's value, with the gradient of the energy ½ uᵀAu − bᵀu added to its own.
 
         That gradient is the residual itself. It weighs up the smooth errors, which are most of the
-        error and leave almost no residual.
+        error and leave almost no residual. A graph with a positive entry goes without it, since its
+        energy may have no minimum.
         """
         if type(self).loss is not Poisson.loss:  # Another loss has another minimum.
             return self.loss(state, graph)
         u = state[..., 0]
         residual = _residual(u, graph)
         energy = ops.stop_gradient(residual) * (u - ops.stop_gradient(u))
-        return ops.square(residual) + ENERGY_WEIGHT * energy
+        positive = graph.total(graph.sum_at_senders(ops.relu(graph.edges[..., 0])))
+        return ops.square(residual) + ENERGY_WEIGHT * ops.where(positive > 0, 0, energy)
 
     def output_scale(self, sample: InteractionGraph, start: str | None) -> tuple[float, ...]:
         values = sample.nodes[sample.nodes[:, 1] == 1, 2]

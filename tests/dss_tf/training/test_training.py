@@ -196,7 +196,8 @@ def test_the_originals_command_lines(data, flags, weights, request, tmp_path):
     assert dss_tf.load(tmp_path).count_params() == weights
 
 
-def test_poissons_balanced_loss_adds_the_energys_gradient_and_not_its_value(poisson_folder):
+@pytest.mark.parametrize("sign", [1, -1])
+def test_poissons_balanced_loss_adds_the_gradient_of_a_convex_energy(poisson_folder, sign):
     import tensorflow as tf
 
     from dss_tf.linear.graphs import poisson_system
@@ -204,10 +205,11 @@ def test_poissons_balanced_loss_adds_the_energys_gradient_and_not_its_value(pois
     from dss_tf.problems.tensors import GraphTensors, as_inputs
 
     graph = dss_tf.read_dataset(poisson_folder, "train").take([0]).graph
+    graph = dss_tf.InteractionGraph(graph.senders, graph.receivers, sign * graph.edges, graph.nodes)
     (matrix, right), u = poisson_system(graph), np.random.default_rng(0).normal(size=graph.sizes)
     state, residual = tf.Variable(u[:, None, None]), matrix @ u - right
     with tf.GradientTape() as tape:
         shares = dss_tf.Poisson().balanced_loss(state, GraphTensors(as_inputs(graph)))
     slope = tf.convert_to_tensor(tape.gradient(shares, state)).numpy().ravel()
     assert_close(shares.numpy().ravel(), residual**2, 1e-10)
-    assert_close(slope, 2 * matrix.T @ residual + ENERGY_WEIGHT * residual, 1e-10)
+    assert_close(slope, 2 * matrix.T @ residual + (sign > 0) * ENERGY_WEIGHT * residual, 1e-10)
