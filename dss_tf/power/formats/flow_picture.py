@@ -21,7 +21,7 @@ def draw_study(path: Path, extremes: Findings, details: dict[str, Any]) -> None:
     size = 2 * charts.WIDTH, HEADER + max(chart.height for chart in drawn)
     image = Image.new("RGB", (round(size[0] * SCALE), round(size[1] * SCALE)), "white")
     pen, file = ImageDraw.Draw(image), Path(str(getattr(find_spec("matplotlib"), "origin", "")))
-    small, large = (ImageFont.truetype(file.parent / FONT, x * SCALE) for x in (10.5, 14))
+    small, large = (ImageFont.truetype(str(file.parent / FONT), x * SCALE) for x in (10.5, 14))
     title = f"{charts.short(details['grid'], 40)}: {counts(details)}"
     pen.text((charts.WIDTH * SCALE, 16 * SCALE), title, charts.DARK, large, "mm")
     for number, chart in enumerate(drawn):
