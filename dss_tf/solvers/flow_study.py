@@ -4,16 +4,15 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from dataclasses import replace
-from functools import cache
 from itertools import cycle
 from typing import Any
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from dss_tf.errors import InputError
 from dss_tf.power.formats.case_table import CaseTable, OutageSource, ScenarioSource
 from dss_tf.power.formats.grids import GridLike, open_network
+from dss_tf.simd.blas import one_blas_thread
 from dss_tf.simd.threads import thread_count
 from dss_tf.solvers.flow_batches import BatchSolver, ModelSource, Remarks, work_elsewhere, work_on
 from dss_tf.solvers.flow_result import FlowStats, PowerFlowResult
@@ -21,8 +20,6 @@ from dss_tf.solvers.flow_settings import choose_slack, with_limits
 
 BATCH_VOLTAGES = 2**18  # Cases × nodes in a batch, which sets the memory of a streamed study.
 AHEAD = 2  # Batches that wait, for each worker.
-
-_pools = cache(ThreadpoolController)  # Finding them takes longer than a small study.
 
 
 class Study:
@@ -90,7 +87,7 @@ class Study:
         self, finish: Callable[[PowerFlowResult], Any], helpers: Sequence[Executor] = ()
     ) -> Iterator[Any]:
         """`finish` of each batch, in order. Threads and other processes take them in turn."""
-        with _pools().limit(limits=1, user_api="blas"):  # Idle BLAS threads spin on our cores.
+        with one_blas_thread():
             yield from self._in_turns(finish, helpers)
 
     def _in_turns(

@@ -3,11 +3,9 @@
 import os
 import time
 from collections.abc import Iterator
-from functools import cache
 
 import numpy as np
 import scipy.sparse as sp
-from threadpoolctl import ThreadpoolController
 
 from dss_tf.errors import InputError
 from dss_tf.power.cases import QUANTITIES, SCALING, SETPOINT, Cases, P
@@ -20,17 +18,13 @@ from dss_tf.power.opf.solver import INFEASIBLE, METHODS, OpfSolver, Optima
 from dss_tf.power.opf.starts.contest import WORTH_A_CONTEST, Contest, Predictor
 from dss_tf.power.opf.starts.solved import Corrected, Nearest, SolvedCases
 from dss_tf.power.opf.starts.trained import Trained, TrainedModel, shipped_for
+from dss_tf.simd.blas import one_blas_thread
 from dss_tf.simd.threads import thread_count
 from dss_tf.solvers.opf_result import Found, OpfResult, OpfStats
 
 BATCH_NODES = 2**18  # Cases × nodes in a batch, which sets the memory of a streamed study.
 WORTH_LOADING = 20_000  # Cases × nodes that repay reading a shipped network.
 StartSource = str | os.PathLike[str] | TrainedModel
-
-
-@cache
-def _libraries() -> ThreadpoolController:
-    return ThreadpoolController()
 
 
 class OpfStudy:
@@ -84,9 +78,7 @@ class OpfStudy:
         for batch in self.cases.batches(max(64, BATCH_NODES // len(solver.frame.order))):
             cases = solver.builder.build(self.cases.table.targets, batch.values, batch.outages)
             began = time.perf_counter()
-            with _libraries().limit(
-                limits=1, user_api="blas"
-            ):  # Its idle threads would spin beside ours.
+            with one_blas_thread():
                 optima = self.contest.solve(solver.demands(cases))
             self._count(optima, time.perf_counter() - began)
             yield OpfResult(
