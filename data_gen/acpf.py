@@ -15,11 +15,11 @@ from data_gen import generation
 from dss_tf.errors import InputError
 from dss_tf.instances import Instances
 from dss_tf.io.datasets import SPLITS, write_dataset
-from dss_tf.power.encoding.grid import Grid, Scenarios
+from dss_tf.power.encoding.grid import PaperGrid, Scenarios
 from dss_tf.power.encoding.grid_file import write_grid
 from dss_tf.power.encoding.references import ScenarioSolver
 from dss_tf.power.encoding.scenarios import draw_scenarios
-from dss_tf.power.formats.grids import training_grid
+from dss_tf.power.read.grids import training_grid
 
 PAPER_COUNTS = {"case14": 20_080, "case118": 23_040}
 LOWEST_VOLTAGE = {"case14": 0.95, "case118": 0.90}
@@ -30,7 +30,11 @@ LEAST_KEPT = 0.05
 
 
 def solved_scenarios(
-    grid: Grid, count: int, rng: np.random.Generator, lowest_voltage: float, dc_start: bool = False
+    grid: PaperGrid,
+    count: int,
+    rng: np.random.Generator,
+    lowest_voltage: float,
+    dc_start: bool = False,
 ) -> tuple[Scenarios, np.ndarray, Counter[str]]:
     """`count` usable scenarios, their states `[count * buses, 2]`, and the others' faults."""
     parts, states, kept, dropped = [], [], 0, Counter[str]()
@@ -67,7 +71,7 @@ def describe(dropped: Mapping[str, int]) -> str:
 
 
 def _block(
-    task: tuple[tuple[int, ...], int], grid: Grid, lowest_voltage: float, dc_start: bool
+    task: tuple[tuple[int, ...], int], grid: PaperGrid, lowest_voltage: float, dc_start: bool
 ) -> tuple[Instances, Counter[str]]:
     seed, count = task
     scenarios, states, dropped = solved_scenarios(
@@ -78,7 +82,7 @@ def _block(
     ), dropped
 
 
-def _lowest_voltage(grid: Grid) -> float:
+def _lowest_voltage(grid: PaperGrid) -> float:
     state, converged = ScenarioSolver(grid).solve(grid.base_case())
     if not converged.all():
         raise InputError("The grid's base case does not converge, so its scenarios would not.")

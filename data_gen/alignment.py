@@ -10,7 +10,7 @@ import numpy as np
 from typer import Option
 
 from data_gen import generation
-from dss_tf.files.atomic import require_free
+from dss_tf._support.files.atomic import require_free
 from dss_tf.io.datasets import MANIFEST, SPLITS
 from dss_tf.io.graph_pairs import write_pairs
 from dss_tf.matching.random_pairs import GraphPair, PairKind

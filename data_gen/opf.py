@@ -9,14 +9,14 @@ import pandas as pd
 import typer
 
 from data_gen import generation
+from dss_tf._support.simd.threads import thread_count
 from dss_tf.console import run_script
 from dss_tf.instances import Instances
 from dss_tf.io.datasets import SPLITS, write_dataset
-from dss_tf.power.formats.opf.grids import open_economics
 from dss_tf.power.opf.graph_view import encode, states_of
 from dss_tf.power.opf.sampling import Sampler, Spread
 from dss_tf.power.opf.solver import OpfSolver
-from dss_tf.simd.threads import thread_count
+from dss_tf.power.read.opf.grids import open_economics
 
 
 def write(
@@ -42,7 +42,7 @@ def write(
             table = pd.concat(parts, ignore_index=True).rename_axis("scenario")
             table.to_csv(folder / f"scenarios_{split}.csv", lineterminator="\n")
 
-    settings = {"case": solver.economics.network.name} | vars(sampler.spread)
+    settings = {"case": solver.economics.grid.name} | vars(sampler.spread)
     details = {"seed": seed, "settings": settings, "dropped": tally}
     splits = {split: instances(split) for split in counts}
     write_dataset(out, "optimal_power_flow", splits, details, overwrite, beside=write_tables)

@@ -5,9 +5,5 @@ Names load on first use, so that `import dss_tf` does not start TensorFlow.
 
 import lazy_loader
 
-from dss_tf.compat import importer
-
-importer.install()
-
 __version__ = "0.1.0"
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

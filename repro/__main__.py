@@ -2,8 +2,8 @@
 
 from importlib import import_module
 
+from dss_tf._support.files.atomic import write_text
 from dss_tf.console import notes, run_script
-from dss_tf.files.atomic import write_text
 from repro.common.results import DEFAULT_OUT, Out, Results
 from repro.paper import report
 from repro.paper.claims import claims

@@ -9,9 +9,9 @@ import numpy as np
 import typer
 
 from dss_tf.console import run_script
+from dss_tf.matching import inputs as alignment_input
+from dss_tf.matching.align import align
 from dss_tf.matching.assignment import Matching
-from dss_tf.solvers import alignment_input
-from dss_tf.solvers.alignment import align
 from repro.common.results import DEFAULT_OUT, Out, Results
 from repro.peers.alignment import FAQ_STARTS, OURS, best_of, faq_start, ours, warm_up
 

@@ -14,12 +14,12 @@ from scipy.sparse import csr_array
 
 from dss_tf.console import notes, run_script
 from dss_tf.errors import InputError
+from dss_tf.matching import inputs as alignment_input
 from dss_tf.matching import random_networks as networks
+from dss_tf.matching.align import align
 from dss_tf.matching.random_pairs import CLOSING
 from dss_tf.matching.sparse_matching import SparseMatching, neighbours, reordered, tidy
 from dss_tf.matching.symmetry import class_sizes
-from dss_tf.solvers import alignment_input
-from dss_tf.solvers.alignment import align
 from repro.common.results import DEFAULT_OUT, Out, Results, markdown_table
 from repro.invariants.confidence import calibration
 from repro.peers.alignment import OURS, best_of, convex_start, ours, summary, warm_up

@@ -64,13 +64,13 @@ def main(
 def _section(
     results: Results, case: str, share: int, count: int, known: int, seed: int, runopp: int
 ) -> str:
-    from dss_tf.power.formats.opf.grids import open_economics
     from dss_tf.power.opf.sampling import Sampler, Spread
     from dss_tf.power.opf.solver import OpfSolver
+    from dss_tf.power.read.opf.grids import open_economics
     from repro.benchmark import opf
 
     sampler = Sampler(solver := OpfSolver(open_economics(case)), Spread(outages=share))
-    dataset = f"{solver.economics.network.name}, {'one branch out' if share else 'intact'}"
+    dataset = f"{solver.economics.grid.name}, {'one branch out' if share else 'intact'}"
     notes.print(dataset)
     test = opf.feasible(sampler, count, [seed, 0])
     rows = dict(opf.peers(sampler, test, runopp)) | {"cold": (cold := opf.ours(solver, test, None))}

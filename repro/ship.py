@@ -8,9 +8,9 @@ import numpy as np
 import typer
 
 import dss_tf
+from dss_tf._support.files.documents import read_json, write_json
 from dss_tf.console import run_script
 from dss_tf.errors import InputError
-from dss_tf.files.documents import read_json, write_json
 from dss_tf.io.datasets import MANIFEST
 from dss_tf.startup import start_keras
 from repro.common.models import SHIPPED
@@ -67,14 +67,14 @@ def typical_nodes(data: Path) -> int:
 
 def start_card(run: Path, grid: str, plan: dict[str, Any]) -> tuple[int, dict[str, Any]]:
     """What is particular to an optimal power flow's start. It is scored on new scenarios."""
-    from dss_tf.power.formats.opf.grids import open_economics
     from dss_tf.power.opf.sampling import Sampler, Spread
     from dss_tf.power.opf.solver import OpfSolver
+    from dss_tf.power.read.opf.grids import open_economics
     from repro.benchmark.opf import feasible
 
     recipe, spread, settings = plan["recipe"], Spread(**plan["spread"]), plan["config"]["settings"]
     economics = open_economics(grid)
-    count = min(512, SCORED_NODES // economics.network.nodes)
+    count = min(512, SCORED_NODES // economics.grid.nodes)
     table = feasible(Sampler(OpfSolver(economics), spread), count, [recipe["seed"], 3]).table
     warm, cold = (dss_tf.solve_opf(economics, table, start=x).iterations for x in (run, "cold"))
     chosen = {name: settings[name] for name in ("network", "steps", "width")}

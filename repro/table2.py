@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from dss_tf.console import run_script
-from dss_tf.power.formats.grids import CASES, check_case
+from dss_tf.power.read.grids import CASES, check_case
 from dss_tf.startup import start_keras
 from repro.common import models
 from repro.common.results import DEFAULT_OUT, Out, Results

@@ -5,9 +5,9 @@ from functools import cache
 import numpy as np
 import pandas as pd
 
-from dss_tf.power.formats.opf.grids import open_economics
 from dss_tf.power.opf.sampling import Sampler, Spread
 from dss_tf.power.opf.solver import OpfSolver
+from dss_tf.power.read.opf.grids import open_economics
 
 CASE14, CASE30, CASE118 = (f"pglib_opf_case{size}_ieee" for size in (14, 30, 118))
 
@@ -47,8 +47,8 @@ def scenarios(name, count, seed=0, **spread):
 
 def raw_loads(name, row):
     """`[buses, 2]`, for the peers."""
-    network = economics(name).network
-    loads = pd.DataFrame(0.0, network.buses.index, ["p_mw", "q_mvar"])
+    grid = economics(name).grid
+    loads = pd.DataFrame(0.0, grid.buses.index, ["p_mw", "q_mvar"])
     for heading, value in row.drop("outage", errors="ignore").items():
         _, bus, quantity = heading.split(".")
         loads.loc[int(bus), quantity] = value

@@ -48,10 +48,11 @@ def align(
     ] = False,
 ) -> None:
     """Match the nodes of two graphs by their edges."""
-    from dss_tf.files.atomic import require_writable
+    from dss_tf._support.files.atomic import require_writable
+    from dss_tf.matching import align as alignment
+    from dss_tf.matching import inputs as alignment_input
     from dss_tf.matching.graph_files import write_mapping
-    from dss_tf.solvers import alignment, alignment_input
-    from dss_tf.solvers.alignment_search import DEFAULTS
+    from dss_tf.matching.search import DEFAULTS
 
     table = out or Path("results")
     if table.suffix.lower() != ".csv":

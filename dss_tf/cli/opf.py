@@ -10,7 +10,7 @@ from dss_tf.errors import DssError, InputError
 from dss_tf.startup import start_keras
 
 if TYPE_CHECKING:
-    from dss_tf.power.formats.opf.folder import OpfReport
+    from dss_tf.power.study.opf_folder import OpfReport
 
 SHOWN = 5
 TRAINING_FLAGS = {
@@ -46,7 +46,7 @@ def opf(
     """Find the cheapest dispatch of a grid's scenarios and outages, with its prices."""
     if n_1 and outages is not None:
         raise InputError("Pass --n-1 or --outages, not both.")
-    from dss_tf.solvers.opf import write_opf
+    from dss_tf.power.opf.solve import write_opf
 
     out = out or Path("results") / f"opf-{Path(grid).stem}"
     bar = progress_bar()
@@ -76,7 +76,7 @@ def train_start(
     if others := sorted(given.keys() - TRAINING_FLAGS):
         raise InputError(f"--{others[0].replace('_', '-')} has no meaning with --opf.")
     start_keras(flags["threads"])
-    from dss_tf.solvers.opf_training import train_opf
+    from dss_tf.training.opf import train_opf
 
     out, labels = out or Path("results") / f"start-{Path(grid).stem}", given.pop("proxy", False)
     train_opf(grid, out, labels=labels, resume=resume, overwrite=overwrite, **given)

@@ -16,7 +16,7 @@ from dss_tf.errors import DssError, InputError, require_extra
 from dss_tf.startup import start_keras
 
 if TYPE_CHECKING:
-    from dss_tf.power.formats.flow_folder import FlowReport
+    from dss_tf.power.study.flow_folder import FlowReport
 
 RANK_COUNTS = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE")  # Open MPI's; MPICH's, Intel's and Slurm's.
 BRANCHES_SHOWN, BUSES_SHOWN = 7, 3
@@ -88,7 +88,7 @@ def powerflow(
             raise InputError("Pass --n-1 or --outages, not both.")
         if model is not None:
             start_keras()
-        from dss_tf.solvers.power_flow import write_power_flow
+        from dss_tf.power.flow.solve import write_power_flow
 
         out = out or Path("results") / f"powerflow-{Path(grid).stem}"
         bar = progress_bar()
@@ -147,9 +147,9 @@ def _other_ranks() -> Iterator[list[Executor] | None]:
 
 
 def _write_template(grid: str, path: Path) -> None:
-    from dss_tf.files.atomic import write_text
-    from dss_tf.power.formats.grids import open_network
-    from dss_tf.power.formats.scenario_columns import scenario_template
+    from dss_tf._support.files.atomic import write_text
+    from dss_tf.power.read.grids import open_network
+    from dss_tf.power.read.scenario_columns import scenario_template
 
     if path.suffix.lower() != ".csv" or path.exists():
         raise InputError(f"The template must be a new .csv file: {path}.")
@@ -158,8 +158,8 @@ def _write_template(grid: str, path: Path) -> None:
 
 
 def _print_report(report: "FlowReport", out: Path) -> None:
-    from dss_tf.power.formats.study import wording
-    from dss_tf.power.formats.study.charts import is_bus, short
+    from dss_tf.power.study import wording
+    from dss_tf.power.study.charts import is_bus, short
 
     details, worst = report.details, report.worst
     for note in details["notes"]:

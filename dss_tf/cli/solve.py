@@ -65,7 +65,7 @@ def solve(
     """Solve a linear system, or a heat or Poisson problem on a mesh, and check the answer."""
     from dss_tf.fem import solution_files
     from dss_tf.linear.matrix_files import is_matrix_file
-    from dss_tf.solvers.linear import check_tolerance
+    from dss_tf.linear.solve import check_tolerance
 
     on_mesh = not is_matrix_file(file)
     for_meshes = dict(
@@ -105,7 +105,7 @@ def solve(
 def _on_mesh(file: Path, flags: dict[str, Conditions], options: dict[str, Any]) -> tuple[Any, Any]:
     from dss_tf.fem.fields import ELSEWHERE
     from dss_tf.fem.mesh_files import read_mesh
-    from dss_tf.solvers.mesh_problem import solve_mesh
+    from dss_tf.fem.solve import solve_mesh
 
     given: dict[str, Any] = {}
     for flag, texts in flags.items():
@@ -127,7 +127,7 @@ def _on_matrix(
     import numpy as np
 
     from dss_tf.linear.matrix_files import read_right_side, read_system
-    from dss_tf.solvers.linear import solve_linear
+    from dss_tf.linear.solve import solve_linear
 
     matrix, right = read_system(file, variable)
     right = read_right_side(rhs, matrix.shape[0]) if rhs else right

@@ -27,7 +27,7 @@ def solve_dataset(
     """Solve each graph of a dataset to a tolerance, for your own problem or a built-in one."""
     import numpy as np
 
-    from dss_tf.files.atomic import atomic_file, require_writable
+    from dss_tf._support.files.atomic import atomic_file, require_writable
 
     if out and out.suffix != ".npz":
         raise InputError(f"--out must name a .npz file, not {out}.")

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
+from dss_tf._support.files.foreign import read_isolated, reading
 from dss_tf.errors import InputError
 from dss_tf.fem.cells import distinct
 from dss_tf.fem.formats import abaqus, by_meshio, msh
 from dss_tf.fem.formats.contents import Contents, domain
 from dss_tf.fem.mesh import Mesh
-from dss_tf.files.foreign import read_isolated, reading
 from dss_tf.linear.arguments import MAX_UNKNOWNS
 
 COMPANIONS = (".h5", ".node", ".ele")  # Files of the same name that hold part of a mesh.

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from dss_tf._support.files.atomic import atomic_file, require_writable
 from dss_tf.errors import InputError
-from dss_tf.files.atomic import atomic_file, require_writable
 
 if TYPE_CHECKING:  # A matrix needs no scikit-fem, and most solves need no Matplotlib.
     from dss_tf.fem.mesh import Mesh

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from dss_tf._support.files.atomic import atomic_folder
+from dss_tf._support.files.documents import check_version, read_json, write_json
+from dss_tf._support.files.ownership import MANIFEST
 from dss_tf.errors import InputError
-from dss_tf.files.atomic import atomic_folder
-from dss_tf.files.documents import check_version, read_json, write_json
-from dss_tf.files.ownership import MANIFEST
 from dss_tf.graph import InteractionGraph
 from dss_tf.instances import Instances
 from dss_tf.io.npy import NpySplit, write_split

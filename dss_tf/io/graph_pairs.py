@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from dss_tf._support.files.archives import require_intact
+from dss_tf._support.files.atomic import atomic_folder
+from dss_tf._support.files.documents import write_json
 from dss_tf.errors import InputError
-from dss_tf.files.archives import require_intact
-from dss_tf.files.atomic import atomic_folder
-from dss_tf.files.documents import write_json
 from dss_tf.io.datasets import FORMAT_VERSION, MANIFEST, SPLITS, problem_of
 from dss_tf.matching.random_pairs import MAX_NODES, GraphPair
 

@@ -5,10 +5,10 @@ import zipfile
 from os import PathLike
 from pathlib import Path
 
+from dss_tf._support.files.archives import require_intact
+from dss_tf._support.files.atomic import atomic_file
+from dss_tf._support.files.documents import check_version, read_json
 from dss_tf.errors import InputError
-from dss_tf.files.archives import require_intact
-from dss_tf.files.atomic import atomic_file
-from dss_tf.files.documents import check_version, read_json
 from dss_tf.io.original_checkpoint import CONFIG, load_original
 from dss_tf.models import aligner, feedback, opf_start, refiner, solver  # noqa: F401  # A class is known once it is imported.
 from dss_tf.models.stored import StoredModel, model_class

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from dss_tf._support.files.documents import read_json
 from dss_tf.errors import InputError
-from dss_tf.files.documents import read_json
 from dss_tf.models.settings import Settings
 from dss_tf.models.solver import DeepStatisticalSolver
 from dss_tf.problems.base import problems_with

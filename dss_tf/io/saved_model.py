@@ -4,9 +4,9 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from dss_tf._support.files.atomic import atomic_folder
+from dss_tf._support.files.ownership import SAVED_MODEL
 from dss_tf.errors import InputError
-from dss_tf.files.atomic import atomic_folder
-from dss_tf.files.ownership import SAVED_MODEL
 from dss_tf.models import backend
 from dss_tf.models.stored import StoredModel
 

@@ -8,6 +8,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dss_tf._support.simd import (
+    aligned_zeros,
+    at,
+    entry,
+    full,
+    inline,
+    kernel,
+    load,
+    multiply,
+    outer,
+    store,
+    transposed,
+    view,
+    where_positive,
+)
 from dss_tf.kernels.blocks import (
     SLOPE,
     Scratch,
@@ -25,21 +40,6 @@ from dss_tf.kernels.blocks import (
 from dss_tf.kernels.forward import holding_buffers
 from dss_tf.kernels.layout import CHUNK, IDENTITY, LEAKY_RELU, LOOP, RELU, TANH
 from dss_tf.kernels.prepare import Prepared, prepare
-from dss_tf.simd import (
-    aligned_zeros,
-    at,
-    entry,
-    full,
-    inline,
-    kernel,
-    load,
-    multiply,
-    outer,
-    store,
-    transposed,
-    view,
-    where_positive,
-)
 
 
 class Transposes(NamedTuple):

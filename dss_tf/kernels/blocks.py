@@ -7,9 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dss_tf.kernels.layout import CHUNK, IDENTITY, LEAKY_RELU, LOOP, RELU
-from dss_tf.kernels.prepare import Prepared, compiled
-from dss_tf.simd import (
+from dss_tf._support.simd import (
     aligned_zeros,
     at,
     entry,
@@ -23,6 +21,8 @@ from dss_tf.simd import (
     tanh,
     view,
 )
+from dss_tf.kernels.layout import CHUNK, IDENTITY, LEAKY_RELU, LOOP, RELU
+from dss_tf.kernels.prepare import Prepared, compiled
 
 SLOPE = 0.2  # Of the leaky ReLU.
 

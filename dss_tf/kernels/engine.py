@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from dss_tf._support.simd import Constants
+from dss_tf._support.simd.threads import run_tasks, thread_count
 from dss_tf.errors import InputError
 from dss_tf.graph import InteractionGraph
 from dss_tf.kernels.forward import forward
@@ -9,8 +11,6 @@ from dss_tf.kernels.groups import Grouped, group
 from dss_tf.kernels.layout import EngineSettings, layout_of
 from dss_tf.kernels.packing import Blocks, pack
 from dss_tf.kernels.side_by_side import decode_across_lanes
-from dss_tf.simd import Constants
-from dss_tf.simd.threads import run_tasks, thread_count
 
 NO_HISTORY = np.empty(0, np.float32)
 

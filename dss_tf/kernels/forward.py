@@ -5,10 +5,20 @@ from typing import Any
 import numpy as np
 from numba import njit
 
+from dss_tf._support.simd import (
+    aligned_zeros,
+    at,
+    inline,
+    kernel,
+    load,
+    multiply,
+    repeated,
+    store,
+    view,
+)
 from dss_tf.kernels.blocks import Scratch, decoder_hidden, new_scratch, project_far, update_hidden
 from dss_tf.kernels.layout import FORWARD_CHUNK
 from dss_tf.kernels.prepare import Prepared, prepare
-from dss_tf.simd import aligned_zeros, at, inline, kernel, load, multiply, repeated, store, view
 
 # Not inlined: the caller must keep the buffers alive for as long as views of them are in use.
 holding_buffers = njit(

@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from dss_tf.layers.gated_sizes import GATE_WIDTH, ROW_FEATURES
-from dss_tf.simd import (
+from dss_tf._support.simd import (
     LANES,
     Constants,
     aligned_empty,
@@ -20,6 +19,7 @@ from dss_tf.simd import (
     view,
     whole_vectors,
 )
+from dss_tf.layers.gated_sizes import GATE_WIDTH, ROW_FEATURES
 
 
 @cache

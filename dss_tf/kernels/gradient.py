@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from dss_tf._support.simd import aligned_empty
+from dss_tf._support.simd.threads import run_tasks, thread_count
 from dss_tf.elements import real_inputs
 from dss_tf.kernels.backward import backward
 from dss_tf.kernels.engine import run_forward
 from dss_tf.kernels.groups import Grouped, group
 from dss_tf.kernels.layout import EngineSettings, layout_of
 from dss_tf.kernels.packing import Blocks, pack, unpack_gradient
-from dss_tf.simd import aligned_empty
-from dss_tf.simd.threads import run_tasks, thread_count
 
 GRAPH = ("senders", "receivers", "edges", "nodes", "sizes")
 PADDING = ("edge_weights", "graph_weights")

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dss_tf._support.simd import kernel
+from dss_tf._support.simd.threads import TASKS_A_THREAD
 from dss_tf.kernels.layout import CHUNK
-from dss_tf.simd import kernel
-from dss_tf.simd.threads import TASKS_A_THREAD
 
 GROUP_NODES = 384  # A group closes once it has this many, so small graphs share their padding.
 

@@ -11,7 +11,7 @@ from functools import cache
 
 import numpy as np
 
-from dss_tf.simd import LANES, Constants, whole_vectors
+from dss_tf._support.simd import LANES, Constants, whole_vectors
 
 IDENTITY, LEAKY_RELU, RELU, TANH = range(4)
 ACTIVATION_CODES = {"leaky_relu": LEAKY_RELU, "relu": RELU, "tanh": TANH}

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from dss_tf._support.simd import Constants, aligned_zeros
 from dss_tf.kernels.layout import INCOMING, LOOP, OUTGOING, EngineSettings
-from dss_tf.simd import Constants, aligned_zeros
 
 #: The outgoing, incoming, loop, update and decoder blocks, each a list of
 #: `[steps, inputs + 1, outputs]` layers.

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import njit
 
+from dss_tf._support.simd import aligned_zeros
 from dss_tf.kernels.layout import CHUNK, INCOMING, LOOP, OUTGOING
-from dss_tf.simd import aligned_zeros
 
 CACHED_NODES = 2048  # Up to here a graph's arrays stay in the second-level cache in any order.
 WINDOW = 512  # Beyond, nodes follow a breadth-first order and are sorted only within windows.

@@ -9,11 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dss_tf.graph import InteractionGraph
-from dss_tf.kernels.blocks import activate
-from dss_tf.kernels.forward import holding_buffers
-from dss_tf.kernels.layout import INCOMING, LOOP, OUTGOING
-from dss_tf.simd import (
+from dss_tf._support.simd import (
     LANES,
     Constants,
     aligned_zeros,
@@ -28,8 +24,12 @@ from dss_tf.simd import (
     transposed,
     view,
 )
-from dss_tf.simd.threads import TASKS_A_THREAD, run_tasks
-from dss_tf.sparse.pattern import shared_pattern
+from dss_tf._support.simd.threads import TASKS_A_THREAD, run_tasks
+from dss_tf._support.sparse.pattern import shared_pattern
+from dss_tf.graph import InteractionGraph
+from dss_tf.kernels.blocks import activate
+from dss_tf.kernels.forward import holding_buffers
+from dss_tf.kernels.layout import INCOMING, LOOP, OUTGOING
 
 LEAST_USE = 0.7  # Of the lanes. Below it, putting features across the lanes is faster.
 MAX_NODES = 2048  # Beyond these, sixteen graphs overflow the cache or a row the registers.

@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dss_tf.kernels.forward import holding_buffers
-from dss_tf.simd import (
+from dss_tf._support.simd import (
     Constants,
     aligned_zeros,
     inline,
@@ -16,6 +15,7 @@ from dss_tf.simd import (
     view,
     whole_vectors,
 )
+from dss_tf.kernels.forward import holding_buffers
 
 MAX_SIDE = 128  # For larger matrices a BLAS call costs little beside its work.
 

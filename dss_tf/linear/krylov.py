@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, gcrotmk
 
-from dss_tf.simd import kernel
+from dss_tf._support.simd import kernel
 
 RESTART = 30
 STALLED = 0.5  # A whole restart that leaves more than this share of the residual ends the solve.

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from dss_tf._support.files.foreign import read_isolated, reading
 from dss_tf.errors import InputError
-from dss_tf.files.foreign import read_isolated, reading
 from dss_tf.linear import matrix_market
 from dss_tf.linear.arguments import MAX_ENTRIES, MAX_UNKNOWNS, check_shape
 

@@ -5,16 +5,16 @@ from pathlib import Path
 
 import numpy as np
 
-from dss_tf.errors import InputError
-from dss_tf.files.delimited import (
+from dss_tf._support.files.delimited import (
     Row,
     find_separator,
     split_rows,
     text_lines,
     without_trailing_blanks,
 )
-from dss_tf.files.foreign import reading
-from dss_tf.files.text_tables import NumberReader
+from dss_tf._support.files.foreign import reading
+from dss_tf._support.files.text_tables import NumberReader
+from dss_tf.errors import InputError
 
 COMMENT = re.compile(r"\s*[#%]")
 NUMERIC_START = re.compile(r"""["'\s]*[-+−]?([.,]?\d|nan\b|inf\b)""", re.IGNORECASE)

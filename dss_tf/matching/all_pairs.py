@@ -9,9 +9,9 @@ node's edges is then a sum of contiguous slices.
 import numpy as np
 from scipy.sparse import csr_array
 
+from dss_tf._support.simd import inline, kernel, routine
 from dss_tf.matching.beliefs import FLOOR, edge_odds
 from dss_tf.matching.sparse_matching import degrees, reordered, tidy
-from dss_tf.simd import inline, kernel, routine
 
 ONE = np.float32(1)
 DAMPING = 0.35  # Without it, neighbours swap their beliefs back and forth.

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from dss_tf._support.simd import LANES, inline, kernel, load, store, view, whole_vectors
 from dss_tf.matching.assignment import Matching
-from dss_tf.simd import LANES, inline, kernel, load, store, view, whole_vectors
 
 # The loss that a swap may have, in temperatures, is exponential: drawn from its quantiles.
 QUANTILE_BITS = 12

@@ -10,7 +10,7 @@ trees, here with Bethe's approximation of the sum, and with beliefs scaled to a 
 import numpy as np
 from scipy.sparse import csr_array
 
-from dss_tf.simd import kernel
+from dss_tf._support.simd import kernel
 
 BALANCING_STEPS = 6
 DAMPING = 0.3

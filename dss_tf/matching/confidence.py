@@ -8,7 +8,7 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.special import expit, gammaln, logit, xlogy
 
-from dss_tf.files.documents import read_json
+from dss_tf._support.files.documents import read_json
 from dss_tf.matching.local_search import Annealer
 from dss_tf.matching.signatures import triangles
 from dss_tf.matching.sparse_matching import SparseMatching, degrees, reordered, without_loops

@@ -7,15 +7,15 @@ from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from dss_tf.errors import InputError
-from dss_tf.files.delimited import (
+from dss_tf._support.files.delimited import (
     QUOTED,
     find_separator,
     split_rows,
     text_lines,
     without_trailing_blanks,
 )
-from dss_tf.files.text_tables import NumberReader
+from dss_tf._support.files.text_tables import NumberReader
+from dss_tf.errors import InputError
 
 END_NAMES = (
     ("source", "target"),

@@ -9,9 +9,9 @@ from typing import Literal
 
 import networkx as nx
 
+from dss_tf._support.files.atomic import atomic_file
+from dss_tf._support.files.spreadsheet import as_text
 from dss_tf.errors import InputError
-from dss_tf.files.atomic import atomic_file
-from dss_tf.files.spreadsheet import as_text
 from dss_tf.matching.edge_lists import (
     Row,
     named_ends,

@@ -6,8 +6,8 @@ from xml.etree import ElementTree
 
 import networkx as nx
 
+from dss_tf._support.files.foreign import read_isolated
 from dss_tf.errors import InputError
-from dss_tf.files.foreign import read_isolated
 
 CLASSES = {kind.__name__: kind for kind in (nx.Graph, nx.DiGraph, nx.MultiGraph, nx.MultiDiGraph)}
 

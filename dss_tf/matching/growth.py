@@ -7,10 +7,10 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.special import softmax
 
+from dss_tf._support.simd import kernel
 from dss_tf.matching.beliefs import Beliefs, edge_odds
 from dss_tf.matching.signatures import lookalikes
 from dss_tf.matching.sparse_matching import SparseMatching, as_matrix, degrees, tidy
-from dss_tf.simd import kernel
 
 CERTAIN = 60.0  # The log odds of a known pair, beyond what edges can give a rival.
 TEMPERING = 0.3  # The log odds of lookalikes are too sure of themselves.

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 
+from dss_tf._support.simd import inline, kernel
 from dss_tf.matching.sparse_matching import (
     SparseMatching,
     as_matrix,
@@ -14,7 +15,6 @@ from dss_tf.matching.sparse_matching import (
     tidy,
     without_loops,
 )
-from dss_tf.simd import inline, kernel
 
 PROPOSAL_COST = 12  # In entries read.
 BLIND = 0.1  # The share of proposals that do not follow an edge.

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.special import log_softmax
 
-from dss_tf.files.keras_weights import StoredWeights
+from dss_tf._support.files.keras_weights import StoredWeights
 
 ODDS = np.array([1.0, 30.0], np.float32)[:, None, None]
 MEMORY = 6

@@ -4,8 +4,8 @@ import numpy as np
 from scipy.sparse import csr_array, triu
 from scipy.stats import rankdata
 
+from dss_tf._support.simd import kernel
 from dss_tf.matching.sparse_matching import degrees, neighbours, tidy
-from dss_tf.simd import kernel
 
 HARMONICS = 4
 HOPS = 3

@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 from scipy.sparse import csr_array, diags_array
 
+from dss_tf._support.simd import kernel
 from dss_tf.matching.assignment import Matching
-from dss_tf.simd import kernel
 
 
 @dataclass(frozen=True)

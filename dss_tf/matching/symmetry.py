@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.sparse import csr_array
 
+from dss_tf._support.simd import kernel
 from dss_tf.matching.sparse_matching import SparseMatching, degrees, neighbours, reordered
-from dss_tf.simd import kernel
 
 MOST_ROUNDS = 500
 MOST_DECISIONS = 100

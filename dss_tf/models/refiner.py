@@ -10,6 +10,7 @@ import numpy as np
 import scipy.sparse as sp
 from keras import ops
 
+from dss_tf._support.simd.threads import run_tasks, thread_count
 from dss_tf.errors import InputError
 from dss_tf.graph import InteractionGraph
 from dss_tf.kernels.gated import GatedNetwork, GatedSystem
@@ -25,7 +26,6 @@ from dss_tf.models.settings import check_counts
 from dss_tf.models.stored import Signature, graph_signature
 from dss_tf.problems import LinearSystem, Problem, ResidualProblem, problem_named
 from dss_tf.problems.tensors import GraphArrays, GraphTensors, as_inputs, cast_inputs
-from dss_tf.simd.threads import run_tasks, thread_count
 from dss_tf.tensor import Tensor
 
 TRAINED_CYCLES = 2

@@ -6,8 +6,8 @@ Rows that share no column get one colour, and one product with their sum gives t
 import numpy as np
 import scipy.sparse as sp
 
+from dss_tf._support.simd import kernel
 from dss_tf.graph import InteractionGraph
-from dss_tf.simd import kernel
 
 
 def neighbours(graph: InteractionGraph) -> sp.csr_array:

@@ -1,1 +1,1 @@
-"""Power grids: the network, its cases and its branch flows."""
+"""Power grids: their model, their files, the power flow and the optimal power flow."""

@@ -17,7 +17,7 @@ class GridSource:
     problem = "power_flow"
 
     def __init__(self, grids: Sequence[str | PathLike[str] | Any]) -> None:
-        from dss_tf.power.formats.grids import training_grid
+        from dss_tf.power.read.grids import training_grid
 
         self.grids = [training_grid(grid) for grid in grids]
         self.nodes = int(np.mean([len(grid.shunts) for grid in self.grids]))

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from dss_tf._support.files.archives import require_intact
+from dss_tf._support.files.atomic import atomic_file, atomic_folder, write_text
+from dss_tf._support.files.documents import check_version, read_json, write_json
+from dss_tf._support.files.ownership import PLAN
 from dss_tf.errors import InputError
-from dss_tf.files.archives import require_intact
-from dss_tf.files.atomic import atomic_file, atomic_folder, write_text
-from dss_tf.files.documents import check_version, read_json, write_json
-from dss_tf.files.ownership import PLAN
 from dss_tf.models.stored import StoredModel
 
 FORMAT_VERSION = 1

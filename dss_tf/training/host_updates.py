@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from dss_tf._support.simd.threads import thread_count
 from dss_tf.kernels.gradient import GRAPH, PADDING, Passes
 from dss_tf.models import backend
 from dss_tf.models.solver import DeepStatisticalSolver
-from dss_tf.simd.threads import thread_count
 from dss_tf.training.batches import Batch
 from dss_tf.training.soap import Soap
 

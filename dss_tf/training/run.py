@@ -13,9 +13,9 @@ from typing import Any, Protocol
 import keras
 import numpy as np
 
+from dss_tf._support.files.atomic import require_free
 from dss_tf.console import notes, progress_bar
 from dss_tf.errors import InputError, TrainingDiverged
-from dss_tf.files.atomic import require_free
 from dss_tf.io.models import BEST_MODEL, load, save
 from dss_tf.models import backend
 from dss_tf.models.stored import StoredModel, model_class

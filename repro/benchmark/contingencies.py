@@ -13,11 +13,11 @@ import numpy as np
 import pandas as pd
 
 import dss_tf
-from dss_tf.power.cases import CaseBuilder
-from dss_tf.power.formats.grids import builtin_net, open_network
-from dss_tf.power.formats.pandapower_network import quietly
-from dss_tf.power.network import NO_OUTAGE, Network
-from dss_tf.solvers.power_flow import solve_power_flow
+from dss_tf.power.flow.solve import solve_power_flow
+from dss_tf.power.model.cases import CaseBuilder
+from dss_tf.power.model.grid import NO_OUTAGE, Grid
+from dss_tf.power.read.grids import builtin_net, open_network
+from dss_tf.power.read.pandapower_nets import quietly
 from repro.common.results import Results
 from repro.common.timing import interleaved, spread
 from repro.peers.feeders import Feeder
@@ -39,14 +39,14 @@ class Contingencies:
     an island, which lightsim2grid skips at its fastest settings."""
 
     net: Any
-    network: Network
+    grid: Grid
     values: dict[tuple[str, str], np.ndarray]  # [scenarios, elements], by table and column.
     lines_out: np.ndarray  # [scenarios, lines]
 
     @classmethod
     def draw(cls, case: str, count: int, seed: int = SEED) -> "Contingencies":
         net, rng = builtin_net(case), np.random.default_rng(seed)
-        network, level = open_network(net), rng.uniform(0.7, 1.1, (count, 1))
+        grid, level = open_network(net), rng.uniform(0.7, 1.1, (count, 1))
 
         def about(column: pd.Series, spread: float) -> np.ndarray:
             return column.to_numpy() * rng.uniform(1 - spread, 1 + spread, (count, len(column)))
@@ -58,14 +58,14 @@ class Contingencies:
         values["gen", "vm_pu"] = about(net.gen.vm_pu, 0.005)
 
         outages, redraw = np.zeros((count, 2), int), np.arange(count)
-        builder, is_single = CaseBuilder(network), rng.random(count) >= SECOND_OUTAGE
+        builder, is_single = CaseBuilder(grid), rng.random(count) >= SECOND_OUTAGE
         while len(redraw):
             outages[redraw] = rng.integers(len(net.line), size=(len(redraw), 2))
             outages[is_single, 1] = NO_OUTAGE
             drawn = outages[redraw]
             redraw = redraw[~builder.supplied(drawn).all(axis=1) | (drawn[:, 0] == drawn[:, 1])]
         lines_out = (outages[:, :, None] == np.arange(len(net.line))).any(axis=1)
-        return cls(net, network, values, lines_out)
+        return cls(net, grid, values, lines_out)
 
     def table(self) -> pd.DataFrame:
         parts = [
@@ -110,11 +110,11 @@ class Contingencies:
 
 
 def _ours(
-    network: Network, table: pd.DataFrame, model: Any, threads: int = 1
+    grid: Grid, table: pd.DataFrame, model: Any, threads: int = 1
 ) -> tuple[pd.DataFrame, ...]:
     """The whole public call, from the table to the tables of voltages."""
     with _on_cores(threads):
-        result = solve_power_flow(network, table, tol=TOLERANCE, model=model, threads=threads)
+        result = solve_power_flow(grid, table, tol=TOLERANCE, model=model, threads=threads)
         return result.vm_pu, result.va_degree
 
 
@@ -151,11 +151,11 @@ def contingencies(
     for case in cases:
         drawn, dataset = Contingencies.draw(case, count), f"{case}, outages"
         table = drawn.table()
-        contenders: dict[str, Solve] = {OURS: partial(_ours, drawn.network, table, None)}
-        contenders[TWO_CORES] = partial(_ours, drawn.network, table, None, 2)
-        few = table[: NETWORK_VOLTAGES // drawn.network.nodes]
-        network = dss_tf.load("grid")
-        contenders[WITH_NETWORK] = partial(_ours, drawn.network, few, network)
+        contenders: dict[str, Solve] = {OURS: partial(_ours, drawn.grid, table, None)}
+        contenders[TWO_CORES] = partial(_ours, drawn.grid, table, None, 2)
+        few = table[: NETWORK_VOLTAGES // drawn.grid.nodes]
+        model = dss_tf.load("grid")
+        contenders[WITH_NETWORK] = partial(_ours, drawn.grid, few, model)
         for solve in contenders.values():
             solve()
         contenders |= {f"lightsim2grid, {x}": drawn.lightsim(x) for x in LIGHTSIM_ALGORITHMS}

@@ -12,8 +12,8 @@ import scipy.sparse as sp
 import dss_tf
 from data_gen.linear_families import FAMILIES, System, diffusion_and_mass
 from dss_tf.linear.reduction import Reduction
-from dss_tf.solvers.linear import SHIPPED
-from dss_tf.solvers.linear_smoothers import open_smoother
+from dss_tf.linear.smoothers import open_smoother
+from dss_tf.linear.solve import SHIPPED
 from repro.common.results import Results, markdown_table
 from repro.peers import sparse_solvers as peers
 from repro.peers.chebyshev import Chebyshev, SymmetricSweeps

@@ -12,8 +12,8 @@ from scipy.sparse.linalg import spsolve
 
 import dss_tf
 from dss_tf.linear.reduction import Reduction
-from dss_tf.solvers.linear import SHIPPED
-from dss_tf.solvers.linear_smoothers import open_smoother
+from dss_tf.linear.smoothers import open_smoother
+from dss_tf.linear.solve import SHIPPED
 from repro.common import machine
 from repro.common.results import Results
 from repro.common.timing import interleaved, spread

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from dss_tf.files.documents import read_json
-from dss_tf.files.keras_weights import PRETRAINED
-from dss_tf.power.network import NO_OUTAGE
+from dss_tf._support.files.documents import read_json
+from dss_tf._support.files.keras_weights import PRETRAINED
+from dss_tf.power.model.grid import NO_OUTAGE
 from dss_tf.power.opf.lanes import Demands
 from dss_tf.power.opf.sampling import Sampler
 from dss_tf.power.opf.solver import WARM, OpfSolver
@@ -17,7 +17,7 @@ from dss_tf.power.opf.starts.contest import BARRIERS, Contest, Predictor
 from dss_tf.power.opf.starts.encoding import base_point, fingerprint
 from dss_tf.power.opf.starts.solved import Corrected, Nearest, SolvedCases
 from dss_tf.power.opf.starts.trained import SHIPPED, Trained
-from dss_tf.solvers.opf_study import OpfStudy
+from dss_tf.power.opf.study import OpfStudy
 from repro.peers.opf import Ipopt, Runopp
 
 Figures = dict[str, float]
@@ -107,17 +107,17 @@ def unchecked(solver: OpfSolver, test: Drawn, rival: Predictor) -> Figures:
 
 def peers(sampler: Sampler, test: Drawn, runopp_buses: int) -> Iterator[tuple[str, Figures]]:
     """On the first scenarios that cut no bus off. Building their models is not timed."""
-    solver, network = sampler.solver, sampler.solver.economics.network
+    solver, grid = sampler.solver, sampler.solver.economics.grid
     cases = np.flatnonzero(test.demands.supplied.all(axis=1))[:PEER_CASES]
     values = test.table.drop(columns="outage", errors="ignore").to_numpy()
-    buses = network.buses.index.get_indexer(network.devices.id.iloc[sampler.targets[:, 0]])
+    buses = grid.buses.index.get_indexer(grid.devices.id.iloc[sampler.targets[:, 0]])
     study = OpfStudy(solver.economics, test.table.iloc[cases], None, solver.tol, "cold", 1)
     costs = np.concatenate([part.cost for part in study])
 
     def measured(solve: Callable[..., Any]) -> Figures:
         found, began = [], time.process_time()
         for case in cases:
-            loads, out = np.zeros((len(network.buses), 2)), test.demands.outages[case, 0]
+            loads, out = np.zeros((len(grid.buses), 2)), test.demands.outages[case, 0]
             loads[buses, sampler.targets[:, 1]] = values[case]
             found.append(solve(loads, None if out == NO_OUTAGE else int(out)))
             if (seconds := time.process_time() - began) > PEER_SECONDS:
@@ -131,6 +131,6 @@ def peers(sampler: Sampler, test: Drawn, runopp_buses: int) -> Iterator[tuple[st
             "relative cost difference": gaps.max() if len(gaps) else np.nan,
         }
 
-    yield "Ipopt", measured(Ipopt(network.source, solver.tol).solve)
-    if network.nodes <= runopp_buses:
-        yield "pandapower runopp", measured(Runopp(network.source).solve)
+    yield "Ipopt", measured(Ipopt(grid.source, solver.tol).solve)
+    if grid.nodes <= runopp_buses:
+        yield "pandapower runopp", measured(Runopp(grid.source).solve)

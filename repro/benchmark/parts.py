@@ -12,7 +12,7 @@ import dss_tf
 from dss_tf.graph import InteractionGraph
 from dss_tf.instances import Instances
 from dss_tf.layers.buckets import bucket, pad_to_bucket
-from dss_tf.power.formats.grids import CASES
+from dss_tf.power.read.grids import CASES
 from dss_tf.training.run import stepper
 from repro.common import machine
 from repro.common.results import Results

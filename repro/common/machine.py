@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from dss_tf.simd import LANES, aligned_zeros, entry, kernel, load, store, view
+from dss_tf._support.simd import LANES, aligned_zeros, entry, kernel, load, store, view
 
 STATUS, CLEAR = Path("/proc/self/status"), Path("/proc/self/clear_refs")
 # Independent sums hide a multiply-add's latency. How many fit the registers depends on the core.

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 import dss_tf
-from dss_tf.files.documents import read_json
+from dss_tf._support.files.documents import read_json
 
 Train = Annotated[bool, typer.Option("--train", help="Train the models now, not the shipped ones.")]
 Seeds = Annotated[

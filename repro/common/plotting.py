@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from dss_tf.files.atomic import atomic_file
+from dss_tf._support.files.atomic import atomic_file
 from dss_tf.instances import Instances
 from repro.common.results import Results, published
 

@@ -14,7 +14,7 @@ from typing import Annotated
 
 import typer
 
-from dss_tf.files.atomic import write_text
+from dss_tf._support.files.atomic import write_text
 
 Key = tuple[str, str, str]
 Out = Annotated[Path, typer.Option(help="Where to write. The script replaces its own files.")]

@@ -11,12 +11,12 @@ from scipy.optimize import minimize
 from scipy.sparse import csr_array
 from scipy.special import xlog1py, xlogy
 
+from dss_tf._support.files.atomic import write_text
 from dss_tf.console import run_script
-from dss_tf.files.atomic import write_text
 from dss_tf.matching.confidence import WEIGHTS, Evidence
 from dss_tf.matching.random_pairs import FAMILIES, PairKind
+from dss_tf.matching.search import Search
 from dss_tf.matching.sparse_matching import SparseMatching, tidy
-from dss_tf.solvers.alignment_search import Search
 from repro.common.results import DEFAULT_OUT, Out, Results, markdown_table
 
 FIT_SEED, CHECK_SEED = 31, 32

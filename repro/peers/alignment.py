@@ -6,11 +6,11 @@ from itertools import count
 
 import numpy as np
 
+from dss_tf.matching import search as alignment_search
+from dss_tf.matching.align import align
 from dss_tf.matching.annealing import anneal
 from dss_tf.matching.assignment import Matching, convex_relaxation, faq, grampa
 from dss_tf.matching.random_pairs import FAMILIES, GraphPair, PairKind
-from dss_tf.solvers import alignment_search
-from dss_tf.solvers.alignment import align
 
 Method = Callable[[Matching], np.ndarray]
 Figures = dict[str, float]

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.sparse as sp
 
+from dss_tf._support.simd import kernel
 from dss_tf.linear.levels.blocks import Blocks
 from dss_tf.linear.levels.gauss_seidel import GaussSeidel
 from dss_tf.linear.multigrid import Correction
-from dss_tf.simd import kernel
 
 POWER_STEPS = 8
 

@@ -11,9 +11,9 @@ import numpy as np
 
 from data_gen import acpf
 from dss_tf.graph import InteractionGraph
-from dss_tf.power.encoding.grid import Grid, Scenarios
+from dss_tf.power.encoding.grid import PaperGrid, Scenarios
 from dss_tf.power.encoding.references import ScenarioSolver
-from dss_tf.power.formats.grids import open_network, paper_grid, paper_net
+from dss_tf.power.read.grids import open_network, paper_grid, paper_net
 
 TOLERANCE = 1e-8  # Per unit.
 HAS_LIGHTSIM = find_spec("lightsim2grid") is not None
@@ -23,18 +23,18 @@ HAS_LIGHTSIM = find_spec("lightsim2grid") is not None
 class Study:
     """Solved scenarios of a built-in case."""
 
-    network: Any
-    grid: Grid
+    net: Any
+    grid: PaperGrid
     scenarios: Scenarios
     graph: InteractionGraph
     states: np.ndarray
 
     @classmethod
     def draw(cls, case: str, count: int, seed: int) -> "Study":
-        network = paper_net(case)
-        grid, rng = paper_grid(open_network(network)), np.random.default_rng(seed)
+        net = paper_net(case)
+        grid, rng = paper_grid(open_network(net)), np.random.default_rng(seed)
         scenarios, states, _ = acpf.solved_scenarios(grid, count, rng, acpf.LOWEST_VOLTAGE[case])
-        return cls(network, grid, scenarios, grid.encode(scenarios), states)
+        return cls(net, grid, scenarios, grid.encode(scenarios), states)
 
 
 def newton_solver(study: Study) -> Callable[[], np.ndarray]:
@@ -49,7 +49,7 @@ def pandapower_solver(
     """A function that loads a scenario by number, one that solves it, and the network they use."""
     import pandapower
 
-    net, grid, scenarios = copy.deepcopy(study.network), study.grid, study.scenarios
+    net, grid, scenarios = copy.deepcopy(study.net), study.grid, study.scenarios
 
     def load(number: int) -> None:
         power, setpoints = scenarios.load_power[number], scenarios.setpoints[number]
@@ -75,7 +75,7 @@ def lightsim_solver(study: Study) -> Callable[[], np.ndarray]:
         "modify_gen_v": scenarios.setpoints[:, grid.generator_buses],
         "set_contingency_lines": ~grid.in_service(scenarios.outages)[:, : grid.lines],
     }
-    return lightsim_sweep(study.network, inputs)
+    return lightsim_sweep(study.net, inputs)
 
 
 def lightsim_sweep(
@@ -108,7 +108,7 @@ def lightsim_sweep(
     return solve
 
 
-def as_states(voltages: np.ndarray, grid: Grid) -> np.ndarray:
+def as_states(voltages: np.ndarray, grid: PaperGrid) -> np.ndarray:
     angles = np.angle(voltages * voltages[:, [grid.slack]].conj())
     return np.stack([np.abs(voltages).ravel(), angles.ravel()], axis=1)
 

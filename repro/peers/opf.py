@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from dss_tf.power.formats.pandapower_network import quietly
+from dss_tf.power.read.pandapower_nets import quietly
 
 # Columns of MATPOWER's tables.
 BUS_TYPE, PD, QD, GS, BS, VMAX, VMIN = 1, 2, 3, 4, 5, 11, 12

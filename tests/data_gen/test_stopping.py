@@ -12,7 +12,7 @@ from tests.helpers import ROOT
 GENERATOR = """
 import pathlib, time
 from data_gen import generation
-from dss_tf.files.atomic import atomic_folder
+from dss_tf._support.files.atomic import atomic_folder
 
 def endless(task):
     pathlib.Path("started").touch()

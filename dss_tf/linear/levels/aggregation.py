@@ -3,8 +3,8 @@
 import numpy as np
 from numpy import uint64
 
+from dss_tf._support.simd import kernel
 from dss_tf.linear.levels.blocks import Blocks, Rows, places
-from dss_tf.simd import kernel
 
 HUB = 10  # A row of this many times the mean length.
 LAST_RESORT = 1e-3  # A tie to a hub counts this much, or its aggregate would swallow the graph.

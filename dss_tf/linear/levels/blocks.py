@@ -14,8 +14,8 @@ import numpy as np
 import scipy.sparse as sp
 from numpy import uint64
 
-from dss_tf.simd import Constants, inline, kernel
-from dss_tf.simd.threads import run_tasks, thread_count
+from dss_tf._support.simd import Constants, inline, kernel
+from dss_tf._support.simd.threads import run_tasks, thread_count
 
 ENTRIES_A_THREAD = 150_000  # Fewer are done before a second thread has woken.
 PIECE = 1_000_000  # Values of a product.

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy import uint64
 
+from dss_tf._support.simd import kernel
 from dss_tf.linear.levels.aggregation import aggregates, strong_part, tentative
 from dss_tf.linear.levels.blocks import Blocks, Rows, inverses, places
-from dss_tf.simd import kernel
 
 STRENGTH = 0.3  # Of a row's strongest tie. Stretched quadrilaterals need more than 0.25.
 DAMPING = 1.6  # Of the prolongation's Jacobi step, which divides by each row's absolute sum.

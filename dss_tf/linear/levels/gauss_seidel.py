@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy import uint64
 
+from dss_tf._support.simd import inline, kernel
 from dss_tf.linear.levels.blocks import (
     Blocks,
     Rows,
@@ -18,7 +19,6 @@ from dss_tf.linear.levels.blocks import (
     places,
     row_product,
 )
-from dss_tf.simd import inline, kernel
 
 
 class GaussSeidel:

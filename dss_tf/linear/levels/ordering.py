@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from dss_tf._support.simd import kernel
 from dss_tf.linear.levels.blocks import Rows, places
-from dss_tf.simd import kernel
 
 
 @kernel

@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from dss_tf._support.simd import kernel
+from dss_tf._support.sparse.pattern import shared_pattern
+from dss_tf._support.sparse.shared_solve import solve_batch
 from dss_tf.errors import InputError
 from dss_tf.graph import InteractionGraph
 from dss_tf.power.encoding.grid import ACTIVE, IS_PQ, IS_SLACK, SETPOINT
-from dss_tf.simd import kernel
-from dss_tf.sparse.pattern import shared_pattern
-from dss_tf.sparse.shared_solve import solve_batch
 
 ABSURD_ANGLE = 1e3  # Radians. A singular system gives this or more, if not NaN.
 

@@ -7,8 +7,8 @@ import scipy.sparse as sp
 
 from dss_tf.errors import InputError
 from dss_tf.graph import InteractionGraph
-from dss_tf.power.cases import supplied_nodes
-from dss_tf.power.network import NO_OUTAGE
+from dss_tf.power.model.cases import supplied_nodes
+from dss_tf.power.model.grid import NO_OUTAGE
 
 BASE_MVA = 100.0  # Of every per-unit figure, whatever base the grid came with.
 # B's columns, as in the authors' data: net P in MW, −Qd in MVAr at PQ buses, a flag on PQ
@@ -28,7 +28,7 @@ class Scenarios:
 
 
 @dataclass(frozen=True)
-class Grid:
+class PaperGrid:
     """Admittances are in MVA at 1 per unit, that is, per unit × 100."""
 
     ends: np.ndarray  # [branches, 2]: the from and to buses.

@@ -1,16 +1,16 @@
-"""The solutions of a `Grid`'s scenarios, in the paper's encoding."""
+"""The solutions of a `PaperGrid`'s scenarios, in the paper's encoding."""
 
 import numpy as np
 
 from dss_tf.errors import InputError
 from dss_tf.instances import Instances
-from dss_tf.power.cases import Cases, supplied_nodes
-from dss_tf.power.encoding.grid import BASE_MVA, Grid, Scenarios
+from dss_tf.power.encoding.grid import BASE_MVA, PaperGrid, Scenarios
 from dss_tf.power.encoding.scenarios import ATTEMPTS, draw_connected
-from dss_tf.power.encoding.view import as_network
+from dss_tf.power.encoding.view import grid_behind
 from dss_tf.power.flow.angles import walk_angles
 from dss_tf.power.flow.iterations import blank_outcome, newton
 from dss_tf.power.flow.solver import FAILED, FlowSolver
+from dss_tf.power.model.cases import Cases, supplied_nodes
 
 FLAT_STEPS = 15
 
@@ -18,9 +18,9 @@ FLAT_STEPS = 15
 class ScenarioSolver:
     """With `flat` it is the paper's plain Newton–Raphson, from which large grids diverge."""
 
-    def __init__(self, grid: Grid, tol: float = 1e-10, flat: bool = False) -> None:
+    def __init__(self, grid: PaperGrid, tol: float = 1e-10, flat: bool = False) -> None:
         self.grid, self.flat = grid, flat
-        self.solver = FlowSolver(as_network(grid), tol)
+        self.solver = FlowSolver(grid_behind(grid), tol)
 
     def solve(self, scenarios: Scenarios) -> tuple[np.ndarray, np.ndarray]:
         """|V| and the angle from the slack's, `[S × buses, 2]`, and which scenarios converged."""
@@ -41,7 +41,7 @@ class ScenarioSolver:
         angles = np.angle(voltages)
         if len(wide := np.flatnonzero((voltages.real < 0).any(axis=1))):
             unshifted = np.zeros(len(grid.ends))
-            angles[wide] = walk_angles(solver.network, voltages[wide], outages[wide], unshifted)[0]
+            angles[wide] = walk_angles(solver.grid, voltages[wide], outages[wide], unshifted)[0]
         magnitudes = np.where(setpoints > 0, setpoints, np.abs(voltages))
         state = np.stack([magnitudes.ravel(), angles.ravel()], axis=1)
         return state, converged & supplied.all(axis=1)

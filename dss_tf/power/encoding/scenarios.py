@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from dss_tf.errors import InputError
-from dss_tf.power.encoding.grid import NO_OUTAGE, Grid, Scenarios
+from dss_tf.power.encoding.grid import NO_OUTAGE, PaperGrid, Scenarios
 
 OUTAGE_ODDS = (0.5, 0.25, 0.25)  # Of no, one and two lines out, as in the paper.
 LINES_AN_OUTAGE = 30
@@ -13,7 +13,7 @@ ATTEMPTS = 20
 
 
 def draw_scenarios(
-    grid: Grid, count: int, rng: np.random.Generator, odds: Sequence[float] = OUTAGE_ODDS
+    grid: PaperGrid, count: int, rng: np.random.Generator, odds: Sequence[float] = OUTAGE_ODDS
 ) -> Scenarios:
     """The paper's time series are not available, so loads and dispatch vary about the base case."""
     base, level = grid.load_power, rng.uniform(0.7, 1.1, (count, 1))
@@ -39,7 +39,7 @@ def draw_scenarios(
     )
 
 
-def draw_connected(grid: Grid, count: int, rng: np.random.Generator) -> Scenarios:
+def draw_connected(grid: PaperGrid, count: int, rng: np.random.Generator) -> Scenarios:
     """Scenarios for training. Islands are the only fault that shows without a solve.
 
     Nearly all of a model's error is beside an outage, so training sees more of them than a

@@ -1,4 +1,4 @@
-"""A `Network` as the `Grid` that models know: one slack, 100 MVA, and no vector groups."""
+"""A `Grid` as the `PaperGrid` that models know: one slack, 100 MVA, and no vector groups."""
 
 from dataclasses import dataclass, replace
 
@@ -7,132 +7,135 @@ import pandas as pd
 
 from dss_tf.errors import InputError
 from dss_tf.graph import InteractionGraph
-from dss_tf.power.cases import CaseBuilder, Cases
-from dss_tf.power.encoding.grid import BASE_MVA, NO_OUTAGE, Grid, Scenarios
+from dss_tf.power.encoding.grid import BASE_MVA, NO_OUTAGE, PaperGrid, Scenarios
 from dss_tf.power.flow.solver import FAILED, FlowSolver
 from dss_tf.power.flow.starts import no_load_angles, with_slack_angles
-from dss_tf.power.network import ENDS, NOWHERE, Network, device_table
+from dss_tf.power.model.cases import CaseBuilder, Cases
+from dss_tf.power.model.grid import ENDS, NOWHERE, Grid, device_table
 
 VECTOR_GROUP = np.radians(30)
 
 
 @dataclass(frozen=True)
-class NetworkGrid:
-    """The voltage of a network's node is `factors[node]` times that of `buses[node]`.
+class PaperView:
+    """The voltage of a grid's node is `factors[node]` times that of `buses[node]`.
 
     That is exact: slacks merge into one bus, since they stand in fixed ratios, and a winding's
     shift by a multiple of 30° turns everything behind it alike.
     """
 
-    network: Network
     grid: Grid
+    paper: PaperGrid
     buses: np.ndarray  # [nodes]
     factors: np.ndarray  # [nodes], complex.
-    branches: np.ndarray  # [network's branches + 1]: the grid's, or NO_OUTAGE.
+    branches: np.ndarray  # [grid's branches + 1]: the paper grid's, or NO_OUTAGE.
 
     def encode(self, cases: Cases) -> InteractionGraph:
         """Cases with no island. The slack covers the balance and losses like the base case's."""
-        grid, count = self.grid, len(cases.power)
-        power = cases.power * self.network.base_mva
+        paper, count = self.paper, len(cases.power)
+        power = cases.power * self.grid.base_mva
         consumed = np.maximum(-power.real, 0).sum(axis=1)
-        base = self.grid.generation.sum() - self.grid.load_power.real.sum()
-        typical = np.maximum(-_net_power(grid), 0).sum()
+        base = self.paper.generation.sum() - self.paper.load_power.real.sum()
+        typical = np.maximum(-_net_power(paper), 0).sum()
         supply = base * consumed / (typical or 1.0) - power.real.sum(axis=1)
-        setpoints = np.zeros((count, len(grid.shunts)))
+        setpoints = np.zeros((count, len(paper.shunts)))
         setpoints[:, self.buses] = cases.setpoints / np.abs(self.factors)
-        by_node = replace(grid, load_buses=self.buses, generator_buses=np.array([grid.slack]))
+        by_node = replace(paper, load_buses=self.buses, generator_buses=np.array([paper.slack]))
         outages = self.branches[cases.outages]
         return by_node.encode(Scenarios(-power, supply[:, None], setpoints, outages))
 
     def voltages(self, state: np.ndarray) -> np.ndarray:
         """`[S, nodes]` from a model's `[S × buses, 2]`."""
-        state = np.asarray(state, float).reshape(-1, len(self.grid.shunts), 2)
+        state = np.asarray(state, float).reshape(-1, len(self.paper.shunts), 2)
         phasors = state[..., 0] * np.exp(1j * state[..., 1])
-        return with_slack_angles(self.network, phasors[:, self.buses] * self.factors)
+        return with_slack_angles(self.grid, phasors[:, self.buses] * self.factors)
 
 
-def _net_power(grid: Grid) -> np.ndarray:
+def _net_power(paper: PaperGrid) -> np.ndarray:
     """At each bus, leaving out the slack's own supply."""
-    size = len(grid.shunts)
-    produced = np.bincount(grid.generator_buses[:-1], grid.generation[:-1], size)
-    return produced - np.bincount(grid.load_buses, grid.load_power.real, size)
+    size = len(paper.shunts)
+    produced = np.bincount(paper.generator_buses[:-1], paper.generation[:-1], size)
+    return produced - np.bincount(paper.load_buses, paper.load_power.real, size)
 
 
-def base_supply(network: Network) -> float:
+def base_supply(grid: Grid) -> float:
     """The MW that the slacks supply in the base case, losses included, by a power flow."""
-    base = FlowSolver(network).solve(CaseBuilder(network).base_case())
+    base = FlowSolver(grid).solve(CaseBuilder(grid).base_case())
     if base.methods[0] == FAILED:
         raise InputError("The grid's base case does not converge, so its scenarios would not.")
     return float(base.slack_power.real.sum())
 
 
-def as_grid(network: Network, supply: float | None = None, as_listed: bool = False) -> NetworkGrid:
+def paper_view(grid: Grid, supply: float | None = None, as_listed: bool = False) -> PaperView:
     """`supply` is the slack's MW; without it, the slack balances a grid that has no losses.
 
     `as_listed` keeps what the paper's datasets do: empty loads, the windings' shifts, and the
     lines whose outage cuts a bus off.
     """
-    slack = int(network.slacks.node.iloc[0])
-    own = ~network.is_slack | (np.arange(network.nodes) == slack)
-    buses = (np.cumsum(own) - 1)[np.where(own, np.arange(network.nodes), slack)]
-    reference = network.slack_angles[slack]
-    turns = np.round(np.nan_to_num(no_load_angles(network) - reference) / VECTOR_GROUP)
+    slack = int(grid.slacks.node.iloc[0])
+    own = ~grid.is_slack | (np.arange(grid.nodes) == slack)
+    buses = (np.cumsum(own) - 1)[np.where(own, np.arange(grid.nodes), slack)]
+    reference = grid.slack_angles[slack]
+    turns = np.round(np.nan_to_num(no_load_angles(grid) - reference) / VECTOR_GROUP)
     factors = np.exp(1j * (reference + turns * VECTOR_GROUP * (not as_listed)))
-    at_slacks = network.setpoints * np.exp(1j * network.slack_angles) / network.setpoints[slack]
-    factors[network.is_slack] = at_slacks[network.is_slack]
+    at_slacks = grid.setpoints * np.exp(1j * grid.slack_angles) / grid.setpoints[slack]
+    factors[grid.is_slack] = at_slacks[grid.is_slack]
 
-    order, lines = _lines_first(network, as_listed)
-    at_ends = factors[network.ends[order]]
+    order, lines = _lines_first(grid, as_listed)
+    at_ends = factors[grid.ends[order]]
     shunts = np.zeros(own.sum(), complex)
-    np.add.at(shunts, buses, network.shunts * np.abs(factors) ** 2)
-    devices = network.devices[network.devices.node != NOWHERE]
+    np.add.at(shunts, buses, grid.shunts * np.abs(factors) ** 2)
+    devices = grid.devices[grid.devices.node != NOWHERE]
     power = ((devices.p_mw + 1j * devices.q_mvar) * devices.scaling * devices.sign).to_numpy()
     is_generator = (devices.vm_pu.notna() & devices.va_degree.isna()).to_numpy()
     is_load = devices.vm_pu.isna().to_numpy() & ((power != 0) | as_listed)
     supply = -power.real.sum() if supply is None else supply
     places = buses[devices.node]
-    grid = Grid(
-        ends=buses[network.ends[order]],
-        admittances=network.admittances[order]
-        * (network.base_mva * at_ends.conj()[:, :, None] * at_ends[:, None, :]),
-        shunts=shunts * network.base_mva,
+    paper = PaperGrid(
+        ends=buses[grid.ends[order]],
+        admittances=grid.admittances[order]
+        * (grid.base_mva * at_ends.conj()[:, :, None] * at_ends[:, None, :]),
+        shunts=shunts * grid.base_mva,
         load_buses=places[is_load],
         load_power=-power[is_load],
         generator_buses=np.append(places[is_generator], buses[slack]),
         generation=np.append(power[is_generator].real, supply),
-        setpoints=network.setpoints[own],
+        setpoints=grid.setpoints[own],
         slack=int(buses[slack]),
         lines=lines,
     )
-    branches = np.full(len(network.ends) + 1, NO_OUTAGE)
+    branches = np.full(len(grid.ends) + 1, NO_OUTAGE)
     branches[order] = np.arange(len(order))
-    return NetworkGrid(network, grid, buses, factors, branches)
+    return PaperView(grid, paper, buses, factors, branches)
 
 
-def _lines_first(network: Network, every_line: bool) -> tuple[np.ndarray, int]:
+def _lines_first(grid: Grid, every_line: bool) -> tuple[np.ndarray, int]:
     """The live branches, led by the lines whose loss cuts nothing off, and how many those are."""
-    builder, live = CaseBuilder(network), np.flatnonzero(network.live)
-    chosen = network.branches.kind.isin(["line", "branch"]).to_numpy()[live]
+    builder, live = CaseBuilder(grid), np.flatnonzero(grid.live)
+    chosen = grid.branches.kind.isin(["line", "branch"]).to_numpy()[live]
     if not every_line:
-        parts = np.array_split(live[:, None], 1 + len(live) * network.nodes // 2**24)
+        parts = np.array_split(live[:, None], 1 + len(live) * grid.nodes // 2**24)
         chosen &= np.concatenate([builder.supplied(part).all(axis=1) for part in parts])
     return np.concatenate([live[chosen], live[~chosen]]), int(chosen.sum())
 
 
-def as_network(grid: Grid) -> Network:
-    """The network behind a stored grid, with one device a bus, and no names or ratings."""
-    nodes, power = np.arange(len(grid.shunts)), grid.injections(grid.base_case())[0]
+def grid_behind(paper: PaperGrid) -> Grid:
+    """The grid behind a stored one, with one device a bus, and no names or ratings."""
+    nodes, power = np.arange(len(paper.shunts)), paper.injections(paper.base_case())[0]
     devices = device_table(
         "bus",
         nodes,
         node=nodes,
         p_mw=power.real,
         q_mvar=power.imag,
-        vm_pu=np.where(grid.setpoints > 0, grid.setpoints, np.nan),
-        va_degree=np.where(nodes == grid.slack, 0, np.nan),
+        vm_pu=np.where(paper.setpoints > 0, paper.setpoints, np.nan),
+        va_degree=np.where(nodes == paper.slack, 0, np.nan),
     )
-    shifts = np.angle(grid.admittances[:, 0, 1] * grid.admittances[:, 1, 0].conj()) / 2
-    branches = pd.DataFrame(grid.ends, columns=ENDS).assign(shift=shifts)
-    admittances, shunts = np.ascontiguousarray(grid.admittances / BASE_MVA), grid.shunts / BASE_MVA
+    shifts = np.angle(paper.admittances[:, 0, 1] * paper.admittances[:, 1, 0].conj()) / 2
+    branches = pd.DataFrame(paper.ends, columns=ENDS).assign(shift=shifts)
+    admittances, shunts = (
+        np.ascontiguousarray(paper.admittances / BASE_MVA),
+        paper.shunts / BASE_MVA,
+    )
     buses = pd.DataFrame({"node": nodes})
-    return Network("grid", BASE_MVA, buses, branches, admittances, shunts, devices)
+    return Grid("grid", BASE_MVA, buses, branches, admittances, shunts, devices)

@@ -2,22 +2,22 @@
 
 import numpy as np
 
-from dss_tf.power.cases import links_of
-from dss_tf.power.network import Network
-from dss_tf.simd import kernel
+from dss_tf._support.simd import kernel
+from dss_tf.power.model.cases import links_of
+from dss_tf.power.model.grid import Grid
 
 
 def walk_angles(
-    network: Network, voltages: np.ndarray, outages: np.ndarray, shifts: np.ndarray
+    grid: Grid, voltages: np.ndarray, outages: np.ndarray, shifts: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Sum the angles across the branches, each less its `shifts`, from 0 at the slacks.
 
     Returns the sums `[S, nodes]`; the widest angle across a branch `[S]`; and the largest sum
     around a loop `[S]`, which is a whole turn if the voltages wind around it. All are radians.
     """
-    first, sides, far = links_of(network.ends, network.nodes)
+    first, sides, far = links_of(grid.ends, grid.nodes)
     turns = np.exp(1j * np.outer(shifts, [1, -1])).ravel()[sides]
-    sources = np.flatnonzero(network.is_slack)
+    sources = np.flatnonzero(grid.is_slack)
     return _walk(first, sides // 2, far, turns, sources, voltages, np.ascontiguousarray(outages))
 
 

@@ -3,12 +3,12 @@
 import numpy as np
 import scipy.sparse as sp
 
-from dss_tf.power.cases import Cases
-from dss_tf.power.network import NO_OUTAGE, Network
+from dss_tf.power.model.cases import Cases
+from dss_tf.power.model.grid import NO_OUTAGE, Grid
 
 
 def node_balance(
-    network: Network,
+    grid: Grid,
     matrix: sp.csr_array,
     cases: Cases,
     voltages: np.ndarray,
@@ -22,20 +22,20 @@ def node_balance(
     terms = voltages[np.ix_(rows, matrix.indices[entries])] * matrix.data[entries]
     currents = np.add.reduceat(terms, firsts, axis=1)
 
-    column, changes = np.full(network.nodes, -1), cases.changes
+    column, changes = np.full(grid.nodes, -1), cases.changes
     column[nodes] = np.arange(len(nodes))
     changed = (changes.branches if len(changes.branches) else cases.outages)[rows]
     case, place = np.nonzero(changed != NO_OUTAGE)
-    touching, side = np.nonzero(column[network.ends[changed[case, place]]] >= 0)
+    touching, side = np.nonzero(column[grid.ends[changed[case, place]]] >= 0)
     case, place = case[touching], place[touching]
     branch = changed[case, place]
     removed = (
         changes.removed[rows[case], place, side]
         if len(changes.branches)
-        else network.admittances[branch, side]
+        else grid.admittances[branch, side]
     )
-    lost = (removed * voltages[rows[case, None], network.ends[branch]]).sum(axis=1)
-    np.subtract.at(currents, (case, column[network.ends[branch, side]]), lost)
+    lost = (removed * voltages[rows[case, None], grid.ends[branch]]).sum(axis=1)
+    np.subtract.at(currents, (case, column[grid.ends[branch, side]]), lost)
 
     asked = cases.power[places]
     if len(cases.by_voltage):

@@ -10,18 +10,18 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from dss_tf.power.cases import Cases
-from dss_tf.power.network import NO_OUTAGE, Network
-from dss_tf.simd import inline, kernel, routine
-from dss_tf.simd.doubles import WIDTH, get, if_above, put, root, spread, zero_rows
-from dss_tf.sparse.block_lu import Elimination, block, blocks_of, factorise, put_block
-from dss_tf.sparse.shared_solve import shared_plan
+from dss_tf._support.simd import inline, kernel, routine
+from dss_tf._support.simd.doubles import WIDTH, get, if_above, put, root, spread, zero_rows
+from dss_tf._support.sparse.block_lu import Elimination, block, blocks_of, factorise, put_block
+from dss_tf._support.sparse.shared_solve import shared_plan
+from dss_tf.power.model.cases import Cases
+from dss_tf.power.model.grid import NO_OUTAGE, Grid
 
 
 class Equations(NamedTuple):
     """Nodes are in elimination order."""
 
-    order: np.ndarray  # [n]: the network's node at each place.
+    order: np.ndarray  # [n]: the grid's node at each place.
     is_slack: np.ndarray  # [n]
     first: np.ndarray  # [n + 1]: Y, row by row.
     columns: np.ndarray
@@ -57,22 +57,22 @@ def bus_matrix(ends: np.ndarray, admittances: np.ndarray, shunts: np.ndarray) ->
     return sp.csr_array((np.concatenate([admittances.ravel(), shunts]), (rows, columns)))
 
 
-def equations_of(network: Network) -> Equations:
-    order, plan = shared_plan(network.nodes, *network.ends.T)
-    ends = np.argsort(order)[network.ends]
-    matrix = bus_matrix(ends, network.admittances, network.shunts[order])
-    rows = np.repeat(np.arange(network.nodes), np.diff(matrix.indptr))
+def equations_of(grid: Grid) -> Equations:
+    order, plan = shared_plan(grid.nodes, *grid.ends.T)
+    ends = np.argsort(order)[grid.ends]
+    matrix = bus_matrix(ends, grid.admittances, grid.shunts[order])
+    rows = np.repeat(np.arange(grid.nodes), np.diff(matrix.indptr))
     pairs = np.repeat(ends, 2, axis=1).ravel(), np.tile(ends, 2).ravel()
     return Equations(
         order.astype(np.uint32),
-        network.is_slack[order],
+        grid.is_slack[order],
         matrix.indptr.astype(np.uint32),
         matrix.indices.astype(np.uint32),
         matrix.data,
         blocks_of(plan, rows, matrix.indices.astype(np.int64)),
         np.minimum(1.0, np.maximum.reduceat(np.abs(matrix.data), matrix.indptr[:-1])),
         ends,
-        network.admittances,
+        grid.admittances,
         blocks_of(plan, *pairs).reshape(-1, 2, 2),
         plan,
     )

@@ -4,7 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dss_tf.power.cases import Cases
+from dss_tf._support.simd import kernel, routine
+from dss_tf._support.simd.doubles import WIDTH, if_above, put, spread, zero_rows
+from dss_tf._support.sparse.block_lu import block, substitute
 from dss_tf.power.flow.equations import (
     MISMATCH,
     MOVING,
@@ -18,9 +20,7 @@ from dss_tf.power.flow.equations import (
     take_step,
 )
 from dss_tf.power.flow.outage_update import apply_update, new_update, prepare_update
-from dss_tf.simd import kernel, routine
-from dss_tf.simd.doubles import WIDTH, if_above, put, spread, zero_rows
-from dss_tf.sparse.block_lu import block, substitute
+from dss_tf.power.model.cases import Cases
 
 SETTLING_STEPS, CHORD_STEPS, NEWTON_STEPS = 3, 16, 25
 PATIENCE = 7  # Newton steps with no new lowest mismatch. Beyond, the steps only wander.

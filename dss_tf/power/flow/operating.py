@@ -11,13 +11,13 @@ from functools import cached_property
 
 import numpy as np
 
-from dss_tf.power.cases import Cases
+from dss_tf._support.simd import kernel
 from dss_tf.power.flow.angles import walk_angles
 from dss_tf.power.flow.equations import Equations, equations_of
 from dss_tf.power.flow.iterations import blank_outcome, newton
 from dss_tf.power.flow.starts import no_load_angles, shifts_of
-from dss_tf.power.network import Network
-from dss_tf.simd import kernel
+from dss_tf.power.model.cases import Cases
+from dss_tf.power.model.grid import Grid
 
 COLLAPSED, STRAINED = 0.1, 0.7  # Per unit. A bus with no load balances at a voltage of 0.
 
@@ -37,8 +37,8 @@ def _are_upright(
 
 
 class OperatingTest:
-    def __init__(self, network: Network) -> None:
-        self.network = network
+    def __init__(self, grid: Grid) -> None:
+        self.grid = grid
 
     def passes(
         self, cases: Cases, voltages: np.ndarray, rows: np.ndarray, negatives: np.ndarray
@@ -51,7 +51,7 @@ class OperatingTest:
         doubted = cases.of(rows[~passes])
         lowest = np.where(doubted.supplied, abs(voltages[rows[~passes]]), 1).min(axis=1)
         _, widest, loops = walk_angles(
-            self.network, voltages[rows[~passes]], doubted.outages, shifts_of(self.network)
+            self.grid, voltages[rows[~passes]], doubted.outages, shifts_of(self.grid)
         )
         extra = negatives[~passes]
         if extra.any():
@@ -63,18 +63,18 @@ class OperatingTest:
 
     @cached_property
     def _unturn(self) -> np.ndarray:
-        return np.exp(-1j * no_load_angles(self.network))
+        return np.exp(-1j * no_load_angles(self.grid))
 
     @cached_property
     def _at_rest(self) -> Equations:
         """Only the series admittances, through which equal voltages drive no current."""
-        network = self.network
-        across = network.admittances[:, 0, 1] * np.exp(-1j * shifts_of(network))
+        grid = self.grid
+        across = grid.admittances[:, 0, 1] * np.exp(-1j * shifts_of(grid))
         series = across[:, None, None] * np.array([[-1, 1], [1, -1]])
-        return equations_of(replace(network, admittances=series, shunts=0 * network.shunts))
+        return equations_of(replace(grid, admittances=series, shunts=0 * grid.shunts))
 
     def _negatives_at_rest(self, cases: Cases) -> np.ndarray:
         """A negative reactance gives negative pivots even with no load."""
         cases = Cases(cases.power, np.sign(cases.setpoints), *cases[2:5])
-        flat, every = np.ones((1, self.network.nodes), complex), np.arange(len(cases.power))
+        flat, every = np.ones((1, self.grid.nodes), complex), np.arange(len(cases.power))
         return newton(self._at_rest, cases, flat, every, np.inf, blank_outcome(cases), 0)

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dss_tf._support.simd import inline, kernel, routine
+from dss_tf._support.simd.doubles import WIDTH, get, put, zero_rows
+from dss_tf._support.sparse.block_lu import substitute
 from dss_tf.power.flow.equations import CaseGroup, Equations, branch_derivatives, branch_terms
-from dss_tf.power.network import NO_OUTAGE
-from dss_tf.simd import inline, kernel, routine
-from dss_tf.simd.doubles import WIDTH, get, put, zero_rows
-from dss_tf.sparse.block_lu import substitute
+from dss_tf.power.model.grid import NO_OUTAGE
 
 RANK = 4
 GROUNDING = 1e3  # Relative to the branch's admittance.

@@ -3,9 +3,9 @@
 import numpy as np
 import scipy.sparse as sp
 
-from dss_tf.power.cases import RUNNING, Cases
 from dss_tf.power.flow.sharing import adder
-from dss_tf.power.network import NOWHERE, Network
+from dss_tf.power.model.cases import RUNNING, Cases
+from dss_tf.power.model.grid import NOWHERE, Grid
 
 GAIN = 2.0  # A guess: a bus moves half as far as the generator that holds it.
 LARGEST_STEP = 0.1  # Per unit.
@@ -14,15 +14,15 @@ LARGEST_STEP = 0.1  # Per unit.
 class RemoteControl:
     """The unknowns are the voltages of the controlling `nodes`."""
 
-    def __init__(self, network: Network, matrix: sp.csr_array) -> None:
-        units = network.regulators
-        far = np.append(network.buses.node.to_numpy(), NOWHERE)[units.regulated_bus]
+    def __init__(self, grid: Grid, matrix: sp.csr_array) -> None:
+        units = grid.regulators
+        far = np.append(grid.buses.node.to_numpy(), NOWHERE)[units.regulated_bus]
         held = np.where(far == NOWHERE, units.node, far)
         chosen = np.isin(held, held[held != units.node])
         own = units[chosen]
         self.nodes, first, which = np.unique(own.node, return_index=True, return_inverse=True)
         self.held = held[chosen][first]
-        self.devices, self.own = network.devices.index.get_indexer(own.index), own.q_weight.values
+        self.devices, self.own = grid.devices.index.get_indexer(own.index), own.q_weight.values
         self.groups = np.unique(self.held, return_inverse=True)[1]
         self.reactances = 1 / abs(matrix.diagonal()[self.nodes])
         self._to_nodes = adder(which, len(self.nodes))

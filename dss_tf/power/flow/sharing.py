@@ -3,21 +3,21 @@
 import numpy as np
 import scipy.sparse as sp
 
-from dss_tf.power.cases import RUNNING, Cases
-from dss_tf.power.network import NOWHERE, Network
+from dss_tf.power.model.cases import RUNNING, Cases
+from dss_tf.power.model.grid import NOWHERE, Grid
 
 
 class SlackSharing:
-    def __init__(self, network: Network) -> None:
-        self.network, weights = network, network.devices.slack_weight.to_numpy(float)
+    def __init__(self, grid: Grid) -> None:
+        self.grid, weights = grid, grid.devices.slack_weight.to_numpy(float)
         self.devices = np.flatnonzero(weights)
-        self.nodes = network.devices.node.to_numpy(np.int64)[self.devices]
+        self.nodes = grid.devices.node.to_numpy(np.int64)[self.devices]
         self.own = weights[self.devices] * (self.nodes != NOWHERE)
-        references = np.flatnonzero(network.is_slack)
-        self.references = references[np.argsort(network.islands[references])]  # By island.
+        references = np.flatnonzero(grid.is_slack)
+        self.references = references[np.argsort(grid.islands[references])]  # By island.
         self.losses = np.zeros(len(references))  # Per unit: a guess, for each island.
-        self._to_nodes = adder(np.maximum(self.nodes, 0), network.nodes)
-        self._to_islands = adder(network.islands, len(references))
+        self._to_nodes = adder(np.maximum(self.nodes, 0), grid.nodes)
+        self._to_islands = adder(grid.islands, len(references))
 
     def weights(self, cases: Cases) -> np.ndarray:
         """`[S, nodes]`"""
@@ -34,8 +34,8 @@ class SlackSharing:
 
     def by_device(self, cases: Cases, amounts: np.ndarray) -> np.ndarray:
         """`[S, devices]`, in MW."""
-        shares = amounts[:, self.network.islands[self.nodes]] * self._running(cases)
-        return shares * self.network.base_mva
+        shares = amounts[:, self.grid.islands[self.nodes]] * self._running(cases)
+        return shares * self.grid.base_mva
 
     def _running(self, cases: Cases) -> np.ndarray:
         weights = self.own * cases.supplied[:, self.nodes]

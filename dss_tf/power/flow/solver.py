@@ -1,4 +1,4 @@
-"""Solve batches of a network's cases, each by the cheapest method that reaches the tolerance."""
+"""Solve batches of a grid's cases, each by the cheapest method that reaches the tolerance."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dss_tf.power.cases import RUNNING, CaseBuilder, Cases
 from dss_tf.power.flow.balance import node_balance
 from dss_tf.power.flow.equations import bus_matrix, equations_of
 from dss_tf.power.flow.iterations import (
@@ -22,7 +21,8 @@ from dss_tf.power.flow.operating import OperatingTest
 from dss_tf.power.flow.remote import Broyden, RemoteControl
 from dss_tf.power.flow.sharing import SlackSharing
 from dss_tf.power.flow.starts import cold_starts, open_circuit_voltages
-from dss_tf.power.network import NO_OUTAGE, NOWHERE, Network, require
+from dss_tf.power.model.cases import RUNNING, CaseBuilder, Cases
+from dss_tf.power.model.grid import NO_OUTAGE, NOWHERE, Grid, require
 
 METHODS = ("network", "shared_factors", "newton", "restarted_newton", "failed")
 NETWORK, SHARED_FACTORS, NEWTON, RESTARTED, FAILED = range(len(METHODS))
@@ -80,24 +80,24 @@ class _Work(NamedTuple):
 class FlowSolver:
     """Cases share the Jacobian's factors at an *anchor*: the base case, scaled to their level.
 
-    Anchors come from the network alone, so no case's answer depends on the other cases.
+    Anchors come from the grid alone, so no case's answer depends on the other cases.
     """
 
-    def __init__(self, network: Network, tol: float = 1e-8, q_limits: bool = False) -> None:
-        self.network, self.tol, self.q_limits = network, tol, q_limits
-        self.equations, self.operating = equations_of(network), OperatingTest(network)
-        self.matrix = bus_matrix(network.ends, network.admittances, network.shunts)
-        self.builder = CaseBuilder(network, q_limits)
+    def __init__(self, grid: Grid, tol: float = 1e-8, q_limits: bool = False) -> None:
+        self.grid, self.tol, self.q_limits = grid, tol, q_limits
+        self.equations, self.operating = equations_of(grid), OperatingTest(grid)
+        self.matrix = bus_matrix(grid.ends, grid.admittances, grid.shunts)
+        self.builder = CaseBuilder(grid, q_limits)
         self._updates = len(self.equations.plan.targets) > SMALL_FACTORS
         self.base = self.builder.base_case()
         self.anchors: dict[int, _Anchor | None] = {}
         if q_limits:
-            devices = network.devices[network.devices.in_service]
+            devices = grid.devices[grid.devices.in_service]
             fault = "reactive limits from a capability curve are not supported"
             require(devices.min_q_mvar.notna(), devices.index, fault)
-        is_remote = (network.regulators.regulated_bus != NOWHERE).any()
-        self.remote = RemoteControl(network, self.matrix) if is_remote else None
-        self.sharing = SlackSharing(network) if network.distributed else None
+        is_remote = (grid.regulators.regulated_bus != NOWHERE).any()
+        self.remote = RemoteControl(grid, self.matrix) if is_remote else None
+        self.sharing = SlackSharing(grid) if grid.distributed else None
         if self.sharing:
             self._balance_base(self.sharing)
 
@@ -155,7 +155,7 @@ class FlowSolver:
             return _Work.of(cases)
         weights = self.sharing.weights(cases)
         amounts = self.sharing.first_guess(cases, weights)
-        cases.power.real += weights * amounts[:, self.network.islands]
+        cases.power.real += weights * amounts[:, self.grid.islands]
         return _Work.of(cases)._replace(weights=weights, amounts=amounts)
 
     def _balance_base(self, sharing: SlackSharing) -> None:
@@ -207,7 +207,7 @@ class FlowSolver:
                 break
             before, moved = excess[going], excess[going] / slopes[going]
             amounts[going] += (step := moved / totals[going])
-            cases.power.real[going] += weights[going] * step[:, self.network.islands]
+            cases.power.real[going] += weights[going] * step[:, self.grid.islands]
             newton(self.equations, cases, outcome.voltages, going, 0.0, outcome, 1)
             excess[going] = self._balance(cases, outcome.voltages, references, going).real
             with np.errstate(all="ignore"):
@@ -222,7 +222,7 @@ class FlowSolver:
 
     def _levels(self, cases: Cases) -> np.ndarray:
         """Which of the `LEVELS` fits each case's active power best."""
-        base = (self.base.power[0].real * ~self.network.is_slack + 0j).view(float)
+        base = (self.base.power[0].real * ~self.grid.is_slack + 0j).view(float)
         with np.errstate(all="ignore"):
             fit = np.ascontiguousarray(cases.power, complex).view(float) @ base / (base @ base)
         # The border between levels is off the round numbers, where rounding errors would choose.
@@ -256,9 +256,7 @@ class FlowSolver:
         starts = own if starts is None else np.where(given[:, None], starts, own)
         counts = (cases.outages[rows] != NO_OUTAGE).sum(axis=1)
         if len(cases.states):  # A node that holds its voltage no more has another Jacobian.
-            counts += 2 * ((cases.setpoints[rows] == 0) != (self.network.setpoints == 0)).any(
-                axis=1
-            )
+            counts += 2 * ((cases.setpoints[rows] == 0) != (self.grid.setpoints == 0)).any(axis=1)
         few = np.concatenate([rows[counts == 0], rows[(counts == 1) & self._updates]])
         chord(self.equations, anchor.shared, cases, starts, few, self.tol, outcome)
         done = rows[outcome.mismatch[rows] < self.tol]
@@ -289,7 +287,7 @@ class FlowSolver:
             methods[others], outcome.mismatch[others], strayed[others] = FAILED, np.nan, True
 
     def _restart(self, work: _Work, rows: np.ndarray) -> None:
-        for starts in cold_starts(self.network, work.cases.of(rows)) if len(rows) else ():
+        for starts in cold_starts(self.grid, work.cases.of(rows)) if len(rows) else ():
             still = work.methods[rows] == FAILED
             work.outcome.voltages[rows[still]] = starts[still] if len(starts) > 1 else starts
             self._newton(work, rows[still], RESTARTED)
@@ -302,7 +300,7 @@ class FlowSolver:
         """Where another solution exists, look for the operating one by raising the load to it."""
         cases, every = work.cases.of(rows), np.arange(len(rows))
         outcome = blank_outcome(cases)
-        outcome.voltages[:] = open_circuit_voltages(self.network)
+        outcome.voltages[:] = open_circuit_voltages(self.grid)
         for share in RAMP:
             eased = cases.scaled(share)
             newton(self.equations, eased, outcome.voltages, every, NEAR**2, outcome, NEWTON_STEPS)
@@ -332,12 +330,12 @@ class FlowSolver:
 
     def _reactive_limits(self, cases: Cases) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The nodes that have no slack, and `[S, nodes]` of the sums of their running devices'."""
-        network = self.network
-        own = network.regulators[~network.regulators.node.isin(network.slacks.node)]
+        grid = self.grid
+        own = grid.regulators[~grid.regulators.node.isin(grid.slacks.node)]
         nodes, which = np.unique(own.node.to_numpy(np.int64), return_inverse=True)
-        limits = own[["min_q_mvar", "max_q_mvar"]].to_numpy(float).T[:, :, None] / network.base_mva
+        limits = own[["min_q_mvar", "max_q_mvar"]].to_numpy(float).T[:, :, None] / grid.base_mva
         if len(cases.states):
-            running = cases.states[:, network.devices.index.get_indexer(own.index)] == RUNNING
+            running = cases.states[:, grid.devices.index.get_indexer(own.index)] == RUNNING
             limits = np.where(running.T, limits, 0)
         sums = np.zeros((2, len(nodes), limits.shape[2]))
         np.add.at(sums.swapaxes(0, 1), which, limits.swapaxes(0, 1))
@@ -347,15 +345,15 @@ class FlowSolver:
     def _balance(
         self, cases: Cases, voltages: np.ndarray, nodes: np.ndarray, rows: np.ndarray
     ) -> np.ndarray:
-        return node_balance(self.network, self.matrix, cases, voltages, nodes, rows)
+        return node_balance(self.grid, self.matrix, cases, voltages, nodes, rows)
 
     def _slack_power(self, cases: Cases, voltages: np.ndarray) -> np.ndarray:
         """Slacks on one node share its balance equally."""
         nodes, which, counts = np.unique(
-            self.network.slacks.node, return_inverse=True, return_counts=True
+            self.grid.slacks.node, return_inverse=True, return_counts=True
         )
         total = self._balance(cases, voltages, nodes, np.arange(len(voltages)))[:, which]
-        total *= self.network.base_mva
+        total *= self.grid.base_mva
         power = total / counts[which]
         for column, (own, low, high) in self._shared_ranges.items():
             asked = total[:, column].imag
@@ -371,9 +369,9 @@ class FlowSolver:
 
         For each slack that shares: its own range, and the lowest and highest of its node.
         """
-        regulators, ranges = self.network.regulators, dict[int, Any]()
+        regulators, ranges = self.grid.regulators, dict[int, Any]()
         nodes, is_slack = regulators.node.to_numpy(), regulators.va_degree.notna().to_numpy()
-        for column, row in enumerate(np.flatnonzero(is_slack) if self.network.shares_q else ()):
+        for column, row in enumerate(np.flatnonzero(is_slack) if self.grid.shares_q else ()):
             if (beside := nodes == nodes[row]).sum() > 1:
                 limits = regulators[["min_q_mvar", "max_q_mvar"]].to_numpy(float)
                 limits = np.where(np.isfinite(limits), limits, [-UNLIMITED, UNLIMITED])

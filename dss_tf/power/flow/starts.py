@@ -6,69 +6,69 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.sparse.linalg import splu
 
-from dss_tf.power.cases import Cases
+from dss_tf._support.sparse.shared_solve import solve_batch
 from dss_tf.power.flow.equations import bus_matrix
-from dss_tf.power.network import Network
-from dss_tf.sparse.shared_solve import solve_batch
+from dss_tf.power.model.cases import Cases
+from dss_tf.power.model.grid import Grid
 
 
-def cold_starts(network: Network, cases: Cases) -> Iterator[np.ndarray]:
+def cold_starts(grid: Grid, cases: Cases) -> Iterator[np.ndarray]:
     """`[S or 1, nodes]`, the likeliest first. Slacks have their angles in all of them."""
-    level = network.regulators.vm_pu.mean()
-    yield level * np.exp(1j * dc_angles(network, cases))
-    if network.stored_voltages is not None:
-        yield with_slack_angles(network, network.stored_voltages[None])
-    yield np.exp(1j * no_load_angles(network))[None]
+    level = grid.regulators.vm_pu.mean()
+    yield level * np.exp(1j * dc_angles(grid, cases))
+    if grid.stored_voltages is not None:
+        yield with_slack_angles(grid, grid.stored_voltages[None])
+    yield np.exp(1j * no_load_angles(grid))[None]
 
 
-def with_slack_angles(network: Network, voltages: np.ndarray) -> np.ndarray:
-    return np.where(network.is_slack, np.exp(1j * np.nan_to_num(network.slack_angles)), voltages)
+def with_slack_angles(grid: Grid, voltages: np.ndarray) -> np.ndarray:
+    return np.where(grid.is_slack, np.exp(1j * np.nan_to_num(grid.slack_angles)), voltages)
 
 
-def shifts_of(network: Network) -> np.ndarray:
+def shifts_of(grid: Grid) -> np.ndarray:
     """`[branches]`, in radians. A shift of 330° is one of −30°."""
-    shifts = np.nan_to_num(network.branches["shift"].to_numpy(float) * network.live)
+    shifts = np.nan_to_num(grid.branches["shift"].to_numpy(float) * grid.live)
     return shifts - 2 * np.pi * np.round(shifts / (2 * np.pi))
 
 
-def open_circuit_voltages(network: Network) -> np.ndarray:
+def open_circuit_voltages(grid: Grid) -> np.ndarray:
     """`[nodes]`: with no load the equations are linear. Long lines and cables raise the voltage."""
-    held = network.setpoints > 0
-    matrix = bus_matrix(network.ends, network.admittances, network.shunts)
+    held = grid.setpoints > 0
+    matrix = bus_matrix(grid.ends, grid.admittances, grid.shunts)
     matrix = sp.diags_array(1.0 - held) @ matrix + sp.diags_array(1.0 * held)
     try:
-        return splu(matrix.tocsc()).solve(network.setpoints * np.exp(1j * no_load_angles(network)))
+        return splu(matrix.tocsc()).solve(grid.setpoints * np.exp(1j * no_load_angles(grid)))
     except RuntimeError:  # The grid resonates, and no start will do.
-        return np.full(network.nodes, np.nan + 0j)
+        return np.full(grid.nodes, np.nan + 0j)
 
 
-def no_load_angles(network: Network) -> np.ndarray:
+def no_load_angles(grid: Grid) -> np.ndarray:
     """`[nodes]`: what the slacks' angles and the transformers' shifts alone give."""
-    nothing = np.zeros((1, network.nodes))
+    nothing = np.zeros((1, grid.nodes))
     idle = Cases(nothing, nothing, nothing == 0, np.zeros((1, 0), int), np.zeros(1))
-    return dc_angles(network, idle, signed=False)[0]
+    return dc_angles(grid, idle, signed=False)[0]
 
 
-def dc_angles(network: Network, cases: Cases, signed: bool = True) -> np.ndarray:
+def dc_angles(grid: Grid, cases: Cases, signed: bool = True) -> np.ndarray:
     """`[S, nodes]`: the DC approximation. A case whose system is singular spoils no other."""
     count, size = cases.power.shape
-    shifts = shifts_of(network)
-    across = network.admittances[:, 0, 1] * np.exp(-1j * shifts)
+    shifts = shifts_of(grid)
+    across = grid.admittances[:, 0, 1] * np.exp(-1j * shifts)
     weights = np.abs(across) * np.where(signed & (across.imag < 0), -1, 1)
     weights = np.tile(np.append(weights, 0), (count, 1))
     np.put_along_axis(weights, cases.outages, 0, axis=1)  # NO_OUTAGE is the spare last place.
-    (near, far), nodes, weights = network.ends.T, np.arange(size), weights[:, :-1].T
-    power = (cases.power.real - signed * network.shunts.real).T
+    (near, far), nodes, weights = grid.ends.T, np.arange(size), weights[:, :-1].T
+    power = (cases.power.real - signed * grid.shunts.real).T
     shifted = np.flatnonzero(shifts)
     for end, sign in ((near, 1), (far, -1)):
         np.add.at(power, end[shifted], sign * shifts[shifted, None] * weights[shifted])
-    free = (cases.supplied & ~network.is_slack).T
+    free = (cases.supplied & ~grid.is_slack).T
     at_near, at_far = weights * free[near], weights * free[far]
     angles = solve_batch(
         np.concatenate([near, near, far, far, nodes]),
         np.concatenate([near, far, far, near, nodes]),
         np.vstack([at_near, -at_near, at_far, -at_far, ~free]),
-        np.where(free, power, np.nan_to_num(network.slack_angles)[:, None]),
+        np.where(free, power, np.nan_to_num(grid.slack_angles)[:, None]),
         nudge=1.0,
     ).T
-    return np.where(network.is_slack, network.slack_angles, angles)
+    return np.where(grid.is_slack, grid.slack_angles, angles)

@@ -8,14 +8,14 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from dss_tf.power.flow.solver import FAILED, HUNTING, Solved
-from dss_tf.power.network import NOWHERE, Network, TapControl
+from dss_tf.power.model.grid import NOWHERE, Grid, TapControl
 
 ROUNDS = 100
 FIELDS = ("voltages", "mismatch", "methods", "limited", "slack_power", "causes", "balancing")
 
 
 def settle_taps(
-    network: Network,
+    grid: Grid,
     moving: Sequence[int],
     positions: np.ndarray,
     is_out: np.ndarray,
@@ -23,14 +23,14 @@ def settle_taps(
     solve_again: Callable[[np.ndarray], Solved],
 ) -> None:
     """Updates `positions` and `solved`. `positions` and `is_out` are `[S, moving taps]`."""
-    for level in sorted({control.level for control in network.tap_controls}):
-        controls = [control for control in network.tap_controls if control.level == level]
+    for level in sorted({control.level for control in grid.tap_controls}):
+        controls = [control for control in grid.tap_controls if control.level == level]
         columns = np.searchsorted(moving, [control.tap for control in controls])
         rows, history = np.flatnonzero(solved.methods != FAILED), list[np.ndarray]()
         while len(rows):
             places = np.ix_(rows, columns)
             before = positions[places]
-            after = _next(network, controls, before, solved.voltages[rows], is_out[places])
+            after = _next(grid, controls, before, solved.voltages[rows], is_out[places])
             history.append(positions[:, columns])
             moves, hunts = (after != before).any(axis=1), np.full(len(rows), len(history) > ROUNDS)
             for earlier in history:
@@ -46,7 +46,7 @@ def settle_taps(
 
 
 def _next(
-    network: Network,
+    grid: Grid,
     controls: list[TapControl],
     positions: np.ndarray,
     voltages: np.ndarray,
@@ -55,9 +55,9 @@ def _next(
     taps, buses, low, high, direction, gain, is_bounded, groups, _ = map(
         np.array, zip(*controls, strict=True)
     )
-    ranges = np.array([(network.taps[x].lowest, network.taps[x].highest) for x in taps])
+    ranges = np.array([(grid.taps[x].lowest, grid.taps[x].highest) for x in taps])
     lowest, highest = np.where(is_bounded[:, None], ranges, [-np.inf, np.inf]).T
-    nodes = network.buses.node.to_numpy()[buses]
+    nodes = grid.buses.node.to_numpy()[buses]
     sizes = np.where(is_out | (nodes == NOWHERE), np.nan, abs(voltages[:, nodes]))
     wanted = direction * ((sizes < low).astype(int) - (sizes > high))
     can_move = ((wanted > 0) & (positions < highest)) | ((wanted < 0) & (positions > lowest))

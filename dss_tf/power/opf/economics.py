@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from dss_tf.errors import InputError
-from dss_tf.power.network import NOWHERE, Network, require
+from dss_tf.power.model.grid import NOWHERE, Grid, require
 
 P, Q = 0, 1
 BOUNDS = (["min_p_mw", "max_p_mw"], ["min_q_mvar", "max_q_mvar"])
@@ -48,7 +48,7 @@ class Economics:
     and is_scheduled, for a unit whose active power is the scenario's and not ours to choose.
     """
 
-    network: Network
+    grid: Grid
     units: pd.DataFrame
     curves: dict[tuple[int, int], Curve]  # By row of `units`, and P or Q.
     voltage_bounds: np.ndarray  # [nodes, 2]
@@ -59,7 +59,7 @@ class Economics:
 
     @property
     def unit_nodes(self) -> np.ndarray:
-        return self.network.devices.node.to_numpy(np.int64)[self.units.device]
+        return self.grid.devices.node.to_numpy(np.int64)[self.units.device]
 
     def __post_init__(self) -> None:
         on = self.unit_nodes != NOWHERE
@@ -67,14 +67,14 @@ class Economics:
             lows, highs = self.units[low], self.units[high]
             sound = (lows <= highs) & (lows < np.inf) & (highs > -np.inf)
             require(sound | ~on, self.units.index, f"{low} is missing, or above {high}")
-        buses = self.network.buses[self.network.buses.node != NOWHERE]
+        buses = self.grid.buses[self.grid.buses.node != NOWHERE]
         low, high = self.voltage_bounds[buses.node].T
         sound = (low <= high) & (low < 2) & (high > 0.5) | self.is_held[buses.node]
         fault = "the voltage limits are the wrong way round, or not per unit"
         require(sound, "bus " + buses.index.astype(str), fault)
         low, high = self.angle_bounds.T
         fault = "the lower limit of the angle difference is not below the upper one"
-        require((low < high) | ~self.network.live, self.network.branches.index, fault)
+        require((low < high) | ~self.grid.live, self.grid.branches.index, fault)
         for (unit, _), curve in self.curves.items():
             _check_curve(self.units.index[unit], curve)
 

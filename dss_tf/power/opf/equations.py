@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba.extending import register_jitable
 
+from dss_tf._support.simd import inline, routine
+from dss_tf._support.simd.doubles import get, if_above, put, spread, zero_rows
+from dss_tf._support.simd.lane_math import add, cosine_and_sine, larger, magnitude
 from dss_tf.power.opf.frame import ANGLE, MAGNITUDE, PRICE_P, PRICE_Q
 from dss_tf.power.opf.program import Program
-from dss_tf.simd import inline, routine
-from dss_tf.simd.doubles import get, if_above, put, spread, zero_rows
-from dss_tf.simd.lane_math import add, cosine_and_sine, larger, magnitude
 
 PINNED = 1e40  # On the diagonal, it keeps an unknown where it is.
 LOOSE = 1e-14  # Keeps the pivot of a node that is cut off from vanishing.

@@ -6,10 +6,10 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.sparse.linalg import spsolve
 
-from dss_tf.power.network import NOWHERE, Network
+from dss_tf._support.sparse.block_ldl import plan_in_order
+from dss_tf._support.sparse.block_lu import Elimination, plan_elimination
+from dss_tf.power.model.grid import NOWHERE, Grid
 from dss_tf.power.opf.economics import Economics
-from dss_tf.sparse.block_ldl import plan_in_order
-from dss_tf.sparse.block_lu import Elimination, plan_elimination
 
 ANGLE, PRICE_P, MAGNITUDE, PRICE_Q = range(4)
 PULL = 30.0  # Of a cold |V| to the middle of its limits, as an admittance.
@@ -26,57 +26,55 @@ class Frame(NamedTuple):
 
 
 def frame_of(economics: Economics) -> Frame:
-    network, anchors = economics.network, _anchors(economics)
-    ends = network.ends[network.live]
-    order = plan_elimination(network.nodes, ends)[0]
+    grid, anchors = economics.grid, _anchors(economics)
+    ends = grid.ends[grid.live]
+    order = plan_elimination(grid.nodes, ends)[0]
     # A pinned angle cannot decide its node's balance, so all the others must have had their say.
     order = order[np.argsort(np.isin(order, anchors), kind="stable")]
     place = np.argsort(order)
     pairs = np.r_[place[ends], np.stack([place, place], axis=1)]
     halves = np.concatenate([2 * pairs + offsets for offsets in ([0, 0], [0, 1], [1, 0], [1, 1])])
-    bounds = np.where(
-        economics.is_held[:, None], network.setpoints[:, None], economics.voltage_bounds
-    )
-    base = _base(network)
+    bounds = np.where(economics.is_held[:, None], grid.setpoints[:, None], economics.voltage_bounds)
+    base = _base(grid)
     return Frame(
         order,
         place,
-        plan_in_order(2 * network.nodes, halves),
+        plan_in_order(2 * grid.nodes, halves),
         place[anchors],
         (bounds[:, 0] == bounds[:, 1])[order],
         base,
-        _cold(network, anchors, bounds, base)[order],
+        _cold(grid, anchors, bounds, base)[order],
     )
 
 
-def _base(network: Network) -> float:
+def _base(grid: Grid) -> float:
     """A power of ten near the typical load, so that no answer depends on the file's own base."""
-    devices = network.devices[network.devices.node != NOWHERE]
+    devices = grid.devices[grid.devices.node != NOWHERE]
     powers = abs(devices.p_mw * devices.scaling)
     powers = powers[devices.is_load] if powers[devices.is_load].any() else powers
     if not powers.any():
         return 1.0
-    return float(10 ** np.ceil(np.log10(powers[powers > 0].mean() / 2)) / network.base_mva)
+    return float(10 ** np.ceil(np.log10(powers[powers > 0].mean() / 2)) / grid.base_mva)
 
 
 def _anchors(economics: Economics) -> np.ndarray:
     """The slacks. If the grid can do without its only one, losing that bus must not black it out,
     so the best-connected node takes its place."""
-    network, nodes = economics.network, economics.unit_nodes
-    slacks = np.flatnonzero(network.is_slack)
+    grid, nodes = economics.grid, economics.unit_nodes
+    slacks = np.flatnonzero(grid.is_slack)
     spare = economics.units.max_p_mw[(nodes != NOWHERE) & (nodes != slacks[0])].clip(lower=0).sum()
-    loads = network.devices[network.devices.is_load & (network.devices.node != NOWHERE)]
+    loads = grid.devices[grid.devices.is_load & (grid.devices.node != NOWHERE)]
     if len(slacks) > 1 or spare <= (loads.p_mw * loads.scaling).sum():
         return slacks
-    return np.array([np.bincount(network.ends[network.live].ravel(), minlength=1).argmax()])
+    return np.array([np.bincount(grid.ends[grid.live].ravel(), minlength=1).argmax()])
 
 
-def _cold(network: Network, anchors: np.ndarray, bounds: np.ndarray, base: float) -> np.ndarray:
+def _cold(grid: Grid, anchors: np.ndarray, bounds: np.ndarray, base: float) -> np.ndarray:
     """Voltages that drive the least current. Flat ones short a transformer of tiny impedance."""
-    ends, own = network.ends[network.live], network.admittances[network.live] / base
+    ends, own = grid.ends[grid.live], grid.admittances[grid.live] / base
     count, weights = len(ends), abs(own[:, 0, 1])
     places = np.repeat(np.arange(count), 2), ends.ravel()
-    incidence = sp.csr_array((np.tile([1.0, -1.0], count), places), (count, network.nodes))
+    incidence = sp.csr_array((np.tile([1.0, -1.0], count), places), (count, grid.nodes))
     laplacian = incidence.T @ sp.diags_array(weights) @ incidence
     firm = 1e6 * weights.max(initial=1)
 
@@ -84,10 +82,10 @@ def _cold(network: Network, anchors: np.ndarray, bounds: np.ndarray, base: float
         side = incidence.T @ (weights * differences) + pull * wanted
         return np.atleast_1d(spsolve(sp.csc_array(laplacian + sp.diags_array(pull)), side))
 
-    cold, pull = np.zeros((network.nodes, 4)), np.zeros(network.nodes)
+    cold, pull = np.zeros((grid.nodes, 4)), np.zeros(grid.nodes)
     pull[anchors] = firm
-    wanted = np.nan_to_num(network.slack_angles)
-    cold[:, ANGLE] = fitted(network.branches["shift"].to_numpy()[network.live], pull, wanted)
+    wanted = np.nan_to_num(grid.slack_angles)
+    cold[:, ANGLE] = fitted(grid.branches["shift"].to_numpy()[grid.live], pull, wanted)
     cold[anchors, ANGLE], cold[:, PRICE_P] = wanted[anchors], 1.0
 
     margin = 0.1 * (bounds[:, 1] - bounds[:, 0])

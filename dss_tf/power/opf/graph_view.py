@@ -53,15 +53,15 @@ def encode(solver: OpfSolver, demands: Demands) -> InteractionGraph:
     frame, outputs, economics = solver.frame, solver.outputs, solver.economics
     if outputs.costs.shape[1] > 4:
         raise InputError("An interaction graph holds costs of degree 3 at most.")
-    network, count = economics.network, len(demands.power)
-    first_end, hosts = network.nodes + len(outputs.rows), frame.order[outputs.rows // 4]
-    size, is_reactive = first_end + network.ends.size, outputs.rows % 4 == PRICE_Q
+    grid, count = economics.grid, len(demands.power)
+    first_end, hosts = grid.nodes + len(outputs.rows), frame.order[outputs.rows // 4]
+    size, is_reactive = first_end + grid.ends.size, outputs.rows % 4 == PRICE_Q
     is_out = switched_off(solver, demands).repeat(2, axis=1)
-    is_on = (1 - is_out) * demands.supplied[:, network.ends.ravel()] * network.live.repeat(2)
+    is_on = (1 - is_out) * demands.supplied[:, grid.ends.ravel()] * grid.live.repeat(2)
 
     features = np.zeros((count, size, NODE_FEATURES))
     features[..., BOX] = -FAR, FAR, 1
-    buses, sources, ends = np.split(features, [network.nodes, first_end], axis=1)
+    buses, sources, ends = np.split(features, [grid.nodes, first_end], axis=1)
     is_pinned = frame.is_pinned[frame.place]
     buses[..., IS_FREE] = solver.program.is_free.reshape(-1, 4)[frame.place]
     buses[..., IS_FREE] *= demands.supplied[..., None]
@@ -81,8 +81,8 @@ def encode(solver: OpfSolver, demands: Demands) -> InteractionGraph:
     ends[..., RATING_SLOT], ends[..., ANGLE_SLOT] = is_on * np.isfinite([ratings, angles])[:, None]
     ends[..., FIRST], ends[..., IS_OUT] = 1.0, is_out
 
-    near, far = (network.admittances[:, [0, 1], x].ravel() / frame.base for x in ([0, 1], [1, 0]))
-    by_current = network.branches.by_current.to_numpy(float).repeat(2)
+    near, far = (grid.admittances[:, [0, 1], x].ravel() / frame.base for x in ([0, 1], [1, 0]))
+    by_current = grid.branches.by_current.to_numpy(float).repeat(2)
     columns = near.real, near.imag, far.real, far.imag, ratings, by_current, angles
     own = np.tile(np.stack(columns, axis=1).clip(max=[np.inf] * 4 + [FAR] * 3), (count, 1, 1))
     own[..., :4] *= is_on[..., None]
@@ -91,8 +91,8 @@ def encode(solver: OpfSolver, demands: Demands) -> InteractionGraph:
         shifts = size * np.arange(count)[:, None, None]
         return (np.stack(corners, axis=1) + shifts).reshape(-1, len(corners))
 
-    at_ends = tiled(network.ends.ravel(), network.ends[:, ::-1].ravel(), np.arange(first_end, size))
-    at_outputs = tiled(hosts, np.arange(network.nodes, first_end))
+    at_ends = tiled(grid.ends.ravel(), grid.ends[:, ::-1].ravel(), np.arange(first_end, size))
+    at_outputs = tiled(hosts, np.arange(grid.nodes, first_end))
     links = np.r_[at_outputs, at_ends[:, [0, 2]]]
     links = np.r_[at_ends[:, :2], links, links[:, ::-1]]
     weights = np.r_[np.hypot(own[..., 2], own[..., 3]).ravel(), np.ones(len(links) - len(at_ends))]

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from dss_tf._support.simd import inline, kernel
+from dss_tf._support.simd.doubles import WIDTH, zero_rows
 from dss_tf.power.opf.equations import (
     COST,
     GAP,
@@ -17,8 +19,6 @@ from dss_tf.power.opf.equations import (
 from dss_tf.power.opf.lanes import Attempts, Demands, centre_boxes, centre_others, load, unload
 from dss_tf.power.opf.program import Program
 from dss_tf.power.opf.steps import SMALLEST_COST, Tactics, take_step
-from dss_tf.simd import inline, kernel
-from dss_tf.simd.doubles import WIDTH, zero_rows
 
 IDLE = -1
 TINY_STEP = 1e-3

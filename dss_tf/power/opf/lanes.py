@@ -4,14 +4,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dss_tf.power.network import NO_OUTAGE
+from dss_tf._support.simd import inline, routine
+from dss_tf._support.simd.doubles import get, if_above, put, root
+from dss_tf._support.simd.lane_math import add, larger, magnitude, smaller
+from dss_tf.power.model.grid import NO_OUTAGE
 from dss_tf.power.opf.equations import LAST_SHIFT, CaseLanes
 from dss_tf.power.opf.frame import ANGLE, MAGNITUDE
 from dss_tf.power.opf.program import Program
 from dss_tf.power.opf.steps import Tactics
-from dss_tf.simd import inline, routine
-from dss_tf.simd.doubles import get, if_above, put, root
-from dss_tf.simd.lane_math import add, larger, magnitude, smaller
 
 
 class Demands(NamedTuple):

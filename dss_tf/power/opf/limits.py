@@ -5,18 +5,18 @@ from functools import lru_cache
 import numpy as np
 import pandas as pd
 
-from dss_tf.power.network import NOWHERE, Network
+from dss_tf.power.model.grid import NOWHERE, Grid
 from dss_tf.power.opf.program import KINDS, LOADING, MAX_P, MAX_Q, MIN_ANGLE, MIN_P
 from dss_tf.power.opf.solver import OpfSolver
 
 UNITS = np.array(["pu", "pu", "MW", "MW", "Mvar", "Mvar", "degree", "degree", "MVA"], object)
 
 
-def bus_labels(network: Network) -> pd.DataFrame:
+def bus_labels(grid: Grid) -> pd.DataFrame:
     """For each node, the element and name of its first bus."""
-    buses = network.buses[network.buses.node != NOWHERE].drop_duplicates("node")
+    buses = grid.buses[grid.buses.node != NOWHERE].drop_duplicates("node")
     columns = {"element": "bus " + buses.index.astype(str), "name": buses["name"].to_numpy()}
-    table = pd.DataFrame(columns, buses.node.to_numpy()).reindex(np.arange(network.nodes))
+    table = pd.DataFrame(columns, buses.node.to_numpy()).reindex(np.arange(grid.nodes))
     return table.fillna({"element": "inside a branch", "name": ""})
 
 
@@ -26,18 +26,18 @@ def named_limits(solver: OpfSolver) -> pd.DataFrame:
 
     The corners of a piecewise cost are limits to the solver, and not to the user.
     """
-    program, economics, network = solver.program, solver.economics, solver.economics.network
+    program, economics, grid = solver.program, solver.economics, solver.economics.grid
     kinds, subjects, owners = program.kinds, program.subjects, solver.outputs.owners
     at_unit, at_branch = (kinds >= MIN_P) & (kinds <= MAX_Q), kinds >= MIN_ANGLE
     at_bus, is_rating = kinds < MIN_P, kinds == LOADING
     units = owners[subjects[at_unit]] // 2
 
     names = np.empty((len(kinds), 2), object)
-    names[at_bus] = bus_labels(network).to_numpy()[subjects[at_bus]]
-    devices = network.devices.iloc[economics.units.device]
+    names[at_bus] = bus_labels(grid).to_numpy()[subjects[at_bus]]
+    devices = grid.devices.iloc[economics.units.device]
     for chosen, table, rows in (
         (at_unit, devices, units),
-        (at_branch, network.branches, subjects[at_branch]),
+        (at_branch, grid.branches, subjects[at_branch]),
     ):
         names[chosen] = np.stack([table.index[rows], table["name"].to_numpy()[rows]], axis=1)
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dss_tf.errors import InputError
-from dss_tf.power.network import NOWHERE
+from dss_tf.power.model.grid import NOWHERE
 from dss_tf.power.opf.economics import BOUNDS, Curve, Economics, P, Piecewise, Polynomial, Q
 from dss_tf.power.opf.frame import PRICE_P, PRICE_Q, Frame
 
@@ -36,7 +36,7 @@ class Outputs(NamedTuple):
 
 
 def outputs_of(economics: Economics, frame: Frame) -> Outputs:
-    megawatts, nodes = frame.base * economics.network.base_mva, economics.unit_nodes
+    megawatts, nodes = frame.base * economics.grid.base_mva, economics.unit_nodes
     found, fixed = [], np.zeros(2 * len(nodes))
     for side, balance in ((P, PRICE_P), (Q, PRICE_Q)):
         for unit, (low, high) in enumerate(economics.units[BOUNDS[side]].to_numpy(float).tolist()):

@@ -15,12 +15,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dss_tf.power.network import NOWHERE
+from dss_tf._support.sparse.block_ldl import entries_of, entry_count
+from dss_tf._support.sparse.block_lu import Elimination
+from dss_tf.power.model.grid import NOWHERE
 from dss_tf.power.opf.economics import Economics
 from dss_tf.power.opf.frame import ANGLE, MAGNITUDE, PRICE_P, PRICE_Q, Frame
 from dss_tf.power.opf.outputs import Outputs
-from dss_tf.sparse.block_ldl import entries_of, entry_count
-from dss_tf.sparse.block_lu import Elimination
 
 KINDS = (
     "min_vm",
@@ -71,10 +71,10 @@ class Program(NamedTuple):
 
 
 def build_program(economics: Economics, frame: Frame, outputs: Outputs) -> Program:
-    network, nodes = economics.network, len(frame.order)
+    grid, nodes = economics.grid, len(frame.order)
     zero_row, first_output = 4 * nodes + len(outputs.rows), entry_count(frame.plan)
     ignored = first_output + len(outputs.rows)
-    live, no_branch = np.flatnonzero(network.live), len(network.ends)
+    live, no_branch = np.flatnonzero(grid.live), len(grid.ends)
 
     def entries(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         rows, columns = np.broadcast_arrays(rows, columns)
@@ -83,7 +83,7 @@ def build_program(economics: Economics, frame: Frame, outputs: Outputs) -> Progr
         found[inside] = entries_of(frame.plan, rows[inside], columns[inside])
         return found
 
-    ends = frame.place[network.ends[live]]
+    ends = frame.place[grid.ends[live]]
     apart = ends[:, 0] != ends[:, 1]
     voltages = np.where(frame.is_pinned[:, None], np.inf, economics.voltage_bounds[frame.order])
     active, reactive = (np.flatnonzero(outputs.rows % 4 == x) for x in (PRICE_P, PRICE_Q))
@@ -104,12 +104,12 @@ def build_program(economics: Economics, frame: Frame, outputs: Outputs) -> Progr
     touched = entries(np.stack([first, second, first], 1), np.stack([first, second, second], 1))
 
     own, other, branch = ends.ravel(), ends[:, ::-1].ravel(), np.repeat(live, 2)
-    admittances = network.admittances[live] / frame.base
+    admittances = grid.admittances[live] / frame.base
     near, far = (admittances[:, [0, 1], columns].ravel() for columns in ([0, 1], [1, 0]))
     ratings = economics.ratings[live].ravel() / frame.base
     rated = np.isfinite(ratings)
     limits = np.where(rated, len(linear) + np.cumsum(rated) - 1, NOWHERE)
-    by_current = network.branches.by_current.to_numpy(float)[branch]
+    by_current = grid.branches.by_current.to_numpy(float)[branch]
     a, b, u, v = 4 * own + ANGLE, 4 * other + ANGLE, 4 * own + MAGNITUDE, 4 * other + MAGNITUDE
     pairs = [(a, a), (b, b), (a, b), (a, u), (b, u), (a, v), (b, v), (u, u), (u, v), (v, v)]
     pairs += [(4 * own + price, x) for price in (PRICE_P, PRICE_Q) for x in (a, b, u, v)]
@@ -120,7 +120,7 @@ def build_program(economics: Economics, frame: Frame, outputs: Outputs) -> Progr
     is_free = np.ones((nodes, 4))
     is_free[frame.anchors, ANGLE], is_free[frame.is_pinned, MAGNITUDE] = 0, 0
     kinds = np.r_[kinds, np.full(rated.sum(), LOADING)]
-    shunts = network.shunts[frame.order] / frame.base
+    shunts = grid.shunts[frame.order] / frame.base
     return Program(
         frame.plan,
         np.stack([shunts.real, shunts.imag], axis=1),

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from dss_tf.errors import InputError
-from dss_tf.power.cases import QUANTITIES, P, Q
-from dss_tf.power.network import NO_OUTAGE, NOWHERE
+from dss_tf.power.model.cases import QUANTITIES, P, Q
+from dss_tf.power.model.grid import NO_OUTAGE, NOWHERE
 from dss_tf.power.opf.lanes import COLD, Demands
 from dss_tf.power.opf.solver import QUICK, OpfSolver
 
@@ -49,7 +49,7 @@ class Sampler:
             raise InputError("The grid has no fixed load to draw scenarios of.")
         self.targets = np.stack([loads[rows], quantities], axis=1)
         self.base = builder.defaults[loads[rows], quantities]
-        self.branches = np.flatnonzero(solver.economics.network.live)
+        self.branches = np.flatnonzero(solver.economics.grid.live)
 
     def draw(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """The values of the `targets`, `[count, targets]`, and the outages, `[count, 1]`."""
@@ -66,10 +66,10 @@ class Sampler:
         return self.solver.demands(self.solver.builder.build(self.targets, *self.draw(count, rng)))
 
     def table(self, values: np.ndarray, outages: np.ndarray) -> pd.DataFrame:
-        network = self.solver.economics.network
-        names = [f"{network.devices.index[x]}.{QUANTITIES[y]}" for x, y in self.targets]
+        grid = self.solver.economics.grid
+        names = [f"{grid.devices.index[x]}.{QUANTITIES[y]}" for x, y in self.targets]
         table = pd.DataFrame(values, columns=[name.replace(" ", ".") for name in names])
-        labels = np.append(network.branches.index, "")[outages[:, 0]]
+        labels = np.append(grid.branches.index, "")[outages[:, 0]]
         return table.assign(outage=labels) if self.spread.outages else table
 
     def feasible(self, count: int, rng: np.random.Generator) -> Iterator[Feasible]:

@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from dss_tf.power.cases import CaseBuilder, Cases
-from dss_tf.power.network import NOWHERE
+from dss_tf._support.simd.doubles import WIDTH
+from dss_tf._support.simd.threads import run_tasks
+from dss_tf.power.model.cases import CaseBuilder, Cases
+from dss_tf.power.model.grid import NOWHERE
 from dss_tf.power.opf.economics import Economics
 from dss_tf.power.opf.frame import PRICE_P, PRICE_Q, frame_of
 from dss_tf.power.opf.iterations import attempt
@@ -15,8 +17,6 @@ from dss_tf.power.opf.lanes import COLD, Attempts, Demands
 from dss_tf.power.opf.outputs import REMEDIES, outputs_of, with_remedies
 from dss_tf.power.opf.program import Program, build_program
 from dss_tf.power.opf.steps import Tactics
-from dss_tf.simd.doubles import WIDTH
-from dss_tf.simd.threads import run_tasks
 
 METHODS = ("start", "cold", "careful", "infeasible", "failed")
 BY_START, BY_COLD, BY_CARE, INFEASIBLE, FAILED = range(len(METHODS))
@@ -41,19 +41,19 @@ class OpfSolver:
         self.frame = frame_of(economics)
         self.outputs = outputs_of(economics, self.frame)
         self.program = build_program(economics, self.frame, self.outputs)
-        self.megawatts = self.frame.base * economics.network.base_mva  # In the frame's unit.
+        self.megawatts = self.frame.base * economics.grid.base_mva  # In the frame's unit.
         # The frame's unit may be larger than the user's, in which `tol` must hold too.
         self.feasibility = tol * min(1.0, 1 / self.frame.base)
 
-        network, units = economics.network, economics.units
-        self.is_chosen = np.isin(np.arange(len(network.devices)), units.device[~units.is_scheduled])
-        devices = network.devices.assign(
-            sign=network.devices.sign.mask(self.is_chosen, 0.0),
-            is_load=network.devices.is_load & ~self.is_chosen,
+        grid, units = economics.grid, economics.units
+        self.is_chosen = np.isin(np.arange(len(grid.devices)), units.device[~units.is_scheduled])
+        devices = grid.devices.assign(
+            sign=grid.devices.sign.mask(self.is_chosen, 0.0),
+            is_load=grid.devices.is_load & ~self.is_chosen,
         )
-        self.builder = CaseBuilder(replace(network, devices=devices))
+        self.builder = CaseBuilder(replace(grid, devices=devices))
         self.builder.sources = self.frame.order[self.frame.anchors]
-        fixed = np.zeros((network.nodes + 1, 2))  # NOWHERE is the spare last row.
+        fixed = np.zeros((grid.nodes + 1, 2))  # NOWHERE is the spare last row.
         np.add.at(fixed, economics.unit_nodes, self.outputs.fixed.reshape(-1, 2))
         self._fixed = fixed[:-1].ravel()
 

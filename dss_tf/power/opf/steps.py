@@ -4,6 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dss_tf._support.simd import inline, routine
+from dss_tf._support.simd.doubles import WIDTH, get, if_above, put, spread
+from dss_tf._support.simd.lane_math import add, larger, magnitude, smaller
+from dss_tf._support.sparse.block_ldl import factorise, substitute
 from dss_tf.power.opf.equations import (
     COST,
     EXCESS,
@@ -18,10 +22,6 @@ from dss_tf.power.opf.equations import (
 )
 from dss_tf.power.opf.frame import ANGLE, MAGNITUDE
 from dss_tf.power.opf.program import Program
-from dss_tf.simd import inline, routine
-from dss_tf.simd.doubles import WIDTH, get, if_above, put, spread
-from dss_tf.simd.lane_math import add, larger, magnitude, smaller
-from dss_tf.sparse.block_ldl import factorise, substitute
 
 SMALLEST_COST = 1e-2  # The gap is relative to the cost, or to this if the cost is less.
 LARGEST_SHIFT = 1e8

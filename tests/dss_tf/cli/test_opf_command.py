@@ -6,7 +6,7 @@ import pytest
 
 import dss_tf
 from dss_tf.cli.main import app
-from dss_tf.solvers import opf_study
+from dss_tf.power.opf import study as opf_study
 from tests import grids
 from tests.economies import CASE30, TWO_BUSES, economics, scenarios
 from tests.helpers import run_command

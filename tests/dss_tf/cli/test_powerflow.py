@@ -25,7 +25,7 @@ TABLE = "scenario,load.0.p_mw,load.1.q_mvar,outage\nwinter,25.5,18.25,line 3\nsu
 
 
 @pytest.fixture(scope="module")
-def network():
+def grid():
     return dss_tf.open_network("case14")
 
 
@@ -40,22 +40,22 @@ def network():
     ],
     ids=["decimal commas", "tabs", "case", "title and empty rows", "kW"],
 )
-def test_a_table_as_people_save_it_gives_the_clean_result(network, tmp_path, change):
+def test_a_table_as_people_save_it_gives_the_clean_result(grid, tmp_path, change):
     clean, saved = (
-        dss_tf.solve_power_flow(network, grids.save(tmp_path, text, "table.csv"))
+        dss_tf.solve_power_flow(grid, grids.save(tmp_path, text, "table.csv"))
         for text in (TABLE, change(TABLE))
     )
     pd.testing.assert_frame_equal(saved.va_degree, clean.va_degree)
 
 
-def test_csv_excel_parquet_and_frames_agree(network, tmp_path):
+def test_csv_excel_parquet_and_frames_agree(grid, tmp_path):
     frame = pd.read_csv(path := grids.save(tmp_path, TABLE, "table.csv"))
     frame.to_excel(tmp_path / "table.xlsx", index=False, startrow=2)
-    expected = dss_tf.solve_power_flow(network, path).vm_pu
+    expected = dss_tf.solve_power_flow(grid, path).vm_pu
     assert expected.index.tolist() == ["winter", "summer"]
     frame.to_parquet(tmp_path / "table.parquet")
     for source in (frame, tmp_path / "table.xlsx", tmp_path / "table.parquet"):
-        np.testing.assert_array_equal(dss_tf.solve_power_flow(network, source).vm_pu, expected)
+        np.testing.assert_array_equal(dss_tf.solve_power_flow(grid, source).vm_pu, expected)
 
 
 @pytest.mark.parametrize(
@@ -72,13 +72,13 @@ def test_csv_excel_parquet_and_frames_agree(network, tmp_path):
         ("line 3", "line 300", "row 2, outage"),
     ],
 )
-def test_a_faulty_table_is_named(network, tmp_path, old, new, message):
+def test_a_faulty_table_is_named(grid, tmp_path, old, new, message):
     with pytest.raises(InputError, match=message):
-        dss_tf.solve_power_flow(network, grids.save(tmp_path, TABLE.replace(old, new), "t.csv"))
+        dss_tf.solve_power_flow(grid, grids.save(tmp_path, TABLE.replace(old, new), "t.csv"))
 
 
 def test_the_command_streams_the_tables_that_the_function_returns(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr("dss_tf.solvers.flow_study.BATCH_VOLTAGES", 1)
+    monkeypatch.setattr("dss_tf.power.flow.study.BATCH_VOLTAGES", 1)
     grid, out, table = tmp_path / "net.json", tmp_path / "study", tmp_path / "table.csv"
     pp.to_json(grids.substation(), str(grid))
     assert run_command(app, "powerflow", grid, "--template", table) == 0
@@ -120,9 +120,9 @@ def test_the_files_do_not_depend_on_threads_or_batches(tmp_path, heavy_study, mo
     pytest.importorskip("pyarrow")
     flags = (*heavy_study, "--format", ending, "--out")
     assert run_command(app, *flags, tmp_path / "one", "--threads", 1) == 0
-    monkeypatch.setattr("dss_tf.solvers.flow_study.BATCH_VOLTAGES", 1)
-    monkeypatch.setattr("dss_tf.power.formats.study.ranking.RUN", 256)
-    monkeypatch.setattr("dss_tf.power.formats.study.ranking.SAMPLE", 8)
+    monkeypatch.setattr("dss_tf.power.flow.study.BATCH_VOLTAGES", 1)
+    monkeypatch.setattr("dss_tf.power.study.ranking.RUN", 256)
+    monkeypatch.setattr("dss_tf.power.study.ranking.SAMPLE", 8)
     assert run_command(app, *flags, tmp_path / "three", "--threads", 3) == 0
     assert study_files(tmp_path / "one") == study_files(tmp_path / "three")
     result = dss_tf.solve_power_flow(heavy_study[1], heavy_study[3], "n-1", also=["gen", "bus"])

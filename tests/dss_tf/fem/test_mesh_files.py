@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 from dss_tf import InputError, solve_mesh
+from dss_tf._support.files.foreign import reading
 from dss_tf.fem.formats import abaqus, by_meshio, msh
 from dss_tf.fem.mesh_files import as_mesh, read_mesh
-from dss_tf.files.foreign import reading
 from tests.helpers import run_python
 
 FILES = Path(__file__).with_name("files")

@@ -6,7 +6,7 @@ import pytest
 
 import dss_tf
 from dss_tf import InputError, Instances
-from dss_tf.files.atomic import atomic_folder
+from dss_tf._support.files.atomic import atomic_folder
 from tests.helpers import assert_close, random_graph
 
 

@@ -7,7 +7,7 @@ import scipy.io
 import scipy.sparse as sp
 
 from dss_tf import InputError
-from dss_tf.files.foreign import reading
+from dss_tf._support.files.foreign import reading
 from dss_tf.linear import matrix_market
 from dss_tf.linear.matrix_files import read_right_side, read_system
 

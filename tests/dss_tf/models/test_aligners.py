@@ -7,8 +7,8 @@ import tensorflow as tf
 
 import dss_tf
 from data_gen import alignment as generator
+from dss_tf._support.files.keras_weights import shipped_weights
 from dss_tf.cli.main import app
-from dss_tf.files.keras_weights import shipped_weights
 from dss_tf.io.graph_pairs import PairSplit, write_pairs
 from dss_tf.io.models import PRETRAINED
 from dss_tf.matching.random_pairs import PairKind

@@ -7,11 +7,11 @@ import pytest
 
 import dss_tf
 from dss_tf.errors import InputError
-from dss_tf.power.formats.matpower import network_from_tables
-from dss_tf.power.formats.study.csv_text import csv_rows
+from dss_tf.power.read.matpower import grid_from_tables
+from dss_tf.power.study.csv_text import csv_rows
 from tests import grids
 
-NETWORK = network_from_tables("feeder", grids.matpower_tables(grids.FEEDER))
+NETWORK = grid_from_tables("feeder", grids.matpower_tables(grids.FEEDER))
 TWINS = {
     "baseMVA": 100,
     "bus": [
@@ -73,7 +73,7 @@ def test_an_outage_in_the_table_is_compared_with_its_own_scenario_intact(result)
     ],
 )
 def test_an_emergency_rating_holds_only_after_an_outage(options, limits):
-    own = dss_tf.solve_power_flow(network_from_tables("twins", TWINS), outages="n-1", **options)
+    own = dss_tf.solve_power_flow(grid_from_tables("twins", TWINS), outages="n-1", **options)
     assert own.violations.limit.tolist() == pytest.approx(limits)
 
 
@@ -94,7 +94,7 @@ def test_pandapowers_limits_are_honoured_and_their_absence_is_noted():
     options = {"emergency_rating": "B", "voltage_limits": (0.8, 1.1)}
     assert dss_tf.solve_power_flow(net, outages="n-1", **options).violations.empty
     with pytest.warns(UserWarning, match="No branch has a rating"):
-        dss_tf.solve_power_flow(network_from_tables("ring", grids.ring(3)))
+        dss_tf.solve_power_flow(grid_from_tables("ring", grids.ring(3)))
 
 
 @pytest.mark.parametrize(

@@ -9,11 +9,11 @@ import pytest
 
 import dss_tf
 from dss_tf.errors import InputError
-from dss_tf.power.cases import supplied_nodes
-from dss_tf.power.formats.case_table import CaseTable
-from dss_tf.power.formats.grids import builtin_net, read_network
-from dss_tf.power.formats.matpower import network_from_tables
-from dss_tf.power.network import parts_of
+from dss_tf.power.model.cases import supplied_nodes
+from dss_tf.power.model.grid import parts_of
+from dss_tf.power.read.case_table import CaseTable
+from dss_tf.power.read.grids import builtin_net, read_grid
+from dss_tf.power.read.matpower import grid_from_tables
 from tests import grids
 from tests.grids import FEEDER, assert_same_case, assert_same_voltages, runpp, switched
 
@@ -31,7 +31,7 @@ def switchyard():
 
 
 @pytest.fixture(scope="module")
-def network():
+def grid():
     return dss_tf.open_network(switchyard())
 
 
@@ -46,21 +46,21 @@ def assert_each_outage_matches(net, result, **options):
 
 
 @pytest.mark.parametrize("kind", [x for x in KINDS if x != "load"])
-def test_each_outage_of_a_kind_matches_pandapower(network, kind):
-    result = dss_tf.solve_power_flow(network, also=[kind])
+def test_each_outage_of_a_kind_matches_pandapower(grid, kind):
+    result = dss_tf.solve_power_flow(grid, also=[kind])
     assert len(result.index) > 1
     assert_each_outage_matches(switchyard(), result)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("q_limits", [False, True])
-def test_random_outages_of_mixed_kinds_match_pandapower(network, q_limits):
-    single = dss_tf.solve_power_flow(network, outages="n-1", also=KINDS).outage_labels[1:]
+def test_random_outages_of_mixed_kinds_match_pandapower(grid, q_limits):
+    single = dss_tf.solve_power_flow(grid, outages="n-1", also=KINDS).outage_labels[1:]
     single = [x for x in single if x not in ("ext_grid 0", "bus 3")]
     rng = np.random.default_rng(q_limits)
     listed = {" + ".join(sorted(rng.choice(single, 3, replace=False))) for _ in range(25)}
     listed |= {"trafo 0 circuit 1 + trafo 0 circuit 2", "bus 20 + switch 4", "bus 21 + switch 3"}
-    result = dss_tf.solve_power_flow(network, outages=sorted(listed), q_limits=q_limits)
+    result = dss_tf.solve_power_flow(grid, outages=sorted(listed), q_limits=q_limits)
     assert_each_outage_matches(switchyard(), result, enforce_q_lims=q_limits)
 
 
@@ -72,7 +72,7 @@ def test_the_couplers_of_a_double_busbar_match_pandapower():
     assert_each_outage_matches(net, result)
 
 
-def test_columns_switch_and_step_as_pandapowers_do(network):
+def test_columns_switch_and_step_as_pandapowers_do(grid):
     rng, net, count = np.random.default_rng(0), switchyard(), 6
     flags = ["line.8.in_service", "line.1.in_service", "load.6.in_service", "gen.0.in_service"]
     flags += ["shunt.0.in_service", "switch.6.closed", "switch.1.closed", "xward.0.in_service"]
@@ -80,7 +80,7 @@ def test_columns_switch_and_step_as_pandapowers_do(network):
     table["trafo.0.tap_pos"], table["trafo3w.0.tap_pos"] = rng.uniform(-4, 4, (2, count))
     table["shunt.0.step"], table["load.1.scaling"] = np.arange(count) % 4, 0.3
     scalings, outages = rng.uniform(0.6, 1.1, count), ["trafo 0 circuit 1"]
-    result = dss_tf.solve_power_flow(network, table.assign(**{"load.*.scaling": scalings}), outages)
+    result = dss_tf.solve_power_flow(grid, table.assign(**{"load.*.scaling": scalings}), outages)
     for row, (scenario, outage) in enumerate(result.index):
         own = switched(net, outage)
         own.load["scaling"] = scalings[scenario]
@@ -92,12 +92,12 @@ def test_columns_switch_and_step_as_pandapowers_do(network):
     assert not lost.any() and not result.lost_generation_mw.any()
 
 
-def test_no_case_depends_on_the_others(network):
+def test_no_case_depends_on_the_others(grid):
     rng = np.random.default_rng(1)
     table = pd.DataFrame({"load.*.scaling": rng.uniform(0.3, 3, 9), "shunt.0.step": 1})
     table["gen.1.in_service"], table["switch.6.closed"] = rng.integers(2, size=(2, 9))
     options = {"also": ["bus", "gen"], "slack": "distributed", "q_limits": True}
-    whole, part = (dss_tf.solve_power_flow(network, x, **options) for x in (table, table[::-4]))
+    whole, part = (dss_tf.solve_power_flow(grid, x, **options) for x in (table, table[::-4]))
     for name in ("va_degree", "summary"):
         expected = getattr(whole, name).loc[part.index]
         pd.testing.assert_frame_equal(getattr(part, name), expected, check_exact=True)
@@ -106,7 +106,7 @@ def test_no_case_depends_on_the_others(network):
 def test_matpowers_generators_and_buses_fail_as_in_its_tables():
     case = grids.matpower_tables(FEEDER)
     outages = ["gen 2", "gen 2 + gen 3", "gen 5", "bus 55", "gen 1"]
-    result = dss_tf.solve_power_flow(network_from_tables("feeder", case), outages=outages)
+    result = dss_tf.solve_power_flow(grid_from_tables("feeder", case), outages=outages)
     for row, gens in enumerate(([1], [1, 2], [4], [4]), 1):
         own = copy.deepcopy(case)
         own["gen"][gens, 7] = 0
@@ -123,14 +123,14 @@ def test_a_second_generator_on_the_slacks_bus_carries_on():
     case["gen"] = np.r_[case["gen"], [[10, 20, 0, 99, -99, 1.01, 100, 1, 99, 0]]]
     with pytest.warns(UserWarning, match="different setpoints"):
         result = dss_tf.solve_power_flow(
-            network_from_tables("two", case), outages=[1, "gen 1", "gen 6"]
+            grid_from_tables("two", case), outages=[1, "gen 1", "gen 6"]
         )
     assert result.vm_pu[10].tolist() == pytest.approx([1.01, 1.01, 1.01, 1.03])
 
 
 def test_a_negative_load_that_is_cut_off_is_lost_generation():
     case = grids.matpower_tables(FEEDER.replace("60 1  8", "60 1 -8"))
-    result = dss_tf.solve_power_flow(network_from_tables("feeder", case), outages=["branch 8"])
+    result = dss_tf.solve_power_flow(grid_from_tables("feeder", case), outages=["branch 8"])
     assert (result.lost_load_mw.iloc[1], result.lost_generation_mw.iloc[1]) == (0, pytest.approx(8))
 
 
@@ -161,19 +161,19 @@ def test_the_supplied_nodes_are_those_that_a_search_finds(seed):
         ({"scenarios": {"load.*.scaling": 1, "load.D*.scaling": 2}}, "duplicates"),
     ],
 )
-def test_what_cannot_be_switched_is_named(network, arguments, message):
+def test_what_cannot_be_switched_is_named(grid, arguments, message):
     table = pd.DataFrame(arguments["scenarios"], ["a"]) if "scenarios" in arguments else None
     with pytest.raises(InputError, match=message):
-        dss_tf.solve_power_flow(network, **arguments | {"scenarios": table})
+        dss_tf.solve_power_flow(grid, **arguments | {"scenarios": table})
 
 
-def test_a_caller_that_does_not_switch_is_refused_by_name(network):
+def test_a_caller_that_does_not_switch_is_refused_by_name(grid):
     with pytest.raises(InputError, match=r"'gen 1' is unknown.*Only branches"):
-        CaseTable(network, outages=["gen 1"])
+        CaseTable(grid, outages=["gen 1"])
     for column in ("trafo.0.tap_pos", "shunt.0.step", "line.1.in_service"):
         with pytest.raises(InputError, match=f"{column}: only a power flow"):
-            CaseTable(network, pd.DataFrame({column: [1]}))
+            CaseTable(grid, pd.DataFrame({column: [1]}))
     pp.create_dcline(net := switchyard(), 4, 20, 5, 1, 0.1, 1.0, 1.0)
     for source in (net, dss_tf.open_network(net)):
         with pytest.raises(InputError, match="dcline 0: a DC line"):
-            read_network(source, dispatched=True)
+            read_grid(source, dispatched=True)

@@ -3,18 +3,18 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from dss_tf.classical.newton import solve_newton
-from dss_tf.classical.pandapower_grids import builtin_network, grid_from_pandapower
 from scipy.sparse.linalg import spsolve
 
 import dss_tf
 from dss_tf import InputError, InteractionGraph
+from dss_tf._support.sparse import pattern
+from dss_tf._support.sparse.shared_solve import solve_batch
 from dss_tf.power.encoding.dc_flow import dc_state
+from dss_tf.power.encoding.references import ScenarioSolver
 from dss_tf.power.encoding.scenarios import draw_connected, draw_scenarios
+from dss_tf.power.read.grids import open_network, paper_grid, paper_net
 from dss_tf.problems import power_flow
 from dss_tf.problems.tensors import GraphTensors, as_inputs
-from dss_tf.sparse import pattern
-from dss_tf.sparse.shared_solve import solve_batch
 from dss_tf.training.sources import DatasetSource
 from repro.peers.grids import Study, pandapower_solver
 from tests.helpers import assert_close, random_model
@@ -112,9 +112,6 @@ def test_different_grids_share_a_batch():
     studies = [Study.draw(case, 2, seed=0) for case in ("case14", "case118")]
     graph = InteractionGraph.concatenate([study.graph for study in studies])
     assert_close(
-        solve_newton(graph).state, np.concatenate([study.states for study in studies]), 1e-9
-    )
-    assert_close(
         dc_state(graph), np.concatenate([dc_state(study.graph) for study in studies]), 1e-12
     )
 
@@ -141,13 +138,10 @@ def test_batched_elimination_matches_numpy(seed):
 
 def test_a_scenario_that_diverges_spoils_no_other(study):
     scale = np.where(np.arange(12) == 5, 50, 1)[:, None]
-    result = solve_newton(
-        study.grid.encode(replace(study.scenarios, load_power=study.scenarios.load_power * scale))
-    )
-    assert result.converged.tolist() == [number != 5 for number in range(12)]
-    assert_close(
-        result.state[: 5 * study.graph.sizes[0]], study.states[: 5 * study.graph.sizes[0]], 1e-9
-    )
+    scenarios = replace(study.scenarios, load_power=study.scenarios.load_power * scale)
+    state, converged = ScenarioSolver(study.grid).solve(scenarios)
+    assert converged.tolist() == [number != 5 for number in range(12)]
+    assert_close(state[: 5 * study.graph.sizes[0]], study.states[: 5 * study.graph.sizes[0]], 1e-9)
 
 
 def test_outages_have_the_papers_odds(study):
@@ -162,11 +156,11 @@ def test_outages_have_the_papers_odds(study):
 
 def test_bad_grids_name_their_cause(study):
     with pytest.raises(InputError, match="case14, case118"):
-        builtin_network("case15")
-    network = builtin_network("case14")
+        paper_net("case15")
+    network = paper_net("case14")
     network.ext_grid["in_service"] = False
     with pytest.raises(InputError, match="no slack"):
-        grid_from_pandapower(network)
+        paper_grid(open_network(network))
     with pytest.raises(InputError, match="no slack"):
         dc_state(study.graph.with_nodes(study.graph.nodes * [1, 1, 1, 1, 0]))
     cut_off = np.flatnonzero((study.grid.ends == 3).any(axis=1))[None]

@@ -5,7 +5,7 @@ import hashlib
 import numpy as np
 
 from dss_tf.errors import InputError
-from dss_tf.power.network import NO_OUTAGE
+from dss_tf.power.model.grid import NO_OUTAGE
 from dss_tf.power.opf.lanes import Demands
 from dss_tf.power.opf.program import LOADING, SCALES
 from dss_tf.power.opf.solver import FAILED, INFEASIBLE, OpfSolver
@@ -15,8 +15,8 @@ MOST_MARGINS = 512  # Predicting the slackest limits of a large grid would cost 
 
 def fingerprint(solver: OpfSolver) -> str:
     """Of all that decides what a point's numbers mean. Loads, costs and bounds may differ."""
-    program, network = solver.program, solver.economics.network
-    parts = [network.ends, solver.outputs.owners, solver.economics.unit_nodes]
+    program, grid = solver.program, solver.economics.grid
+    parts = [grid.ends, solver.outputs.owners, solver.economics.unit_nodes]
     parts += program.kinds[program.boxes :], program.subjects[program.boxes :]
     return hashlib.sha256(repr([part.tolist() for part in parts]).encode()).hexdigest()[:16]
 
@@ -30,10 +30,10 @@ def switched_off(solver: OpfSolver, demands: Demands) -> np.ndarray:
 
 def homes(solver: OpfSolver) -> np.ndarray:
     """`[point size]`: the node that each number of a point is at, or nearest to."""
-    program, network = solver.program, solver.economics.network
+    program, grid = solver.program, solver.economics.grid
     at_outputs = solver.frame.order[program.output_rows // 4]
-    at_limits = network.ends[program.subjects[program.boxes :], 0]
-    return np.r_[np.repeat(np.arange(network.nodes), 4), at_outputs, at_limits]
+    at_limits = grid.ends[program.subjects[program.boxes :], 0]
+    return np.r_[np.repeat(np.arange(grid.nodes), 4), at_outputs, at_limits]
 
 
 def base_point(solver: OpfSolver) -> np.ndarray:

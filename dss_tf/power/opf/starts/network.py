@@ -43,16 +43,16 @@ class StartSettings:
 def constants_of(solver: OpfSolver, load_nodes: np.ndarray) -> dict[str, np.ndarray]:
     """What the network knows of its grid and does not learn. It predicts changes to the base
     case's optimum."""
-    network, program, point = solver.economics.network, solver.program, base_point(solver)
+    grid, program, point = solver.economics.grid, solver.program, base_point(solver)
     kept = predicted_columns(solver, point)
     scales = np.full(len(kept), MARGIN_SCALE)
     scales[: program.unknowns] = OUTPUT_SCALE
-    scales[: 4 * network.nodes] = np.tile(NODE_SCALES, network.nodes)
+    scales[: 4 * grid.nodes] = np.tile(NODE_SCALES, grid.nodes)
     power = solver.base_demands.power[0]
     loads = (2 * np.unique(load_nodes)[:, None] + [0, 1]).ravel()
     numbers = {"centre": point[kept], "scales": scales, "base_power": power}
     numbers["barrier"] = np.array([1e-5])
-    places = {"kept": kept, "homes": homes(solver)[kept], "loads": loads, "ends": network.ends}
+    places = {"kept": kept, "homes": homes(solver)[kept], "loads": loads, "ends": grid.ends}
     places["state_places"] = state_places(solver)[kept]
     return {name: x.astype(np.float32) for name, x in numbers.items()} | {
         name: x.astype(np.int32) for name, x in places.items()

@@ -7,9 +7,9 @@ from typing import Protocol, runtime_checkable
 import numpy as np
 import scipy.sparse as sp
 
+from dss_tf._support.files.documents import check_version, read_json
+from dss_tf._support.files.keras_weights import PRETRAINED, read_weights
 from dss_tf.errors import InputError
-from dss_tf.files.documents import check_version, read_json
-from dss_tf.files.keras_weights import PRETRAINED, read_weights
 from dss_tf.power.opf.lanes import SLACK, Demands
 from dss_tf.power.opf.solver import OpfSolver
 from dss_tf.power.opf.starts.encoding import fingerprint, switched_off
@@ -46,7 +46,7 @@ class Trained:
         if mark != fingerprint(solver):
             raise InputError(
                 f"The network was trained on {grid}, whose branches, generators or limits are not "
-                f"those of {solver.economics.network.name}. Train one with `dss train --opf`."
+                f"those of {solver.economics.grid.name}. Train one with `dss train --opf`."
             )
         return cls(solver, arrays)
 

@@ -10,8 +10,8 @@ from pandapower.control import ContinuousTapControl, DiscreteTapControl
 
 import dss_tf
 from dss_tf.errors import InputError
-from dss_tf.power.formats.grids import builtin_net, read_network
-from dss_tf.power.formats.matpower import network_from_tables
+from dss_tf.power.read.grids import builtin_net, read_grid
+from dss_tf.power.read.matpower import grid_from_tables
 from tests import grids
 from tests.grids import FEEDER, assert_same_case, assert_same_voltages, runpp, switched
 
@@ -63,8 +63,8 @@ def test_the_nets_own_option_distributes_over_two_slacks_which_an_outage_may_par
 
 
 def test_matpowers_generators_share_by_their_capacity():
-    network = network_from_tables("feeder", grids.matpower_tables(FEEDER))
-    result = dss_tf.solve_power_flow(network, outages=["gen 1"], slack="distributed")
+    grid = grid_from_tables("feeder", grids.matpower_tables(FEEDER))
+    result = dss_tf.solve_power_flow(grid, outages=["gen 1"], slack="distributed")
     shares = result.balancing_mw.div(result.balancing_mw.sum(axis=1), axis=0)
     np.testing.assert_allclose(shares, np.array([[3, 1, 1, 0, 1], [0, 2, 2, 0, 2]]) / 6)
     shunt = 2 * result.vm_pu[35] ** 2
@@ -83,7 +83,7 @@ def test_voltage_dependent_loads_match_pandapower():
     for row, outage in enumerate(result.outage_labels):
         assert_same_case(result, runpp(switched(net, outage), max_iteration=30), row)
     with pytest.raises(InputError, match=r"load 0.*voltage-dependent"):
-        read_network(net, dispatched=True)
+        read_grid(net, dispatched=True)
 
 
 @pytest.mark.parametrize("q_limits", [False, True])

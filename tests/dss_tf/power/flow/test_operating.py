@@ -5,37 +5,37 @@ import pytest
 import dss_tf
 from dss_tf.power.flow.solver import FAILED, FlowSolver
 from dss_tf.power.flow.starts import dc_angles
-from dss_tf.power.formats.matpower import network_from_tables
+from dss_tf.power.read.matpower import grid_from_tables
 from tests import grids
 from tests.grids import SHARED_GRIDS, needs_shared
 
 
 @pytest.fixture(scope="module")
-def network():
+def grid():
     return dss_tf.open_network("case_ieee30")
 
 
-def scaled(network, factors):
-    loads = network.devices.index[network.devices.kind == "load"]
+def scaled(grid, factors):
+    loads = grid.devices.index[grid.devices.kind == "load"]
     return pd.DataFrame(np.ones(len(loads)) * factors, columns=[f"{x} scaling" for x in loads])
 
 
-def test_heavy_rows_leave_a_light_one_on_its_operating_solution(network):
-    table = scaled(network, np.array([[1], [2.92], [2.93]]))
-    together, alone = (dss_tf.solve_power_flow(network, x, "n-1") for x in (table, table[:1]))
+def test_heavy_rows_leave_a_light_one_on_its_operating_solution(grid):
+    table = scaled(grid, np.array([[1], [2.92], [2.93]]))
+    together, alone = (dss_tf.solve_power_flow(grid, x, "n-1") for x in (table, table[:1]))
     assert together.vm_pu.loc[0, "intact"].min() == pytest.approx(0.992, abs=5e-4)
     pd.testing.assert_frame_equal(together.vm_pu.loc[[0]], alone.vm_pu, check_exact=True)
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_adding_or_reordering_scenarios_changes_no_other(network, seed):
+def test_adding_or_reordering_scenarios_changes_no_other(grid, seed):
     rng = np.random.default_rng(seed)
     levels = rng.choice([0, 0.4, 1, 1.7, 2.5, 2.9, 2.95, 3.2, -1, 1e6], (12, 1))
-    table = scaled(network, levels * rng.uniform(0.9, 1.1, (12, 21)))
+    table = scaled(grid, levels * rng.uniform(0.9, 1.1, (12, 21)))
     some = table.sample(rng.integers(1, 12), random_state=seed)
     outages = [f"line {x}" for x in rng.choice(34, 5, replace=False)] + ["line 2 + trafo 1"]
     whole, part = (
-        dss_tf.solve_power_flow(network, x, outages, q_limits=seed % 3 == 0) for x in (table, some)
+        dss_tf.solve_power_flow(grid, x, outages, q_limits=seed % 3 == 0) for x in (table, some)
     )
     assert (whole.status == "converged").any()
     for name in ("vm_pu", "va_degree", "summary"):
@@ -55,7 +55,7 @@ def spokes(count, reactance, p, q):
 
 
 def from_start(case, start):
-    solver = FlowSolver(network_from_tables("test", case))
+    solver = FlowSolver(grid_from_tables("test", case))
     solved = solver.solve(solver.base, np.array([start], complex))
     assert solved.methods[0] != FAILED
     return solved.voltages[0]
@@ -82,7 +82,7 @@ def test_a_bus_with_no_load_is_not_left_at_no_voltage():
 def test_the_operating_solution_is_found_far_above_the_flat_start():
     case, _ = spokes(1, 0.1, 0.1, 0)
     case["bus"][1, 5] = 600  # The capacitor makes the line a source of 2.5 behind 0.25 per unit.
-    result = dss_tf.solve_power_flow(network_from_tables("cable", case))
+    result = dss_tf.solve_power_flow(grid_from_tables("cable", case))
     expected = np.sqrt(2.5**2 / 2 + np.sqrt(2.5**4 / 4 - 0.025**2))
     assert result.vm_pu.loc["base", 2] == pytest.approx(expected)
 
@@ -96,7 +96,7 @@ def test_a_start_that_winds_around_a_ring_is_unwound(size):
 def test_an_operating_solution_may_span_more_than_a_half_turn():
     case = grids.ring(12)
     case["branch"], case["bus"][-1, 2] = case["branch"][:-1], 500
-    result = dss_tf.solve_power_flow(network_from_tables("chain", case))
+    result = dss_tf.solve_power_flow(grid_from_tables("chain", case))
     np.testing.assert_allclose(
         result.solved.voltages[0], np.exp(-1j * np.radians(30 * np.arange(12)))
     )
@@ -105,7 +105,7 @@ def test_an_operating_solution_may_span_more_than_a_half_turn():
 def test_a_generator_behind_a_series_capacitor_has_an_operating_solution():
     case = grids.ring(2, load=50)
     case["branch"] = case["branch"][:1] * [1, 1, 1, -1, *[1] * 7]
-    result = dss_tf.solve_power_flow(network_from_tables("capacitor", case))
+    result = dss_tf.solve_power_flow(grid_from_tables("capacitor", case))
     assert result.va_degree.loc["base", 2] == pytest.approx(np.degrees(np.arcsin(0.05)))
 
 
@@ -113,9 +113,9 @@ def test_a_singular_start_spoils_no_other():
     case = grids.ring(2, load=50)
     case["branch"] = case["branch"][[0, 0, 0]] * 1
     case["branch"][2, 3] *= -1
-    solver = FlowSolver(network_from_tables("resonant", case))
+    solver = FlowSolver(grid_from_tables("resonant", case))
     cases = solver.builder.build(np.zeros((0, 2)), np.zeros((2, 0)), np.array([[0], [2]]))
-    assert dc_angles(solver.network, cases)[1] == pytest.approx([0, -0.025])
+    assert dc_angles(solver.grid, cases)[1] == pytest.approx([0, -0.025])
 
 
 @needs_shared

@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 
 import dss_tf
+from dss_tf._support.files.keras_weights import PRETRAINED
 from dss_tf.errors import InputError
-from dss_tf.files.keras_weights import PRETRAINED
 from dss_tf.power.opf.solver import INFEASIBLE, WARM
 from dss_tf.power.opf.starts.encoding import switched_off
 from dss_tf.power.opf.starts.trained import Trained

@@ -1,0 +1,1 @@
+"""What the subjects stand on: files, vector instructions and batched factorisations."""

@@ -1,0 +1,58 @@
+"""Vector instructions for Numba, as LLVM vector types that lower on any processor.
+
+Nothing here checks a bound. Sizes and strides are compile-time constants, so that addresses
+are plain offsets and short loops unroll.
+"""
+
+from dss_tf._support.simd.compiled import inline, kernel, routine
+from dss_tf._support.simd.constants import Constants
+from dss_tf._support.simd.kinds import Lanes, View
+from dss_tf._support.simd.product import multiply
+from dss_tf._support.simd.vectors import (
+    LANES,
+    full,
+    maximum,
+    minimum,
+    tanh,
+    where_positive,
+    whole_vectors,
+)
+from dss_tf._support.simd.views import (
+    aligned_empty,
+    aligned_zeros,
+    at,
+    entry,
+    load,
+    outer,
+    repeated,
+    store,
+    transposed,
+    view,
+)
+
+__all__ = [
+    "LANES",
+    "Constants",
+    "Lanes",
+    "View",
+    "aligned_empty",
+    "aligned_zeros",
+    "at",
+    "entry",
+    "full",
+    "inline",
+    "kernel",
+    "load",
+    "maximum",
+    "minimum",
+    "multiply",
+    "outer",
+    "repeated",
+    "routine",
+    "store",
+    "tanh",
+    "transposed",
+    "view",
+    "where_positive",
+    "whole_vectors",
+]

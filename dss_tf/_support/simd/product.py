@@ -1,0 +1,106 @@
+"""A small matrix product, tiled so that its sums stay in registers."""
+
+from collections.abc import Iterator
+
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+from numba.types import Type
+
+from dss_tf._support.simd.kinds import Builder, Context, Lowering, Signature, Typing, Value, Values
+from dss_tf._support.simd.vectors import FUSABLE, LANES, PIECE, are_literal
+from dss_tf._support.simd.views import INDEX, Index, ViewType
+
+UNROLLED = 400  # Multiply-adds in a tile, up to which it has no loop.
+
+
+def _tile_shape(context: Context, rows: int, vectors: int) -> tuple[int, int]:
+    """The rows and vectors of a tile whose sums and operands fit the target's registers."""
+    triple, _, features = context.codegen().magic_tuple()
+    if "+avx512f" in features:
+        sums, across = 24, min(vectors, 2 if vectors == 4 else 3)
+    else:
+        sums, across = (6 if "+avx" in features or not triple.startswith("x86") else 2), 1
+    most = min(sums // across, 13)
+    if rows % 8 == 0 and most >= 8:
+        return 8, across  # No remainder to emit, and enough sums to hide the latency.
+    tiles = -(-rows // most)
+    return -(-rows // tiles), across
+
+
+def _tiles(builder: Builder, total: int, size: int) -> Iterator[tuple[Value, int]]:
+    """Emit a loop over the whole tiles, then the remainder: yields each one's start and size."""
+    whole = total - total % size
+    with cgutils.for_range_slice(builder, INDEX(0), INDEX(whole), INDEX(size)) as (start, _):
+        yield start, size
+    if whole < total:
+        yield INDEX(whole), total - whole
+
+
+@intrinsic(prefer_literal=True)
+def multiply(
+    typing: Typing,
+    out: ViewType,
+    start: ViewType,
+    left: ViewType,
+    right: ViewType,
+    rows: Type,
+    depth: Type,
+    columns: Type,
+) -> Lowering | None:
+    """`out[:rows, :columns] = start + left[:rows, :depth] @ right[:depth, :columns]`.
+
+    `start` is a view, which may be `out`, or None for zero. `left` may have any strides.
+    `columns` is a multiple of `LANES`.
+    """
+    if not are_literal(rows, depth, columns):
+        return None
+    views = (out, start, left, right)
+
+    def codegen(context: Context, builder: Builder, call: Signature, arguments: Values) -> None:
+        height, across = _tile_shape(context, rows.literal_value, columns.literal_value // LANES)
+        for column, width in _tiles(builder, columns.literal_value, across * LANES):
+            for row, count in _tiles(builder, rows.literal_value, height):
+                corners = ((row, column), (row, column), (row, 0), (0, column))
+                pointers = [
+                    None if kind == types.none else kind.address(builder, pointer, *corner)
+                    for kind, pointer, corner in zip(views, arguments, corners, strict=False)
+                ]
+                _emit_tile(builder, views, pointers, count, depth.literal_value, width)
+
+    return types.none(*views, rows, depth, columns), codegen
+
+
+def _emit_tile(
+    builder: Builder,
+    views: tuple[ViewType, ...],
+    pointers: list[Value | None],
+    rows: int,
+    depth: int,
+    width: int,
+) -> None:
+    out, start, left, right = views
+    to_out, to_start, to_left, to_right = pointers
+    pieces = range(width // LANES)
+    sums = {(i, j): cgutils.alloca_once(builder, PIECE) for i in range(rows) for j in pieces}
+
+    def add_terms(k: Index) -> None:
+        factors = [right.load_piece(builder, to_right, k, j) for j in pieces]
+        for i in range(rows):
+            spread = left.load_spread(builder, to_left, i, k)
+            for j in pieces:
+                term = builder.fmul(spread, factors[j], flags=FUSABLE)
+                total = builder.fadd(builder.load(sums[i, j]), term, flags=FUSABLE)
+                builder.store(total, sums[i, j])
+
+    for (i, j), total in sums.items():
+        first = PIECE(None) if to_start is None else start.load_piece(builder, to_start, i, j)
+        builder.store(first, total)
+    if depth * len(sums) <= UNROLLED:
+        for k in range(depth):
+            add_terms(k)
+    else:
+        with cgutils.for_range(builder, INDEX(depth)) as loop:
+            add_terms(loop.index)
+    for (i, j), total in sums.items():
+        out.store_piece(builder, to_out, i, j, builder.load(total))

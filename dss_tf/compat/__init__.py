@@ -1,1 +1,0 @@
-"""Keeps the paths and names of earlier releases working. New code has no use for it."""

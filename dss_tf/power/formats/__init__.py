@@ -1,1 +1,0 @@
-"""Grids, scenario tables and outage lists in, and result folders out."""

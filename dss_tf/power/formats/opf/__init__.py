@@ -1,1 +1,0 @@
-"""Costs and limits from users' files, and the results of an optimal power flow."""

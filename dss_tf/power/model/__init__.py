@@ -1,0 +1,1 @@
+"""The grid, its cases, and the AC equations."""

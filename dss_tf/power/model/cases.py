@@ -1,0 +1,247 @@
+"""A batch of cases to solve: a scenario's injections and setpoints, with some branches out."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from dss_tf._support.simd import kernel
+from dss_tf.power.model.grid import MIX, NO_OUTAGE, NOWHERE, Grid
+
+QUANTITIES = ("p_mw", "q_mvar", "scaling", "vm_pu")
+P, Q, SCALING, SETPOINT = range(len(QUANTITIES))
+TILE = 24  # Cases whose values are fetched together: a DataFrame keeps its columns far apart.
+RUNNING, IDLE, LOST = range(3)  # A device's state. What an idle one would have drawn is not lost.
+
+
+class BranchChanges(NamedTuple):
+    """What is taken from the intact branches: by an outage, an open end or a moved tap."""
+
+    branches: np.ndarray  # [S, any], with NO_OUTAGE in an unused place.
+    removed: np.ndarray  # [S, any, 2, 2], complex.
+    shares: np.ndarray  # [S, any]: of the rating, what is left.
+
+    def of(self, chosen: np.ndarray) -> "BranchChanges":
+        return BranchChanges(*(rows[chosen] for rows in self)) if len(self.branches) else self
+
+
+NO_CHANGES = BranchChanges(
+    np.zeros((0, 0), np.int64), np.zeros((0, 0, 2, 2), complex), np.zeros((0, 0))
+)
+NO_STATES = np.zeros((0, 0), np.int8)
+
+
+class Cases(NamedTuple):
+    """The fields with a default have no rows unless some case needs them."""
+
+    power: np.ndarray  # [S, nodes], complex, per unit: the net injection that is asked for.
+    setpoints: np.ndarray  # [S, nodes]; 0 at PQ nodes.
+    supplied: np.ndarray  # [S, nodes]: whether a slack still reaches the node.
+    outages: np.ndarray  # [S, any]: distinct branches, then NO_OUTAGE.
+    lost_load: np.ndarray  # [S], in MW.
+    lost_generation: np.ndarray = np.zeros(0)  # [S], in MW.
+    # [S, nodes, 2], complex: the parts of `power`, which is at |V| = 1, that go with |V| and |V|².
+    by_voltage: np.ndarray = np.zeros((0, 0, 2), complex)
+    changes: BranchChanges = NO_CHANGES  # If it has rows, it includes the outages.
+    states: np.ndarray = NO_STATES  # [S, devices]: RUNNING, IDLE or LOST.
+
+    def of(self, chosen: np.ndarray) -> "Cases":
+        *arrays, changes, states = self
+        own = [rows[chosen] if len(rows) else rows for rows in (*arrays, states)]
+        return Cases._make([*own[:-1], changes.of(chosen), own[-1]])
+
+    def scaled(self, factor: float) -> "Cases":
+        return self._replace(power=self.power * factor, by_voltage=self.by_voltage * factor)
+
+
+class CaseBuilder:
+    """Makes cases from a table whose columns each set one of the `QUANTITIES` of one device."""
+
+    def __init__(self, grid: Grid, q_limits: bool = False) -> None:
+        def columns(names: Sequence[str]) -> np.ndarray:
+            return np.stack([grid.devices[x].to_numpy(float) for x in names], axis=1)
+
+        devices, on = grid.devices, grid.devices.in_service.to_numpy(bool)
+        self.grid, self.sources = grid, np.flatnonzero(grid.is_slack)
+        self.defaults = np.where(on[:, None], columns(QUANTITIES), 0)
+        self.nodes = devices.node.to_numpy(np.int64)
+        self.signs = devices.sign.to_numpy(float) / grid.base_mva
+        self.is_load = devices.is_load.to_numpy(bool) & on
+        clipped = (devices.vm_pu.isna().to_numpy() & q_limits)[:, None]
+        self.bounds = np.where(clipped, columns(["min_q_mvar", "max_q_mvar"]), [-np.inf, np.inf])
+        self.mix = mix if (mix := columns(MIX) * on[:, None]).any() else np.zeros((0, len(MIX)))
+        self.own_setpoints = (grid.layout or grid).devices.vm_pu.to_numpy(float)
+        self.links = links_of(grid.ends, grid.nodes)
+
+    def base_case(self) -> Cases:
+        return self.build(np.zeros((0, 2), int), np.zeros((1, 0)), np.full((1, 1), NO_OUTAGE))
+
+    def supplied(self, outages: np.ndarray) -> np.ndarray:
+        first, sides, far = self.links
+        return _reached(
+            first, sides // 2, far, self.sources, np.ascontiguousarray(outages, np.int64)
+        )
+
+    def build(
+        self,
+        targets: np.ndarray,
+        values: np.ndarray,
+        outages: np.ndarray,
+        states: np.ndarray = NO_STATES,
+    ) -> Cases:
+        """`targets` is `[columns, 2]`, a device and a quantity, and `values` is `[S, columns]`.
+
+        A device whose `states` is not RUNNING injects nothing, and holds no voltage.
+        """
+        supplied, outages = self.supplied(outages), np.ascontiguousarray(outages, np.int64)
+        power, setpoints, lost, by_voltage = _injections(
+            (self.defaults, self.nodes, self.signs, self.is_load, self.bounds, self.mix),
+            (self.grid.setpoints, np.ascontiguousarray(self.own_setpoints)),
+            np.ascontiguousarray(targets, np.int64),
+            _in_place(values),
+            supplied,
+            states,
+        )
+        lost_load, lost_generation = lost[0], lost[1] * self.grid.base_mva
+        more = lost_generation, by_voltage, NO_CHANGES, states
+        return Cases(power, setpoints, supplied, outages, lost_load, *more)
+
+
+def _in_place(values: np.ndarray) -> tuple[np.ndarray, int, int]:
+    """A table's memory and its two strides, so that one kernel reads any layout with no copy."""
+    values = np.require(values, float, ["A", "W"])
+    if min(values.strides) < 0 or not values.size:
+        values = values.copy()
+    down, across = (stride // values.itemsize for stride in values.strides)
+    span = 1 + (len(values) - 1) * down + (values.shape[1] - 1) * across if values.size else 0
+    return np.lib.stride_tricks.as_strided(values, (span,), (values.itemsize,)), down, across
+
+
+def links_of(ends: np.ndarray, nodes: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Node k has `sides[first[k] : first[k + 1]]`, each 2 × branch + end, and their `far` nodes."""
+    sides = np.argsort(ends.ravel().astype(np.min_scalar_type(nodes)), kind="stable")
+    first = np.append(0, np.bincount(ends.ravel(), minlength=nodes).cumsum())
+    return first.astype(np.uint32), sides.astype(np.uint32), ends.flat[sides ^ 1].astype(np.uint32)
+
+
+def supplied_nodes(
+    ends: np.ndarray, nodes: int, slacks: np.ndarray, outages: np.ndarray
+) -> np.ndarray:
+    """`[S, nodes]`: whether a slack still reaches the node, if it does in the intact grid."""
+    first, sides, far = links_of(ends, nodes)
+    return _reached(first, sides // 2, far, slacks, np.ascontiguousarray(outages, np.int64))
+
+
+@kernel
+def _loop_marks(
+    first: np.ndarray, branches: np.ndarray, far: np.ndarray, slacks: np.ndarray
+) -> np.ndarray:
+    """Each loop that a spanning tree leaves gets a number, and a branch the XOR of its loops'.
+
+    A loop crosses a cut an even number of times, so the marks of a cut's branches cancel.
+    """
+    size, tail = len(first) - 1, len(slacks)
+    marks, below = np.zeros(len(far) // 2, np.int64), np.zeros(size, np.int64)
+    order, parents, way_up = np.empty(size, np.int64), np.full(size, -1), np.full(size, -1)
+    for head in range(tail):
+        order[head] = parents[slacks[head]] = slacks[head]
+    for head in range(size):
+        node = order[min(head, tail - 1)]
+        for place in range(first[node], first[node + 1] if head < tail else first[node]):
+            other, branch = far[place], np.int64(branches[place])
+            if parents[other] < 0:
+                parents[other], way_up[other], order[tail], tail = node, branch, other, tail + 1
+            elif branch != way_up[node]:
+                scrambled = (branch + 1) * 0x5851F42D4C957F2D
+                marks[branch] = scrambled ^ (scrambled >> 29)
+                below[node] ^= marks[branch]
+    for head in range(tail - 1, len(slacks) - 1, -1):
+        node = order[head]
+        marks[way_up[node]] = below[node]
+        below[parents[node]] ^= below[node]
+    return marks
+
+
+@kernel
+def _reached(
+    first: np.ndarray,
+    branches: np.ndarray,
+    far: np.ndarray,
+    slacks: np.ndarray,
+    outages: np.ndarray,
+) -> np.ndarray:
+    size = len(first) - 1
+    supplied = np.ones((len(outages), size), np.bool_)
+    is_out, queue = np.zeros(len(far) // 2 + 1, np.bool_), np.empty(size + 1, np.uint32)
+    marks = _loop_marks(first, branches, far, slacks)
+    for case in range(len(outages)):
+        count, together, is_bridge = 0, 0, False
+        for branch in outages[case]:
+            if branch != NO_OUTAGE:
+                count, together = count + 1, together ^ marks[branch]
+                is_bridge |= marks[branch] == 0
+        if count == 0 or (count <= 2 and together != 0 and not is_bridge):
+            continue
+        reached, head, tail = supplied[case], np.uint64(0), np.uint64(0)
+        reached[:] = False
+        for branch in outages[case]:
+            is_out[branch] = True  # NO_OUTAGE lands on the spare last place.
+        for slack in slacks:
+            reached[slack], queue[tail], tail = True, slack, tail + np.uint64(1)
+        while head < tail:
+            node, head = queue[head], head + np.uint64(1)
+            for place in range(np.uint64(first[node]), np.uint64(first[node + 1])):
+                other = far[place]
+                new = ~reached[other] & ~is_out[branches[place]]
+                reached[other] |= new
+                queue[tail], tail = other, tail + np.uint64(new)
+        for branch in outages[case]:
+            is_out[branch] = False
+    return supplied
+
+
+@kernel
+def _injections(
+    devices: tuple[np.ndarray, ...],
+    held: tuple[np.ndarray, np.ndarray],
+    targets: np.ndarray,
+    table: tuple[np.ndarray, int, int],
+    supplied: np.ndarray,
+    states: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    defaults, nodes, signs, is_load, bounds, mix = devices
+    (count, size), (by_node, by_device), (values, down, across) = supplied.shape, held, table
+    power, setpoints = np.empty((count, size), np.complex128), np.empty((count, size))
+    by_voltage = np.zeros((count if len(mix) else 0, size, 2), np.complex128)
+    lost, own, state = np.zeros((2, count)), defaults.copy(), np.zeros(len(nodes), np.int8)
+    tile = np.empty((len(targets), TILE))
+    for case in range(count):
+        for column in range(0 if case % TILE else len(targets)):
+            for ahead in range(min(TILE, count - case)):
+                tile[column, ahead] = values[np.uint64((case + ahead) * down + column * across)]
+        for node in range(size):
+            power[case, node], setpoints[case, node] = 0, 0.0 if len(states) else by_node[node]
+        for device in range(len(nodes) if len(states) else 0):
+            state[device] = states[case, device]
+            if state[device] == RUNNING and nodes[device] != NOWHERE and by_device[device] > 0:
+                setpoints[case, nodes[device]] = by_device[device]
+        for column in range(len(targets)):
+            target, quantity = np.uint64(targets[column, 0]), np.uint64(targets[column, 1])
+            own[target, quantity] = value = tile[column, np.uint64(case % TILE)]
+            if quantity == SETPOINT and nodes[target] != NOWHERE and state[target] == RUNNING:
+                setpoints[case, np.uint64(nodes[target])] = value
+        for device in range(len(nodes)):
+            scaling, host = own[device, SCALING], np.uint64(nodes[device])
+            active = own[device, P] * scaling
+            if nodes[device] != NOWHERE and supplied[case, host] and state[device] == RUNNING:
+                reactive, low, high = own[device, Q], bounds[device, 0], bounds[device, 1]
+                reactive = low if reactive < low else high if reactive > high else reactive
+                p, q = signs[device] * active, signs[device] * (reactive * scaling)
+                power[case, host] += complex(p, q)
+                for part in range(2 if len(mix) else 0):
+                    share_p, share_q = mix[device, 2 * part], mix[device, 2 * part + 1]
+                    by_voltage[case, host, part] += complex(p * share_p, q * share_q)
+            elif state[device] != IDLE and defaults[device, SETPOINT] != 0:  # 0: out of service.
+                lost[0, case] += max(active, 0.0) * is_load[device]
+                lost[1, case] += max(signs[device] * active, 0.0)
+    return power, setpoints, lost, by_voltage

@@ -1,0 +1,231 @@
+"""A user's grid: its electrical model, and the ids and units that results are reported in.
+
+A *bus* is the user's. A *node* is a point of the model: buses joined by closed switches share
+one, and a three-winding transformer or an open switch adds one.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+from scipy.sparse.csgraph import connected_components
+
+from dss_tf.errors import InputError
+
+NOWHERE = -1  # The node of whatever is out of service, or cut off from every slack.
+NO_OUTAGE = -1  # In a list of the branches that are out.
+MAX_BUSES = 100_000
+LOWEST_SETPOINT, HIGHEST_SETPOINT = 0.5, 1.5  # Anything else is in other units, or a slip.
+ENDS, RATINGS = ["from_node", "to_node"], ["from_rating", "to_rating"]
+LOADING_LIMITS = ["limit_percent", "limit_b_percent", "limit_c_percent"]  # Normal, and emergency.
+MIX = ["const_i_p", "const_i_q", "const_z_p", "const_z_q"]  # Shares that go with |V|, and |V|².
+DEVICE_DEFAULTS = {
+    "name": "",
+    "in_service": True,
+    "is_load": False,  # Counts as lost load when it is cut off.
+    "sign": 1.0,  # 1 if p_mw is produced, −1 if it is consumed.
+    "p_mw": 0.0,
+    "q_mvar": 0.0,
+    "scaling": 1.0,
+    "vm_pu": np.nan,  # Of a device that holds its node's voltage.
+    "va_degree": np.nan,  # Of a slack.
+    "min_q_mvar": -np.inf,
+    "max_q_mvar": np.inf,
+    "slack_weight": 0.0,  # Its part in a distributed slack.
+    "scheduled_mw": 0.0,  # Of a slack: its p_mw when the slack is distributed.
+    "regulated_bus": NOWHERE,  # A row of the buses, if vm_pu is for another bus than its own.
+    "q_weight": 1.0,  # Its part in the reactive power, among those that hold one bus.
+    **dict.fromkeys(MIX, 0.0),
+}
+
+
+class Stepped(NamedTuple):
+    """A tap changer or a switched shunt."""
+
+    kind: str
+    id: int | str
+    name: str
+    places: tuple[int, ...]  # A transformer's rows of the branches, or a shunt's row of the buses.
+    position: float
+    lowest: float
+    highest: float
+    # From [S] positions, a transformer's [S, places, 2, 2] or a shunt's [S]. NaN if there is none.
+    admittance: Callable[[np.ndarray], np.ndarray]
+    in_service: bool = True
+
+
+class TapControl(NamedTuple):
+    """Steps a tap while a bus is outside its band, or slides it towards the band's middle."""
+
+    tap: int  # Of the grid's taps.
+    bus: int  # A row of the buses.
+    low: float
+    high: float
+    direction: float  # 1 if a higher position raises the voltage, or else −1.
+    gain: float = 0.0  # Of one that slides: positions for an error of 1 per unit.
+    is_bounded: bool = True
+    group: int = 0  # The taps of a group slide until all of them are within their bands.
+    level: float = 0.0  # Lower levels settle first.
+
+
+class DcLine(NamedTuple):
+    device: int  # The row of its from end. The next is its to end.
+    loss_mw: float
+    loss_share: float
+    is_symmetric: bool  # Whether a negative power is what the to end takes, as in pandapower.
+
+    def injections(self, sent: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        is_reversed = self.is_symmetric & (sent <= 0)
+        taken = np.where(is_reversed, -sent, sent)
+        given = taken * (1 - self.loss_share) - self.loss_mw
+        return np.where(is_reversed, given, -taken), np.where(is_reversed, -taken, given)
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Admittances and ratings are per unit on `base_mva`.
+
+    `buses` is indexed by the user's id, and has name, node, min_vm_pu and max_vm_pu.
+    `branches` is indexed by label ("line 3", "trafo3w 0 hv"), and has kind, id, name, the `ENDS`,
+    the `RATINGS` (infinite if unknown), by_current (or else by apparent power), shift (radians)
+    and the `LOADING_LIMITS` (an emergency one is NaN if unknown).
+    `devices` is indexed by label ("load 3"), and has kind, id, node and the `DEVICE_DEFAULTS`.
+    """
+
+    name: str
+    base_mva: float
+    buses: pd.DataFrame
+    branches: pd.DataFrame
+    admittances: np.ndarray  # [branches, 2, 2], complex: each branch's own bus matrix.
+    shunts: np.ndarray  # [nodes], complex.
+    devices: pd.DataFrame
+    stored_voltages: np.ndarray | None = None  # [nodes], complex: a start that came with the file.
+    q_limits: bool = False  # The file itself asks for reactive limits.
+    notes: tuple[str, ...] = ()
+    source: Any = None  # The MATPOWER tables or the pandapower net, for their costs and limits.
+    shares_q: bool = False  # A slack reports its share of its node's Q, as in pandapower, not all.
+    layout: "Grid | None" = None  # The grid before its switches are read: see `wiring`.
+    switches: pd.DataFrame | None = None
+    banks: tuple[Stepped, ...] = ()  # The shunts that can be switched. `shunts` includes them.
+    taps: tuple[Stepped, ...] = ()
+    tap_controls: tuple[TapControl, ...] = ()
+    dc_lines: tuple[DcLine, ...] = ()
+    distributed: bool = False  # The devices of an island share its balance, by their weights.
+    pools_loads: bool = False  # All that is on a node takes its loads' mean MIX, as in pandapower.
+
+    @property
+    def nodes(self) -> int:
+        return len(self.shunts)
+
+    @cached_property
+    def ends(self) -> np.ndarray:
+        """`[branches, 2]`. A branch that is off loops on node 0, with no admittance."""
+        return np.ascontiguousarray(np.maximum(self.branches[ENDS].to_numpy(np.int64), 0))
+
+    @cached_property
+    def live(self) -> np.ndarray:
+        return self.branches.from_node.to_numpy() != NOWHERE
+
+    @cached_property
+    def regulators(self) -> pd.DataFrame:
+        return self.devices[self.devices.vm_pu.notna() & (self.devices.node != NOWHERE)]
+
+    @cached_property
+    def slacks(self) -> pd.DataFrame:
+        return self.regulators[self.regulators.va_degree.notna()]
+
+    @cached_property
+    def setpoints(self) -> np.ndarray:
+        """`[nodes]`; 0 at PQ nodes."""
+        setpoints = np.zeros(self.nodes)
+        setpoints[self.regulators.node] = self.regulators.vm_pu
+        return setpoints
+
+    @cached_property
+    def slack_angles(self) -> np.ndarray:
+        """`[nodes]`, in radians; NaN except at slacks. If `distributed`, an island has one."""
+        angles, slacks = np.full(self.nodes, np.nan), self.slacks
+        if self.distributed:
+            slacks = slacks.iloc[np.unique(self.islands[slacks.node], return_index=True)[1]]
+        angles[slacks.node] = np.radians(slacks.va_degree)
+        return angles
+
+    @cached_property
+    def islands(self) -> np.ndarray:
+        """`[nodes]`: the number of each node's connected part."""
+        ends = self.branches[ENDS].to_numpy(np.int64)
+        return parts_of(self.nodes, ends[(ends != NOWHERE).all(axis=1)])
+
+    @cached_property
+    def is_slack(self) -> np.ndarray:
+        return ~np.isnan(self.slack_angles)
+
+
+def parts_of(size: int, links: np.ndarray) -> np.ndarray:
+    """Number the connected parts of `size` points, in the order of their first points."""
+    graph = sp.coo_array((np.ones(len(links), bool), tuple(links.T)), shape=(size, size))
+    return connected_components(graph, directed=False)[1].astype(np.int64)
+
+
+def device_table(kind: str, ids: np.ndarray, **columns: object) -> pd.DataFrame:
+    labels = pd.Index([f"{kind} {number}" for number in ids], dtype=object)
+    return pd.DataFrame({"kind": kind, "id": ids} | DEVICE_DEFAULTS | columns, index=labels)
+
+
+def check_size(buses: int) -> None:
+    if not 0 < buses <= MAX_BUSES:
+        raise InputError(f"The grid has {buses:,} buses, and must have 1 to {MAX_BUSES:,}.")
+
+
+def require(valid: object, labels: object, fault: str) -> None:
+    """Name the first few elements that are not `valid`."""
+    wrong = np.asarray(labels)[~np.asarray(valid, bool)]
+    if len(wrong):
+        raise InputError(f"{some_of(wrong.tolist())}: {fault}.")
+
+
+def some_of(names: list, shown: int = 5) -> str:
+    more = f" and {len(names) - shown:,} more" * (len(names) > shown)
+    return ", ".join(map(str, names[:shown])) + more
+
+
+def supplied_part(grid: Grid) -> Grid:
+    """Check a reader's grid, and keep only the nodes that a slack supplies."""
+    devices, branches = grid.devices, grid.branches
+    on = devices[devices.in_service]
+    finite = np.isfinite(on[["p_mw", "q_mvar", "scaling"]].to_numpy(float)).all(axis=1)
+    require(finite, on.index, "the power is missing or not finite")
+    plausible = on.vm_pu.isna() | on.vm_pu.between(LOWEST_SETPOINT, HIGHEST_SETPOINT)
+    require(plausible, on.index, "the setpoint is not per unit")
+    if grid.slacks.empty:
+        raise InputError("The grid has no slack in service.")
+
+    ends = branches[ENDS].to_numpy(np.int64)
+    closed = (ends != NOWHERE).all(axis=1)
+    islands = grid.islands
+    kept = np.isin(islands, islands[grid.is_slack])
+    number = np.append(np.where(kept, np.cumsum(kept) - 1, NOWHERE), NOWHERE)
+    ends = np.where(closed[:, None], number[ends], NOWHERE)
+    admittances = np.where(ends[:, :1, None] != NOWHERE, grid.admittances, 0)
+    require(
+        np.isfinite(admittances).all(axis=(1, 2)),
+        branches.index,
+        "the impedance is zero, or a parameter is missing",
+    )
+    buses = grid.buses.assign(node=number[grid.buses.node])
+    finite = np.append(np.isfinite(grid.shunts[kept]), True)
+    require(finite[buses.node], "bus " + buses.index.astype(str), "a shunt is not finite")
+    stored = grid.stored_voltages
+    return replace(
+        grid,
+        buses=buses,
+        branches=branches.assign(from_node=ends[:, 0], to_node=ends[:, 1]),
+        admittances=np.ascontiguousarray(admittances),
+        shunts=grid.shunts[kept],
+        devices=devices.assign(node=number[devices.node]),
+        stored_voltages=None if stored is None else stored[kept],
+    )

@@ -1,0 +1,207 @@
+"""From a grid's layout and the state of its switches to the `Grid` that is solved.
+
+A *layout* is a `Grid` whose nodes are *points*: the buses, in their order, and then the inner
+points of equipment. It holds every element as if it were in service, with a flag that says
+whether it is. Its branches also have `circuits`, the number in parallel, and `stays_live`: whether
+the branch stays energised from its far end when a bus is out.
+
+Its `switches` have kind, id, name, closed and point. A coupler joins that point to its `other`.
+Any other switch has a `branch` and a `side`, and opens that end, or both if the side is `BOTH`.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from dss_tf.errors import InputError
+from dss_tf.power.model.grid import (
+    ENDS,
+    MIX,
+    NOWHERE,
+    DcLine,
+    Grid,
+    device_table,
+    parts_of,
+    require,
+    supplied_part,
+)
+
+BRANCH, DEVICE, BUS, SWITCH, BANK, CIRCUIT = range(6)
+BOTH = 2
+
+
+class NoSlackError(InputError):
+    pass
+
+
+def switch_table(ids: np.ndarray, **columns: object) -> pd.DataFrame:
+    defaults = {"name": "", "closed": True, "point": 0, "other": NOWHERE, "branch": -1, "side": 0}
+    labels = pd.Index([f"switch {number}" for number in ids], dtype=object)
+    return pd.DataFrame({"kind": "switch", "id": ids} | defaults | columns, index=labels)
+
+
+def dc_terminals(
+    lines: Sequence[DcLine], ids: np.ndarray, sent: np.ndarray, **columns: np.ndarray
+) -> pd.DataFrame:
+    """Two devices for each line, which hold their voltages. `columns` are `[lines, 1 or 2]`."""
+    power = np.ravel([line.injections(own) for line, own in zip(lines, sent, strict=True)])
+    flat = {name: np.broadcast_to(x, (len(ids), 2)).ravel() for name, x in columns.items()}
+    table = device_table("dcline", np.repeat(ids, 2), p_mw=power, **flat)
+    return table.set_axis(table.index + np.tile([" from", " to"], len(ids)))
+
+
+def switches_of(grid: Grid) -> pd.DataFrame:
+    return switch_table(np.zeros(0, int)) if grid.switches is None else grid.switches
+
+
+def first_codes(grid: Grid) -> np.ndarray:
+    """An element's *code* is its row, plus the first code of its table: BRANCH, DEVICE and so on.
+
+    Circuit k of a branch, from 0, has the code first[CIRCUIT] + k × branches + its row.
+    """
+    switches = 0 if grid.switches is None else len(grid.switches)
+    sizes = map(len, (grid.branches, grid.devices, grid.buses))
+    return np.cumsum([0, *sizes, switches, len(grid.banks)])
+
+
+def file_states(layout: Grid) -> np.ndarray:
+    """By code: whether an element is in service, or closed."""
+    tables = (layout.branches, layout.devices, layout.buses)
+    flags = [*(table.in_service for table in tables), switches_of(layout).closed]
+    flags.append([bank.in_service for bank in layout.banks])
+    return np.concatenate([np.asarray(flag, bool) for flag in flags])
+
+
+def connect(
+    layout: Grid, states: np.ndarray | None = None, failed: np.ndarray | None = None
+) -> Grid:
+    """`states` and `failed` are by code. What a failure cuts off still counts, as lost."""
+    states = file_states(layout) if states is None else states
+    borders, switches = first_codes(layout)[1:CIRCUIT], switches_of(layout)
+    planned = np.split(states, borders)
+    working = np.split(states if failed is None else states & ~failed, borders)
+    inner = np.ones(layout.nodes - len(layout.buses), bool)
+    is_live = np.append(working[BUS], inner)
+
+    couplers = switches[["point", "other"]].to_numpy(np.int64)[working[SWITCH]]
+    couplers = couplers[(couplers[:, 1] != NOWHERE) & is_live[couplers].all(axis=1)]
+    parts = parts_of(layout.nodes, couplers)
+    nodes, size = np.where(is_live, parts, NOWHERE), parts.max() + 1
+
+    points = layout.branches[ENDS].to_numpy(np.int64)
+    is_open = np.zeros((len(points), 3), bool)
+    opened = switches[["branch", "side"]].to_numpy(np.int64)[~working[SWITCH]]
+    is_open[tuple(opened[opened[:, 0] >= 0].T)] = True
+    hangs = layout.branches.stays_live.to_numpy(bool)[:, None] & ~is_live[points]
+    is_on, is_open = working[BRANCH] & ~is_open[:, BOTH], is_open[:, :BOTH] | hangs
+    ends = np.where(is_on[:, None], nodes[points], NOWHERE)
+    is_open &= is_on[:, None]
+    ends[is_open] = size + np.arange(is_open.sum())  # An open end is a node of its own.
+
+    shunts, by_point = np.zeros(size + is_open.sum(), complex), layout.shunts.copy()
+    for bank, is_in in zip(layout.banks, working[BANK], strict=True):
+        by_point[bank.places[0]] += bank.admittance(np.array([bank.position]))[0] if is_in else 0
+    np.add.at(shunts, parts[is_live], by_point[is_live])
+    stored = None
+    if layout.stored_voltages is not None:
+        stored = np.ones(len(shunts), complex)
+        stored[parts], stored[size:] = (
+            layout.stored_voltages,
+            layout.stored_voltages[points[is_open]],
+        )
+
+    hosts = layout.devices.node.to_numpy(np.int64)
+    devices = layout.devices.assign(
+        node=np.where(working[DEVICE], nodes[hosts], NOWHERE),
+        in_service=planned[DEVICE] & np.append(planned[BUS], inner)[hosts],
+    )
+    grid = replace(
+        layout,
+        buses=layout.buses.assign(node=nodes[: len(layout.buses)]),
+        branches=layout.branches.assign(from_node=ends[:, 0], to_node=ends[:, 1]),
+        shunts=shunts,
+        devices=_pooled(layout, _agreed(layout, devices)),
+        stored_voltages=stored,
+        layout=layout,
+        banks=tuple(
+            bank._replace(in_service=bool(is_in))
+            for bank, is_in in zip(layout.banks, working[BANK], strict=True)
+        ),
+    )
+    return supplied_part(_with_reference(grid) if grid.slacks.empty else grid)
+
+
+def _agreed(layout: Grid, devices: pd.DataFrame) -> pd.DataFrame:
+    """The last setpoint on a node holds, as in MATPOWER. pandapower refuses two that differ."""
+    nodes = devices.node.to_numpy()
+    for column in ("vm_pu", "va_degree") if layout.shares_q else ("vm_pu",):
+        values, last = devices[column].to_numpy(float), np.zeros(nodes.max(initial=0) + 2)
+        holds = ~np.isnan(values) & (nodes != NOWHERE)
+        last[nodes[holds]] = values[holds]
+        if layout.shares_q:
+            disputed = np.isin(nodes, nodes[holds & ~np.isclose(values, last[nodes])])
+            require(~(disputed & holds), devices.index, f"on one bus, but their {column} differ")
+        devices[column] = np.where(holds, last[nodes], values)
+    return devices
+
+
+def _pooled(layout: Grid, devices: pd.DataFrame) -> pd.DataFrame:
+    if not layout.pools_loads:
+        return devices
+    is_load = (devices.kind == "load").to_numpy()
+    ids = layout.buses.index[layout.devices.node[is_load]]
+    loads = devices.loc[is_load, ["node", *MIX]].set_axis(ids)
+    means = loads[loads.node != NOWHERE].groupby(level=0).mean()
+    # Of joined buses, pandapower takes the one that comes last in a set of their ids.
+    means = means.reindex(list(set(ids.tolist()))).dropna().groupby("node").last()
+    mix = means.reindex(devices.node.astype(float), fill_value=0.0).to_numpy()
+    devices[MIX] = np.where(devices.vm_pu.isna().to_numpy()[:, None], mix, 0)
+    return devices
+
+
+def _with_reference(grid: Grid) -> Grid:
+    """A distributed slack outlives its reference: the heaviest part's heaviest unit takes over."""
+    units = grid.regulators[grid.regulators.slack_weight > 0]
+    if not grid.distributed or units.empty:
+        raise NoSlackError("The grid has no slack in service.")
+    islands = grid.islands[units.node]
+    heaviest = np.bincount(islands, units.slack_weight).argmax()
+    devices = grid.devices.copy()
+    angles = [*devices.va_degree.dropna(), 0.0]
+    devices.loc[units.slack_weight[islands == heaviest].idxmax(), "va_degree"] = angles[0]
+    return replace(grid, devices=devices)
+
+
+def with_slack(grid: Grid, distributed: bool) -> Grid:
+    """Slacks that share the balance have a schedule, like the other generators."""
+    if grid.layout is None:
+        raise InputError("A distributed slack needs a grid that was read from a file or a net.")
+    devices = grid.layout.devices
+    schedule = devices.p_mw.where(devices.va_degree.isna(), devices.scheduled_mw * distributed)
+    if distributed:
+        require(devices.slack_weight >= 0, devices.index, "the slack weight is negative")
+    devices = devices.assign(p_mw=schedule)
+    grid = connect(replace(grid.layout, devices=devices, distributed=distributed))
+    on = grid.devices[grid.devices.node != NOWHERE]
+    weights = np.bincount(grid.islands[on.node], on.slack_weight)
+    fault = "nothing in its part of the grid has a weight for a distributed slack"
+    slacks = grid.slacks
+    require((weights[grid.islands[slacks.node]] > 0) | (not distributed), slacks.index, fault)
+    return grid
+
+
+def require_plain(grid: Grid) -> None:
+    """Refuse what only the power flow models."""
+    devices, advice = grid.devices[grid.devices.node != NOWHERE], "only in a power flow"
+    lines = "dcline " + devices.id[devices.kind == "dcline"].astype(str).unique()
+    require(np.zeros(len(lines)), lines, f"a DC line is supported {advice}")
+    constant = ~devices[MIX].to_numpy().any(axis=1)
+    require(constant, devices.index, f"voltage-dependent loads are supported {advice}")
+    is_local = devices.regulated_bus == NOWHERE
+    require(is_local, devices.index, f"holding another bus's voltage is supported {advice}")
+    taps = [f"{(tap := grid.taps[x.tap]).kind} {tap.id}" for x in grid.tap_controls]
+    require(np.zeros(len(taps)), taps, f"a controller of taps is supported {advice}")
+    if grid.distributed:
+        raise InputError(f"The grid asks for distributed_slack, which is supported {advice}.")

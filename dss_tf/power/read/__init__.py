@@ -1,0 +1,1 @@
+"""Grids, scenario tables and outage lists, from the files that users have."""

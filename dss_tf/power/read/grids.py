@@ -1,0 +1,136 @@
+"""Open a grid from a file, a pandapower net or the name of a built-in case."""
+
+import difflib
+import inspect
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from dss_tf.errors import InputError
+from dss_tf.power.encoding.grid import PaperGrid
+from dss_tf.power.encoding.view import base_supply, paper_view
+from dss_tf.power.model.grid import Grid
+from dss_tf.power.model.wiring import require_plain
+from dss_tf.power.read.mat_files import MAX_BYTES
+from dss_tf.power.read.matpower import read_m_file, read_mat_file
+from dss_tf.power.read.pandapower_json import read_json_net
+from dss_tf.power.read.pandapower_nets import grid_from_pandapower, quietly
+from dss_tf.power.read.powsybl.reader import SUFFIXES, read_powsybl
+
+CASES = ("case14", "case118")  # The paper's.
+GridLike = str | os.PathLike[str] | Mapping[str, Any] | Grid  # A net is a mapping.
+READERS: dict[str, Callable[..., Grid]] = {
+    ".m": read_m_file,
+    ".mat": read_mat_file,
+    ".json": lambda path, *_: grid_from_pandapower(read_json_net(path, False), path.stem),
+    **dict.fromkeys(SUFFIXES, read_powsybl),
+}
+
+
+def open_network(source: GridLike) -> Grid:
+    """Read a grid once, for several studies.
+
+    Parameters:
+        source: a MATPOWER `.m` or `.mat` file, a pandapower JSON file or net, which is left
+            unchanged, the name of one of pandapower's built-in cases, or, with pypowsybl, a PSS/E
+            `.raw` file or a CGMES `.zip` or folder.
+
+    Returns:
+        The grid's model, whose `buses`, `branches` and `devices` are DataFrames.
+
+    Example:
+        >>> import dss_tf
+        >>> len(dss_tf.open_network("case14").branches)
+        20
+    """
+    return _read(source, dispatched=False)
+
+
+def read_grid(source: GridLike, dispatched: bool) -> Grid:
+    """For anything but a power flow: DC lines, controls and voltage-dependent loads are refused.
+
+    A grid whose generators are `dispatched` may have none at its reference bus.
+    """
+    require_plain(grid := _read(source, dispatched))
+    return grid
+
+
+def _read(source: GridLike, dispatched: bool) -> Grid:
+    if isinstance(source, Grid):
+        return source
+    if isinstance(source, Mapping) and hasattr(source, "ext_grid"):
+        return grid_from_pandapower(source, str(source.get("name") or "grid"))
+    if not isinstance(source, str | os.PathLike):
+        raise InputError(
+            "A grid is a path, a pandapower net or a built-in case's name, "
+            f"not {type(source).__name__}."
+        )
+    path = Path(source)
+    if path.is_dir() and any(x.suffix.lower() in (".xml", ".zip") for x in path.iterdir()):
+        return read_powsybl(path)
+    if not path.is_file() and not path.suffix and len(path.parts) == 1:
+        return grid_from_pandapower(builtin_net(path.name), path.name)
+    if not path.is_file():
+        raise InputError(f"{path} is missing, or not a file.")
+    if path.suffix.lower() not in READERS:
+        raise InputError(
+            f"{path} must be a MATPOWER case (.m, .mat), a pandapower net (.json), "
+            "a PSS/E case (.raw, .rawx) or a CGMES model (.zip, or a folder)."
+        )
+    if path.stat().st_size > MAX_BYTES:
+        raise InputError(f"{path} is larger than the limit of {MAX_BYTES // 10**6} MB.")
+    try:
+        return READERS[path.suffix.lower()](path, dispatched)
+    except InputError as error:
+        raise InputError(f"{path}: " * (str(path) not in str(error)) + str(error)) from error
+
+
+def training_grid(source: GridLike) -> PaperGrid:
+    """A grid to draw scenarios on. Its base case is solved, for the losses to share out."""
+    grid = read_grid(source, dispatched=False)
+    if isinstance(source, str) and source in CASES:
+        return paper_grid(grid)
+    return paper_view(grid, base_supply(grid)).paper
+
+
+def paper_grid(grid: Grid) -> PaperGrid:
+    """As in the paper's datasets: lines and then transformers, generators and then the slack."""
+    return paper_view(grid, base_supply(grid), as_listed=True).paper
+
+
+def check_case(case: str) -> None:
+    if case not in CASES:
+        raise InputError(f"Unknown case {case!r}. The known ones are {', '.join(CASES)}.")
+
+
+def paper_net(case: str) -> Any:
+    check_case(case)
+    return builtin_net(case)
+
+
+def builtin_net(name: str) -> Any:
+    """One of `pandapower.networks`, whose names may drop their "create_"."""
+    from pandapower import networks
+
+    makers = {
+        key.lower().removeprefix("create_"): maker
+        for key, maker in vars(networks).items()
+        if inspect.isfunction(maker)
+        and maker.__module__.startswith(networks.__name__)
+        and _needs_no_argument(maker)
+    }
+    wanted = name.lower().removeprefix("create_")
+    if wanted not in makers:
+        near = difflib.get_close_matches(wanted, makers) or [*CASES, "case1354pegase"]
+        raise InputError(
+            f"{name!r} is neither a file nor one of pandapower's built-in cases, "
+            f"such as {', '.join(near)}."
+        )
+    with quietly():
+        return makers[wanted]()
+
+
+def _needs_no_argument(function: Callable[..., Any]) -> bool:
+    parameters = inspect.signature(function).parameters.values()
+    return all(x.default is not x.empty or x.kind == x.VAR_KEYWORD for x in parameters)

@@ -1,0 +1,240 @@
+"""What the headings of a scenario table mean."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from dss_tf.errors import InputError
+from dss_tf.power.flow.table_solver import IN_SERVICE, STEP, TAP, TRANSFER
+from dss_tf.power.model.cases import QUANTITIES, SCALING, SETPOINT, P, Q
+from dss_tf.power.model.grid import (
+    HIGHEST_SETPOINT,
+    LOWEST_SETPOINT,
+    NOWHERE,
+    Grid,
+    Stepped,
+    some_of,
+)
+from dss_tf.power.read.element_names import ElementFinder, every_element, plain, stepped_table
+from dss_tf.power.read.outage_lists import HEADINGS as OUTAGE_HEADINGS
+
+LABEL_HEADINGS = ("scenario", "name", "case", "id", "index", "time", "timestamp", "date", "hour")
+UNITS = {
+    "p mw": (P, 1.0),
+    "p kw": (P, 1e-3),
+    "q mvar": (Q, 1.0),
+    "q kvar": (Q, 1e-3),
+    "scaling": (SCALING, 1.0),
+    "vm pu": (SETPOINT, 1.0),
+    "in service": (IN_SERVICE, 1.0),
+    "closed": (IN_SERVICE, 1.0),
+    "tap pos": (TAP, 1.0),
+    "step": (STEP, 1.0),
+}
+SPELLED = {unit.replace(" ", "_"): unit for unit in UNITS}
+LACKING = {TAP: "no tap changer that works", STEP: "no steps"}
+HEADING = re.compile(rf"([^,;|]+) ({'|'.join(UNITS)})")
+EXPECTED = (
+    "A heading is scenario, outage, or an element and a quantity, such as load.3.p_mw; "
+    f"the quantities are {', '.join(unit.replace(' ', '_') for unit in UNITS)}."
+)
+
+
+def is_heading(cell: str) -> bool:
+    text = plain(cell)
+    return text in LABEL_HEADINGS + OUTAGE_HEADINGS or bool(HEADING.fullmatch(text))
+
+
+@dataclass(frozen=True)
+class Columns:
+    headings: list[str]
+    label: int | None
+    outage: int | None
+    numbers: list[int]  # For each target, the column that sets it. A wildcard sets many.
+    targets: np.ndarray  # [targets, 2]: a device and one of its QUANTITIES, or see `table_solver`.
+    units: np.ndarray
+    used: np.ndarray  # False for a quantity that the solution decides.
+    nodes: np.ndarray
+    notes: list[str]
+    grid: Grid | None = None
+
+    @cached_property
+    def sources(self) -> list[int]:
+        """The distinct columns that hold numbers."""
+        return sorted(set(self.numbers))
+
+    @cached_property
+    def flags(self) -> list[int]:
+        """Those of the `sources`, by their places, that hold true or false."""
+        own = np.array(self.numbers, int)[self.targets[:, 1] == IN_SERVICE]
+        return np.searchsorted(self.sources, np.unique(own)).tolist()
+
+    def by_target(self, values: np.ndarray) -> np.ndarray:
+        if self.numbers == self.sources:
+            return values
+        return values[:, np.searchsorted(self.sources, self.numbers)]
+
+    def check_setpoints(self, values: np.ndarray, rows: Sequence[str]) -> None:
+        columns = np.flatnonzero(self.used & (self.targets[:, 1] == SETPOINT))
+        names, own = [self.headings[self.numbers[x]] for x in columns], values[:, columns]
+        if (wrong := (own < LOWEST_SETPOINT) | (own > HIGHEST_SETPOINT)).any():
+            row, at = np.argwhere(wrong)[0]
+            raise InputError(f"{rows[row]}, {names[at]}: {own[row, at]:g} is not per unit.")
+        _, first, which = np.unique(self.nodes[columns], return_index=True, return_inverse=True)
+        if len(first) < len(columns) and (wrong := own != own[:, first[which]]).any():
+            row, at = np.argwhere(wrong)[0]
+            pair = f"{names[first[which[at]]]} and {names[at]}"
+            raise InputError(f"{rows[row]}: {pair} differ, but hold the same bus.")
+
+    def check_positions(self, values: np.ndarray, rows: Sequence[str]) -> None:
+        for column in np.flatnonzero(np.isin(self.targets[:, 1], [IN_SERVICE, TAP, STEP])):
+            (place, quantity), own = self.targets[column], values[:, column]
+            wrong, wanted = (own != 0) & (own != 1), "true, false, 1 or 0"
+            if quantity != IN_SERVICE and self.grid:
+                part: Stepped = (self.grid.taps if quantity == TAP else self.grid.banks)[place]
+                wrong = ~np.isfinite(part.admittance(own)).reshape(len(own), -1).all(axis=1)
+                wrong |= (own < part.lowest) | (own > part.highest)
+                span = f"{part.lowest:g} to {part.highest:g}"
+                wanted = f"a position of {part.kind} {part.id}, which has {span}"
+            if wrong.any():
+                place = f"{rows[wrong.argmax()]}, {self.headings[self.numbers[column]]}"
+                raise InputError(f"{place}: {own[wrong][0]:g} is not {wanted}.")
+
+
+class _Setting(NamedTuple):
+    column: int
+    unit: float
+    is_wild: bool
+
+
+class _Targets:
+    def __init__(self, grid: Grid, switching: bool) -> None:
+        self.grid, self.switching = grid, switching and grid.layout is not None
+        self.finders: dict[int, ElementFinder] = {}
+        self.dc_lines = {line.device: at for at, line in enumerate(grid.dc_lines)}
+
+    def _finder(self, quantity: int) -> ElementFinder:
+        if (quantity := max(quantity, SETPOINT)) not in self.finders:
+            if quantity in LACKING:
+                table = stepped_table(self.grid.taps if quantity == TAP else self.grid.banks)
+            else:
+                table = self.grid.devices if quantity == SETPOINT else every_element(self.grid)
+            self.finders[quantity] = ElementFinder(table)
+        return self.finders[quantity]
+
+    def of(self, element: str, quantity: int) -> list[tuple[int, int]]:
+        if quantity > SETPOINT and not self.switching:
+            raise InputError("only a power flow can switch an element, or move a tap or a shunt.")
+        finder = self._finder(quantity)
+        if "*" in element and not finder.knows(element):
+            if not (labels := finder.matching(element)):
+                raise InputError("it matches no element that has that quantity.")
+            return [target for label in labels for target in self.of(label, quantity)]
+        if quantity in LACKING and not finder.knows(element):
+            raise InputError(
+                f"{self._finder(IN_SERVICE).find(element)[0]} has {LACKING[quantity]}."
+            )
+        rows = finder.find(element)[1]
+        if quantity <= SETPOINT and rows[0] in self.dc_lines:
+            if quantity != P or not self.switching:
+                raise InputError("of a DC line, a power flow can set p_mw and in_service.")
+            return [(self.dc_lines[rows[0]], TRANSFER)]
+        return [(row, quantity) for row in (rows if quantity == IN_SERVICE else rows[:1])]
+
+
+def _split(heading: str) -> tuple[str, str] | None:
+    """The element and the unit. Most headings are as the template writes them."""
+    element, _, last = heading.rpartition(".")
+    if element and last in SPELLED:
+        return element.replace(".", " "), SPELLED[last]
+    parts = re.fullmatch(rf"(.+) ({'|'.join(UNITS)})", plain(heading))
+    return (parts[1], parts[2]) if parts else None
+
+
+def read_headings(grid: Grid, headings: Sequence[str], switching: bool = False) -> Columns:
+    """Blank headings are skipped. An element's own column goes before a wildcard."""
+    known, unknown = _Targets(grid, switching), []
+    found: dict[Any, _Setting] = {}
+    for column, heading in enumerate(headings):
+        meanings, setting = list[Any](), _Setting(column, 1.0, False)
+        if parts := _split(heading):
+            try:
+                meanings = known.of(parts[0], UNITS[parts[1]][0])
+            except InputError as error:
+                raise InputError(f"Column {heading}: {error}") from error
+            setting = _Setting(column, UNITS[parts[1]][1], "*" in parts[0])
+        elif (text := plain(heading)) in LABEL_HEADINGS + OUTAGE_HEADINGS:
+            meanings = ["label" if text in LABEL_HEADINGS else "outage"]
+        elif heading.strip():
+            unknown.append(repr(heading[:60]))
+        for meaning in meanings:
+            earlier = found.setdefault(meaning, setting)
+            if earlier.column != column and earlier.is_wild == setting.is_wild:
+                raise InputError(
+                    f"The columns {headings[earlier.column]} and {heading} are duplicates."
+                )
+            found[meaning] = setting if earlier.is_wild else earlier
+    if unknown:
+        raise InputError(f"Unknown column {some_of(unknown)}. {EXPECTED}")
+    label, outage = (found.pop(x).column if x in found else None for x in ("label", "outage"))
+    if not found and outage is None:
+        raise InputError(f"No column sets anything. {EXPECTED}")
+
+    targets = np.array(list(found), np.int64).reshape(-1, 2)
+    numbers, units, is_wild = np.array(list(found.values()), float).reshape(-1, 3).T
+    names = np.array(headings, object)[numbers.astype(int)]
+    used, nodes, notes = _effects(grid, targets, names, is_wild == 0)
+    columns = numbers.astype(int).tolist()
+    return Columns(list(headings), label, outage, columns, targets, units, used, nodes, notes, grid)
+
+
+def _effects(
+    grid: Grid, targets: np.ndarray, names: np.ndarray, is_named: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, list[str]]:
+    """Which targets are used, their nodes, and notes on those that change nothing."""
+    quantity, is_device = targets[:, 1], targets[:, 1] <= SETPOINT
+    rows, is_named = np.where(is_device, targets[:, 0], 0), is_named & is_device
+    chosen = grid.devices.iloc[rows]
+    holds, is_slack = chosen.vm_pu.notna().to_numpy(), chosen.va_degree.notna().to_numpy()
+    if len(wrong := names[is_device & (quantity == SETPOINT) & ~holds & (chosen.kind != "gen")]):
+        raise InputError(f"Column {wrong[0]}: that element has no voltage setpoint.")
+    # A column that switches may bring any element into service.
+    off = (chosen.node == NOWHERE).to_numpy() & ~(quantity == IN_SERVICE).any()
+    is_slack = is_slack & (not grid.distributed)
+    decided = np.where(quantity == SETPOINT, ~holds, is_slack | (holds & (quantity == Q)))
+    rescaled = np.isin(rows, targets[quantity == SCALING, 0])
+    idle = {
+        "out of service or unsupplied": off & is_named,
+        "a result of the power flow": decided & ~off & is_named,
+        "scaled by 0 in the grid": (chosen.scaling == 0) & (quantity <= Q) & ~rescaled & ~off,
+    }
+    notes = [
+        f"No effect on the flows, being {cause}: {some_of(list(dict.fromkeys(names[mask])))}."
+        for cause, mask in idle.items()
+        if mask.any()
+    ]
+    used = ~is_device | (~decided & ~(off & (quantity == SETPOINT)))
+    nodes = np.where(chosen.node == NOWHERE, -1 - np.arange(len(rows)), chosen.node)
+    return used, nodes, notes
+
+
+def scenario_template(grid: Grid) -> pd.DataFrame:
+    """The base case as a table of one scenario, with every column that has an effect."""
+    devices, row = grid.devices, {}
+    for label, device in devices[devices.node != NOWHERE].iterrows():
+        if device.kind == "dcline":
+            continue
+        if np.isnan(device.vm_pu):
+            is_empty_bus = grid.stored_voltages is not None and not (device.p_mw or device.q_mvar)
+            settable = [] if is_empty_bus else [P, Q] + [SCALING] * (device.scaling != 1)
+        else:
+            is_dispatched = device.kind == "gen" and np.isnan(device.va_degree)
+            settable = [P, SETPOINT] if is_dispatched else [SETPOINT]
+        for quantity in (QUANTITIES[place] for place in settable):
+            row[f"{label}.{quantity}".replace(" ", ".")] = device[quantity]
+    return pd.DataFrame(row, pd.Index(["base"], name="scenario"))
