@@ -8,17 +8,11 @@ from pathlib import Path
 from dss_tf._support.files.archives import require_intact
 from dss_tf._support.files.atomic import atomic_file
 from dss_tf._support.files.documents import check_version, read_json
+from dss_tf._support.networks import BEST_MODEL, PRETRAINED, model_file, shipped_names
 from dss_tf.errors import InputError
 from dss_tf.io.original_checkpoint import CONFIG, load_original
 from dss_tf.models import aligner, feedback, opf_start, refiner, solver  # noqa: F401  # A class is known once it is imported.
 from dss_tf.models.stored import StoredModel, model_class
-
-PRETRAINED = Path(__file__).parents[1] / "pretrained"
-BEST_MODEL = "model.keras"
-
-
-def shipped_names() -> list[str]:
-    return sorted(path.stem for path in PRETRAINED.glob("*.keras"))
 
 
 def load(model: str | PathLike[str]) -> StoredModel:
@@ -39,16 +33,10 @@ def load(model: str | PathLike[str]) -> StoredModel:
         shipped = _load_keras(PRETRAINED / f"{model}.keras")
         shipped.trained_nodes = read_json(PRETRAINED / f"{model}.json").get("graph_nodes")
         return shipped
-    path = Path(model)
-    if path.is_file():
-        return _load_keras(path)
-    if (path / BEST_MODEL).is_file():
-        return _load_keras(path / BEST_MODEL)
-    for folder in (path, path / "model"):
-        if (folder / CONFIG).is_file():
+    for folder in (Path(model), Path(model, "model")):
+        if (folder / CONFIG).is_file() and not Path(model, BEST_MODEL).is_file():
             return load_original(folder)
-    found = f"holds neither {BEST_MODEL} nor {CONFIG}" if path.is_dir() else "does not exist"
-    raise InputError(f"{path} {found}. The shipped models are {', '.join(shipped_names())}.")
+    return _load_keras(model_file(model))
 
 
 def save(model: StoredModel, path: Path) -> None:

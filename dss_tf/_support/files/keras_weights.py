@@ -12,8 +12,7 @@ import numpy as np
 
 from dss_tf._support.files.archives import require_intact
 from dss_tf._support.files.foreign import reading
-
-PRETRAINED = Path(__file__).parents[2] / "pretrained"
+from dss_tf._support.networks import PRETRAINED
 
 
 @dataclass(frozen=True)

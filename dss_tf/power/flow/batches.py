@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 import pandas as pd
 
+from dss_tf._support.networks import open_model
 from dss_tf.errors import InputError
 from dss_tf.graph import InteractionGraph
 from dss_tf.power.encoding.view import PaperView, base_supply, paper_view
@@ -77,11 +78,7 @@ class BatchSolver:
 
     @cached_property
     def predictor(self) -> Any:
-        model = self.model
-        if isinstance(model, str | os.PathLike):
-            from dss_tf.io.models import load  # Starts TensorFlow.
-
-            model = load(model)
+        model = open_model(self.model)
         problem = getattr(getattr(model, "problem", None), "name", None)
         if model is not None and problem != "power_flow":
             raise InputError(f"The model must solve power_flow, and solves {problem or 'nothing'}.")
