@@ -29,7 +29,10 @@ def solve(
     variable: Annotated[Text, Option(help="Which matrix of a .mat or .npz file.")] = None,
     source: Annotated[
         Conditions,
-        Option(metavar="[GROUP=]F", help="f in -div(k grad u) = f; repeatable. [default: 1]"),
+        Option(
+            metavar="[GROUP=]F",
+            help="f in -div(k grad u) = f; repeatable. [default: 0, or 1 if nothing else drives u]",
+        ),
     ] = None,
     coefficient: Annotated[
         Conditions, Option(metavar="[GROUP=]K", help="k, such as a conductivity. [default: 1]")
@@ -89,6 +92,8 @@ def solve(
         mesh, solution = None, _on_matrix(file, variable, rhs, near_null, options)
 
     stats = solution.stats
+    if stats.get("assumed_source"):
+        print("source      1, assumed since nothing else drives the problem; set it with --source")
     print(f"status      {solution.status}\nresidual    {solution.residual:.2e}")
     print(f"iterations  {stats['iterations']}\ntime        {stats['seconds']:.3f} s")
     print(f"solver      {stats['solver']}" + f", since {stats['reason']}" * stats["fallback"])
@@ -112,8 +117,6 @@ def _on_mesh(file: Path, flags: dict[str, Conditions], options: dict[str, Any]) 
         if texts:
             values = _by_group(texts, ELSEWHERE if flag in ("source", "coefficient") else None)
             given[flag] = values
-    if both := given.get("dirichlet", {}).keys() & given.get("neumann", {}).keys():
-        raise InputError(f"The group {both.pop()!r} has both a Dirichlet and a Neumann value.")
     given["robin"] = {name: _pair(text) for name, text in given.get("robin", {}).items()}
     mesh = read_mesh(file)
     for note in mesh.notes:

@@ -2,22 +2,67 @@
 the first three for each group."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from dss_tf.errors import InputError
 from dss_tf.fem.finite_elements import Cells
-from dss_tf.fem.formulas import formula
+from dss_tf.fem.formulas import Field, formula
 from dss_tf.fem.mesh import Mesh
 
-#: From points `[..., 3]` to values `[...]`.
-Field = Callable[[np.ndarray], np.ndarray]
+Value = str | float | Callable[[np.ndarray], ArrayLike]
+Values = Mapping[str, Value]
+Pairs = Mapping[str, tuple[Value, Value]]
 Quantity = Field | np.ndarray | Mapping[str, Field]
 ELSEWHERE = "*"  # The cells in none of the other groups that are given.
 
 
-def as_field(given: Any, name: str) -> Field:
+@dataclass(frozen=True)
+class Conditions:
+    """The data of −∇·(k ∇u) = f. The boundary's go by group, and Robin's are (h, ambient)."""
+
+    source: Quantity | None
+    coefficient: Quantity
+    dirichlet: dict[str, Field]
+    neumann: dict[str, Field]
+    robin: dict[str, tuple[Field, Field]]
+
+    @classmethod
+    def of(
+        cls,
+        source: Value | Values | ArrayLike | None,
+        coefficient: Value | Values | ArrayLike,
+        dirichlet: Values | None,
+        neumann: Values | None,
+        robin: Pairs | None,
+    ) -> Self:
+        for kind, given in (("Dirichlet", dirichlet), ("Neumann", neumann), ("Robin", robin)):
+            if not isinstance(given, Mapping | None):
+                raise InputError(f"Give {kind} values by group, as in {{'boundary': {given!r}}}.")
+        fixed, inflows = (
+            {str(name): as_field(x, f"The value on {name}") for name, x in (given or {}).items()}
+            for given in (dirichlet, neumann)
+        )
+        cooled = {str(name): _as_pair(pair, name) for name, pair in (robin or {}).items()}
+        for kind, names in (("Neumann", list(inflows)), ("Robin", list(cooled))):
+            if both := set(map(str.lower, fixed)) & set(map(str.lower, names)):
+                raise InputError(
+                    f"The group {min(both)!r} has both a Dirichlet and a {kind} value."
+                )
+        load = None if source is None else as_quantity(source, "The source")
+        return cls(load, as_quantity(coefficient, "The coefficient"), fixed, inflows, cooled)
+
+
+def _as_pair(pair: tuple[Value, Value], group: str) -> tuple[Field, Field]:
+    if not isinstance(pair, tuple | list | np.ndarray) or len(pair) != 2:
+        raise InputError(f"The Robin condition on {group} must be a pair: (h, ambient).")
+    return as_field(pair[0], f"h on {group}"), as_field(pair[1], f"The ambient of {group}")
+
+
+def as_field(given: Value | ArrayLike, name: str) -> Field:
     """`name` says in messages which one this is."""
     if not callable(given):
         return formula(str(given), name)
@@ -36,12 +81,12 @@ def as_field(given: Any, name: str) -> Field:
     return checked
 
 
-def as_quantity(given: Any, name: str) -> Quantity:
+def as_quantity(given: Value | Values | ArrayLike, name: str) -> Quantity:
     if isinstance(given, Mapping) and list(given) == [ELSEWHERE]:
         return as_field(given[ELSEWHERE], name)
     if isinstance(given, Mapping):
         return {str(group): as_field(x, f"{name} on {group}") for group, x in given.items()}
-    if np.ndim(given) == 0:
+    if callable(given) or np.ndim(given) == 0:
         return as_field(given, name)
     values = np.asarray(given)
     if values.ndim != 1 or values.dtype.kind not in "biuf" or not np.isfinite(values).all():

@@ -2,7 +2,6 @@
 
 import ast
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from simpleeval import SimpleEval
@@ -12,7 +11,7 @@ from dss_tf.errors import InputError
 MAX_LENGTH = 500  # Characters.
 CONSTANTS = {"pi": np.pi, "e": np.e}
 NAMES = "sin cos tan asin acos atan atan2 sinh cosh tanh exp log log10 sqrt hypot abs sign floor"
-FUNCTIONS: dict[str, Any] = {name: getattr(np, name) for name in NAMES.split()}
+FUNCTIONS: dict[str, np.ufunc] = {name: getattr(np, name) for name in NAMES.split()}
 FUNCTIONS |= {"min": np.minimum, "max": np.maximum}
 # In floats, so that a tower of powers overflows at once.
 OPERATORS = {
@@ -28,10 +27,10 @@ SYNTAX = (ast.Expression, ast.BinOp, ast.UnaryOp, ast.Call, ast.Name, ast.Consta
 HELP = f"Use numbers, x, y, z, pi, e, + - * / ^ and the functions {', '.join(FUNCTIONS)}."
 
 #: From points `[..., 3]` to values `[...]`.
-Formula = Callable[[np.ndarray], np.ndarray]
+Field = Callable[[np.ndarray], np.ndarray]
 
 
-def formula(text: str, name: str) -> Formula:
+def formula(text: str, name: str) -> Field:
     """`name` says in messages which formula this is."""
     if len(text) > MAX_LENGTH:
         raise InputError(f"{name} has {len(text):,} characters, and the limit is {MAX_LENGTH}.")

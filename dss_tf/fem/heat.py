@@ -1,6 +1,5 @@
 """The problem −∇·(k ∇u) = f on a mesh: its linear system, and the flow through each group."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,11 +8,12 @@ from scipy.sparse.csgraph import connected_components
 
 from dss_tf.errors import InputError
 from dss_tf.fem.cells import distinct, is_among
-from dss_tf.fem.fields import Field, OnCells, Quantity, shown
+from dss_tf.fem.fields import Conditions, OnCells, Quantity, as_field, shown
 from dss_tf.fem.finite_elements import Cells, conduction, exchange, in_batches
+from dss_tf.fem.formulas import Field
 from dss_tf.fem.mesh import WHOLE_BOUNDARY, Mesh
-
-Robin = Mapping[str, tuple[Field, Field]]
+from dss_tf.graph import InteractionGraph
+from dss_tf.linear.graphs import poisson_graph
 
 
 @dataclass(frozen=True)
@@ -42,20 +42,14 @@ class HeatProblem:
 
     With no Dirichlet or Robin group, u is 0 on the boundary outside the Neumann groups. Otherwise
     the rest of the boundary is insulated. Where Dirichlet groups meet, the last one holds.
+    With no source, f is 0, or 1 if u would then be 0 everywhere.
     """
 
-    def __init__(
-        self,
-        mesh: Mesh,
-        source: Quantity,
-        coefficient: Quantity,
-        dirichlet: Mapping[str, Field],
-        neumann: Mapping[str, Field],
-        robin: Robin,
-    ) -> None:
+    def __init__(self, mesh: Mesh, given: Conditions) -> None:
+        dirichlet, robin = given.dirichlet, given.robin
         self._mesh, self._dirichlet, points = mesh, list(dirichlet), mesh.points
-        self._named = [*dirichlet, *neumann, *robin]
-        self._surfaces = [self._neumann(*x) for x in neumann.items()]
+        self._named = [*dirichlet, *given.neumann, *robin]
+        self._surfaces = [self._neumann(*x) for x in given.neumann.items()]
         self._surfaces += [self._robin(name, *pair) for name, pair in robin.items()]
         known, self._fixed = np.full(len(points), np.nan), mesh.boundary[:0]
         for name, value in dirichlet.items():
@@ -67,7 +61,10 @@ class HeatProblem:
             self._fixed = mesh.boundary[~is_among(mesh.boundary, taken)]
             known[self._fixed] = 0
 
-        matrix, load = _in_the_cells(mesh, source, coefficient)
+        is_driven = np.nan_to_num(known).any() or any(x.inflow.any() for x in self._surfaces)
+        self.assumes_source = given.source is None and not is_driven
+        source = as_field(int(self.assumes_source), "f") if given.source is None else given.source
+        matrix, load = _in_the_cells(mesh, source, given.coefficient)
         is_used, is_held = matrix.diagonal() > 0, np.isfinite(known)
         for surface in self._surfaces:
             load += surface.facets.vector(surface.inflow)
@@ -83,6 +80,13 @@ class HeatProblem:
         self._matrix, self._load, free = matrix, load, np.flatnonzero(is_used & np.isnan(known))
         right = (load - matrix @ np.nan_to_num(known))[free]
         self.system = MeshSystem(matrix[free][:, free], right, free, known)
+
+    def graph(self) -> InteractionGraph:
+        """For a problem with no Robin group. A node in no cell is held at the mean given value."""
+        known = self.system.known
+        held = np.setdiff1d(np.arange(len(known)), self.system.free)
+        values = np.nan_to_num(known, nan=np.nanmean(known))
+        return poisson_graph(self._matrix, self._load, held, values)
 
     def _neumann(self, name: str, inflow: Field) -> _Surface:
         facets = Cells(self._mesh.points, self._mesh.facets_of(name), self._mesh.facet_kind)
@@ -133,13 +137,3 @@ def _in_the_cells(
             matrix += cells.matrix(conduction, k)
             load += cells.vector(sources(kind, part, cells))
     return matrix, load
-
-
-def poisson_on(
-    mesh: Mesh,
-    source: Field,
-    coefficient: Field,
-    dirichlet: Mapping[str, Field],
-    neumann: Mapping[str, Field],
-) -> MeshSystem:
-    return HeatProblem(mesh, source, coefficient, dirichlet, neumann, {}).system

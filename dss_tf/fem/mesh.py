@@ -3,8 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from dss_tf.errors import InputError
 from dss_tf.fem.cells import KINDS, SIMPLICES, distinct, is_among, unshared
@@ -12,6 +14,10 @@ from dss_tf.fem.finite_elements import measures
 
 WHOLE_BOUNDARY = "boundary"
 FLAT = 1e-7  # A cell's measure, against that of a cube on its longest side.
+
+
+def in_space(points: np.ndarray) -> np.ndarray:
+    return np.pad(points.astype(float), ((0, 0), (0, 3 - points.shape[1])))
 
 
 @dataclass(frozen=True)
@@ -34,13 +40,26 @@ class Mesh:
     kind: str | None = None
     others: Mapping[str, np.ndarray] = field(default_factory=dict)
 
+    @classmethod
+    def of(cls, points: ArrayLike, cells: ArrayLike) -> Self:
+        """From simplices, or from quadrilaterals in a plane. Its only group is the boundary."""
+        points, cells = np.asarray(points), np.asarray(cells)
+        if points.ndim != 2 or points.shape[1] > 3 or points.dtype.kind not in "iuf":
+            raise InputError(f"The points must be numbers, [nodes, 1 to 3], not {points.shape}.")
+        if cells.ndim != 2 or cells.shape[1] < 2 or not len(cells) or cells.dtype.kind not in "iu":
+            raise InputError(
+                f"The cells must be rows of integers, not {cells.dtype} in the shape {cells.shape}."
+            )
+        kind = "quad" if (points.shape[1], cells.shape[1]) == (2, 4) else None
+        return cls(in_space(points), cells.astype(np.int64), {}, kind=kind)
+
     def __post_init__(self) -> None:
         if not np.isfinite(self.points).all():
             node = np.isfinite(self.points).all(axis=1).argmin()
             raise InputError(f"Node {node} of the mesh has the coordinates {self.points[node]}.")
         for rows in (*self.blocks.values(), *(x for group in self.groups.values() for x in group)):
             if rows.size and (rows.min() < 0 or rows.max() >= len(self.points)):
-                raise InputError("A cell of the mesh names a node that it does not have.")
+                raise InputError("A cell names a node that the mesh lacks. Nodes count from 0.")
         for name, rows in self.blocks.items():
             if name not in KINDS or rows.shape[1] != len(KINDS[name].nodes):
                 raise InputError(f"Cells of {rows.shape[1]} nodes are not of the kind {name!r}.")

@@ -10,7 +10,7 @@ from dss_tf.errors import InputError
 from dss_tf.fem.cells import distinct
 from dss_tf.fem.formats import abaqus, by_meshio, msh
 from dss_tf.fem.formats.contents import Contents, domain
-from dss_tf.fem.mesh import Mesh
+from dss_tf.fem.mesh import Mesh, in_space
 from dss_tf.linear.arguments import MAX_UNKNOWNS
 
 COMPANIONS = (".h5", ".node", ".ele")  # Files of the same name that hold part of a mesh.
@@ -43,5 +43,4 @@ def as_mesh(path: Path, contents: Contents) -> Mesh:
     for name, rows in contents["groups"]:
         if len(rows):
             groups[name].append(rows.astype(np.int64))
-    points = np.pad(points.astype(float), ((0, 0), (0, 3 - points.shape[1])))
-    return Mesh(points, cells, dict(groups), tuple(contents["notes"]), kind, dict(others))
+    return Mesh(in_space(points), cells, dict(groups), tuple(contents["notes"]), kind, dict(others))
