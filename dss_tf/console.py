@@ -1,4 +1,4 @@
-"""What every command shares: progress bars, one-line errors, signals and the core count."""
+"""What every command shares: progress, one-line errors, signals, cores and MPI ranks."""
 
 import os
 import signal
@@ -6,14 +6,19 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING
 
 import typer
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeRemainingColumn
 
-from dss_tf.errors import DssError
+from dss_tf.errors import DssError, require_extra
+
+if TYPE_CHECKING:
+    from mpi4py.MPI import Intracomm
 
 STOP_SIGNALS = ("SIGTERM", "SIGHUP")
+RANK_COUNTS = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE")  # Open MPI's; MPICH's, Intel's and Slurm's.
 notes = Console(stderr=True, highlight=False, markup=False, soft_wrap=True)
 
 
@@ -24,6 +29,31 @@ def progress_bar() -> Progress:
 
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+def mpi_world() -> "Intracomm | None":
+    """MPI's communicator, or None outside `mpirun`."""
+    if all(os.environ.get(name, "1") == "1" for name in RANK_COUNTS):
+        return None
+    require_extra("mpi4py", "mpi")
+    from mpi4py import MPI
+
+    return MPI.COMM_WORLD
+
+
+@contextmanager
+def announcing_compilation() -> Iterator[None]:
+    """Say once why a first run is slow. Numba tells only of code that its cache lacks."""
+    from numba.core import event
+
+    class Announcer(event.RecordingListener):
+        def on_start(self, started: event.Event) -> None:
+            if not self.buffer:
+                notes.print("Compiling for this processor. It takes up to a minute, and is kept.")
+            super().on_start(started)
+
+    with event.install_listener("numba:compile", Announcer()):
+        yield
 
 
 def new_app(description: str | None = None) -> typer.Typer:

@@ -1,6 +1,7 @@
 """Which files of a folder this package wrote. A folder's kind is known by its marker file."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -26,9 +27,14 @@ FIRST_STUDY_TABLES = (
 )
 
 
+def is_content(name: str) -> bool:
+    """A folder counts as empty with our drafts in it, or what a newly mounted disk has."""
+    return not re.fullmatch(r"lost\+found|\..+\.draft(-\w+)?", name.partition("/")[0])
+
+
 def files_in(folder: Path) -> list[str]:
     paths = (path for path in folder.rglob("*") if not path.is_dir())
-    return sorted(path.relative_to(folder).as_posix() for path in paths)
+    return sorted(filter(is_content, (path.relative_to(folder).as_posix() for path in paths)))
 
 
 def sign(draft: Path, marker: str) -> None:

@@ -1,7 +1,9 @@
+import errno
 import json
 import os
 import shutil
 import signal
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -12,6 +14,7 @@ from dss_tf._support.files.atomic import (
     atomic_folder,
     require_free,
     require_writable,
+    resumable_folder,
     write_text,
 )
 from dss_tf._support.files.ownership import files_in
@@ -158,3 +161,65 @@ def test_the_next_run_clears_a_killed_runs_draft_and_no_other(tmp_path):
         living.write_text("slow")
         write_text(path, "quick")
     assert path.read_text() == "slow"
+
+
+@pytest.fixture
+def mount(tmp_path, monkeypatch):
+    """Turns a path into a mount point, as far as renaming can tell."""
+
+    def mounted(point):
+        def guarded(rename, source, target):
+            if point in (source, target):
+                raise OSError(errno.EBUSY, "Device or resource busy")
+            if Path(source).is_relative_to(point) != Path(target).is_relative_to(point):
+                raise OSError(errno.EXDEV, "Invalid cross-device link")
+            return rename(source, target)
+
+        for name in ("rename", "replace"):
+            monkeypatch.setattr(os, name, partial(guarded, getattr(os, name)))
+        return point
+
+    return mounted
+
+
+@pytest.mark.parametrize("marker", ["study.json", "done.txt"])
+def test_a_folder_that_is_a_mount_point_keeps_its_result(tmp_path, mount, marker):
+    ((folder := mount(tmp_path / "volume")) / "lost+found").mkdir(parents=True)
+    write(folder, {"a.csv": "old", "sub/b.csv": "old"}, False, marker)
+    with resumable_folder(folder, True, marker, False) as (draft, _):
+        write_text(draft / marker, "{}")
+        write_text(draft / "a.csv", "new")
+    assert contents(folder)["a.csv"] == b"new" and files_in(folder) == ["a.csv", marker]
+    assert not list(tmp_path.rglob(".*"))
+
+
+def test_a_file_that_is_a_mount_point_is_rewritten(tmp_path, mount):
+    (path := mount(tmp_path / "x.csv")).write_text("old")
+    write_text(path, "new")
+    assert path.read_text() == "new" and list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("number", [errno.EROFS, errno.EACCES, errno.ENOSPC])
+def test_a_place_that_cannot_be_written_is_refused_by_name(tmp_path, monkeypatch, number):
+    def refuse(**_):
+        raise OSError(number, os.strerror(number))
+
+    monkeypatch.setattr("tempfile.TemporaryFile", refuse)
+    out = tmp_path / "not yet" / "out"
+    for check in (lambda: require_free(out, False, "run.json"), lambda: require_writable([out], 0)):
+        with pytest.raises(InputError, match=f"not yet.out cannot be .*{os.strerror(number)}"):
+            check()
+
+
+def test_a_disk_that_fills_up_is_reported_with_the_outputs_path(tmp_path):
+    with pytest.raises(OSError, match=r"space.*x\.csv'$"), atomic_file(tmp_path / "x.csv"):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+
+def test_two_writers_never_share_a_resumable_draft(tmp_path):
+    arguments = tmp_path / "out", True, "done.txt", False
+    with resumable_folder(*arguments) as (draft, _):
+        (draft / "done.txt").touch()
+        with pytest.raises(InputError, match="Another process"), resumable_folder(*arguments):
+            pass
+    assert files_in(tmp_path) == ["out/done.txt"]
