@@ -74,14 +74,14 @@ def _section(
     notes.print(dataset)
     test = opf.feasible(sampler, count, [seed, 0])
     rows = dict(opf.peers(sampler, test, runopp)) | {"cold": (cold := opf.ours(solver, test, None))}
-    for name, rival, seconds in opf.starts(sampler, known, seed):
-        row = rows[name] = opf.ours(solver, test, rival)
+    for name, candidate, seconds in opf.starts(sampler, known, seed):
+        row = rows[name] = opf.ours(solver, test, candidate)
         if seconds:
             saved = cold["time ms"] - row["time ms"]
             row["learning cpu seconds"] = seconds
             row["repaid after"] = 1e3 * seconds / saved if saved > 0 else np.nan
         if "network" in name:
-            row |= opf.unchecked(solver, test, rival)
+            row |= opf.unchecked(solver, test, candidate)
     for name, row in rows.items():
         results.add(dataset, name, {metric: x for metric, x in row.items() if np.isfinite(x)})
 

@@ -17,10 +17,10 @@ from dss_tf.io.models import BEST_MODEL, save
 from dss_tf.models.opf_start import OpfStart
 from dss_tf.power.opf.sampling import Sampler, Spread
 from dss_tf.power.opf.solver import OpfSolver
-from dss_tf.power.opf.starts.contest import BARRIERS
 from dss_tf.power.opf.starts.encoding import fingerprint
-from dss_tf.power.opf.starts.lessons import Lessons
 from dss_tf.power.opf.starts.network import StartSettings, constants_of, first_weights
+from dss_tf.power.opf.starts.selection import BARRIERS
+from dss_tf.power.opf.starts.targets import Targets
 from dss_tf.power.read.grids import GridLike
 from dss_tf.power.read.opf.grids import open_economics
 from dss_tf.training.checkpoints import (
@@ -100,9 +100,9 @@ def train_opf(
     solver = OpfSolver(open_economics(grid), threads=thread_count(threads))
     sampler, name = Sampler(solver, spread), solver.economics.grid.name
     constants = constants_of(solver, solver.builder.nodes[sampler.targets[:, 0]])
-    lessons, rng = Lessons(sampler, constants, recipe.proxy), np.random.default_rng(recipe.seed)
+    lessons, rng = Targets(sampler, constants, recipe.proxy), np.random.default_rng(recipe.seed)
     began = time.process_time()
-    if recipe.proxy and len(solver.frame.order) > LARGE:
+    if recipe.proxy and len(solver.indexing.order) > LARGE:
         lessons.add_basis(BASIS_CASES, rng)
     preparing = time.process_time() - began
     weights = first_weights(settings, constants, spread.outages > 0, rng)
@@ -120,8 +120,8 @@ def train_opf(
     return model
 
 
-def _run(model: OpfStart, lessons: Lessons, recipe: Recipe, progress: Progress, out: Path) -> None:
-    count = int(np.clip(SAMPLE_NODES // len(lessons.solver.frame.order), 64, 256))
+def _run(model: OpfStart, lessons: Targets, recipe: Recipe, progress: Progress, out: Path) -> None:
+    count = int(np.clip(SAMPLE_NODES // len(lessons.solver.indexing.order), 64, 256))
     held_out, cold = lessons.feasible_cases(count, np.random.default_rng([recipe.seed, 0, 1]))
     rng, predict = np.random.default_rng([recipe.seed, progress.updates, 2]), model.predict_on_batch
     kept = LABELS_KEPT // len(lessons.ceilings) if recipe.proxy else STEPS_KEPT * recipe.batch_size
@@ -131,7 +131,7 @@ def _run(model: OpfStart, lessons: Lessons, recipe: Recipe, progress: Progress, 
         recipe,
         Replay(max(kept, count)),
         # A label costs several factorisations, and more so on a large grid.
-        max(4.0, len(lessons.solver.frame.order) / 40) if recipe.proxy else 2.0,
+        max(4.0, len(lessons.solver.indexing.order) / 40) if recipe.proxy else 2.0,
         progress,
     )
     for row in rows:

@@ -7,17 +7,19 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+import dss_tf
 from dss_tf._support.files.documents import read_json
 from dss_tf._support.files.keras_weights import PRETRAINED
 from dss_tf.power.model.grid import NO_OUTAGE
+from dss_tf.power.opf.batches import OpfBatchSolver
 from dss_tf.power.opf.lanes import Demands
 from dss_tf.power.opf.sampling import Sampler
 from dss_tf.power.opf.solver import WARM, OpfSolver
-from dss_tf.power.opf.starts.contest import BARRIERS, Contest, Predictor
 from dss_tf.power.opf.starts.encoding import base_point, fingerprint
-from dss_tf.power.opf.starts.solved import Corrected, Nearest, SolvedCases
-from dss_tf.power.opf.starts.trained import SHIPPED, Trained
-from dss_tf.power.opf.study import OpfStudy
+from dss_tf.power.opf.starts.selection import BARRIERS, Predictor, StartSelector
+from dss_tf.power.opf.starts.solved import Nearest, Regression, SolvedCases
+from dss_tf.power.opf.starts.trained import SHIPPED, NetworkStart
+from dss_tf.power.read.case_table import CaseTable
 from repro.peers.opf import Ipopt, Runopp
 
 Figures = dict[str, float]
@@ -57,47 +59,51 @@ def starts(sampler: Sampler, count: int, seed: int) -> Iterator[tuple[str, Predi
     known, solved = feasible(sampler, count, [seed, 1]), SolvedCases(solver, count)
     solved.add(known.demands, known.points)
     spent = time.process_time() - began
-    rivals: list[tuple[str, Predictor, float]] = [
+    candidates: list[tuple[str, Predictor, float]] = [
         ("from the base case", BaseCase(solver), 0.0),
         (f"from the nearest of {len(solved.points):,}", Nearest(solved), spent),
-        (f"from a regression on {len(solved.points):,}", Corrected(solved), spent),
+        (f"from a regression on {len(solved.points):,}", Regression(solved), spent),
     ]
     for path in sorted(PRETRAINED.glob(f"{SHIPPED}.json")):
         if (card := read_json(path))["fingerprint"] == fingerprint(solver):
             name = f"{card['network']} network, {'labels' if card['saw_labels'] else 'no labels'}"
-            rivals.append((name, Trained.open(solver, path.stem), 60 * card["cost"]["cpu_minutes"]))
+            candidates.append(
+                (name, NetworkStart.open(solver, path.stem), 60 * card["cost"]["cpu_minutes"])
+            )
     tuning = feasible(sampler, min(count, TUNING * (1 + count // 512)), [seed, 2]).demands
-    for name, rival, seconds in rivals:
-        rival.fit()
-        points = rival.predict(tuning)
+    for name, candidate, seconds in candidates:
+        candidate.fit()
+        points = candidate.predict(tuning)
         tried = {x: solver.attempt_all(WARM._replace(barrier=x), tuning, points) for x in BARRIERS}
-        rival.barrier = min(BARRIERS, key=lambda x: tried[x].iterations.sum())
-        yield name, rival, seconds
+        candidate.barrier = min(BARRIERS, key=lambda x: tried[x].iterations.sum())
+        yield name, candidate, seconds
 
 
-def ours(solver: OpfSolver, test: Drawn, rival: Predictor | None) -> Figures:
+def ours(solver: OpfSolver, test: Drawn, candidate: Predictor | None) -> Figures:
     """From the table of scenarios to the checked costs: the least of a few runs, on one thread."""
     seconds: list[float] = []
     while len(seconds) < REPEATS and sum(seconds) < PEER_SECONDS:
-        study = OpfStudy(solver.economics, test.table, None, solver.tol, "cold", 1)
-        study.contest = Contest(study.solver, study.count, [rival] if rival else [])
-        study.contest.next_trial, began = study.count, time.process_time()
-        costs = np.concatenate([part.cost for part in study])
+        cases = CaseTable(solver.economics.grid, test.table)
+        solve = OpfBatchSolver(solver.economics, cases, solver.tol, "cold", 1)
+        solve.selector = StartSelector(solve.solver, cases.count, [candidate] if candidate else [])
+        solve.selector.next_trial, began = cases.count, time.process_time()
+        parts = [solve(batch) for batch in cases.batches(solve.batch_size)]
+        costs = np.concatenate([part.cost for part in parts])
         seconds.append(time.process_time() - began)
     return {
-        "iterations": study.stats.iterations / study.count,
-        "time ms": 1e3 * min(seconds) / study.count,
+        "iterations": sum(part.stats.iterations for part in parts) / cases.count,
+        "time ms": 1e3 * min(seconds) / cases.count,
         "converged percent": 100 * np.isfinite(costs).mean(),
     }
 
 
-def unchecked(solver: OpfSolver, test: Drawn, rival: Predictor) -> Figures:
+def unchecked(solver: OpfSolver, test: Drawn, candidate: Predictor) -> Figures:
     """How good the prediction is by itself: the means of its error in cost, and of its largest
     violation of a balance or a limit."""
     still = WARM._replace(iterations=0, barrier=1e-12)
     own, best = (
         solver.attempt_all(still, test.demands, points).figures
-        for points in (rival.predict(test.demands), test.points)
+        for points in (candidate.predict(test.demands), test.points)
     )
     return {
         "own gap percent": 100 * abs(own[:, 0] / best[:, 0] - 1).mean(),
@@ -111,8 +117,7 @@ def peers(sampler: Sampler, test: Drawn, runopp_buses: int) -> Iterator[tuple[st
     cases = np.flatnonzero(test.demands.supplied.all(axis=1))[:PEER_CASES]
     values = test.table.drop(columns="outage", errors="ignore").to_numpy()
     buses = grid.buses.index.get_indexer(grid.devices.id.iloc[sampler.targets[:, 0]])
-    study = OpfStudy(solver.economics, test.table.iloc[cases], None, solver.tol, "cold", 1)
-    costs = np.concatenate([part.cost for part in study])
+    costs = dss_tf.solve_opf(solver.economics, test.table.iloc[cases], start="cold").cost.to_numpy()
 
     def measured(solve: Callable[..., Any]) -> Figures:
         found, began = [], time.process_time()

@@ -12,7 +12,7 @@ from numba.extending import register_jitable
 from dss_tf._support.simd import inline, routine
 from dss_tf._support.simd.doubles import get, if_above, put, spread, zero_rows
 from dss_tf._support.simd.lane_math import add, cosine_and_sine, larger, magnitude
-from dss_tf.power.opf.frame import ANGLE, MAGNITUDE, PRICE_P, PRICE_Q
+from dss_tf.power.opf.indexing import ANGLE, MAGNITUDE, PRICE_P, PRICE_Q
 from dss_tf.power.opf.program import Program
 
 PINNED = 1e40  # On the diagonal, it keeps an unknown where it is.
@@ -75,11 +75,11 @@ def _flow(values: np.ndarray, end: int, on: Any, u: Any, v: Any, c: Any, s: Any)
 @inline
 def _cost(costs: np.ndarray, output: int, power: Any) -> tuple[Any, Any, Any]:
     """Its value, slope and curvature."""
-    value = slope = bend = spread(0.0)
+    value = slope = curvature = spread(0.0)
     for degree in range(costs.shape[1] - 1, -1, -1):
-        bend, slope = bend * power + 2.0 * slope, slope * power + value
+        curvature, slope = curvature * power + 2.0 * slope, slope * power + value
         value = value * power + costs[output, degree]
-    return value, slope, bend
+    return value, slope, curvature
 
 
 @routine
@@ -191,10 +191,10 @@ def measure_residual(program: Program, lanes: CaseLanes) -> None:
 
 
 @routine
-def assemble(program: Program, lanes: CaseLanes, compliance: float) -> None:
+def assemble(program: Program, lanes: CaseLanes, regularisation: float) -> None:
     """The Newton matrix, with s, z and the outputs eliminated.
 
-    A limit's weight z/s is capped at 1 / (compliance ‖∇h‖²), or rounding would erase the entries
+    A limit's weight z/s is capped at 1 / (regularisation ‖∇h‖²), or rounding would erase entries
     beside a binding branch of tiny impedance. SHIFT is added to the Hessian's diagonal.
     """
     x, matrix, nodes = lanes.x, lanes.factors, len(program.shunts)
@@ -208,13 +208,13 @@ def assemble(program: Program, lanes: CaseLanes, compliance: float) -> None:
             moves = supplied * program.is_free[4 * node + row]
             put(matrix, at[node, row], if_above(moves, 0.0, shift, PINNED))
             put(matrix, at[node, row + 1], -LOOSE)
-        bend = get(x, 4 * node + PRICE_P) * g - get(x, 4 * node + PRICE_Q) * b
-        add(matrix, at[node, MAGNITUDE], bend)
+        curvature = get(x, 4 * node + PRICE_P) * g - get(x, 4 * node + PRICE_Q) * b
+        add(matrix, at[node, MAGNITUDE], curvature)
         put(matrix, at[node, 4], g * get(x, 4 * node + MAGNITUDE))
         put(matrix, at[node, 5], 0.0 - b * get(x, 4 * node + MAGNITUDE))
     for limit in range(len(places)):
         z = get(lanes.z, limit)
-        inverse = 1.0 / (get(lanes.s, limit) + compliance * z)
+        inverse = 1.0 / (get(lanes.s, limit) + regularisation * z)
         put(lanes.inverse, limit, inverse)
         add(matrix, places[limit, 3], z * inverse)
         add(matrix, places[limit, 4], z * inverse)
@@ -223,16 +223,16 @@ def assemble(program: Program, lanes: CaseLanes, compliance: float) -> None:
     for output in range(len(program.output_rows)):
         row = program.output_rows[output]
         supplied = get(lanes.is_supplied, row >> 2)
-        bend = _cost(program.costs, output, get(x, 4 * nodes + output))[2]
-        inverse = 1.0 / (get(matrix, first + output) + larger(bend, 0.0) + shift + 1e-10)
+        curvature = _cost(program.costs, output, get(x, 4 * nodes + output))[2]
+        inverse = 1.0 / (get(matrix, first + output) + larger(curvature, 0.0) + shift + 1e-10)
         put(matrix, first + output, inverse)
         add(matrix, program.node_entries[row >> 2, row & 3], 0.0 - supplied * inverse)
     for end in range(len(program.end_places)):
-        _assemble_end(program, lanes, end, compliance)
+        _assemble_end(program, lanes, end, regularisation)
 
 
 @inline
-def _assemble_end(program: Program, lanes: CaseLanes, end: int, compliance: float) -> None:
+def _assemble_end(program: Program, lanes: CaseLanes, end: int, regularisation: float) -> None:
     x, values, matrix, at = lanes.x, program.end_values, lanes.factors, program.end_entries
     own, other, branch, limit = end_place(program, end)
     on, u, v = get(lanes.is_on, branch), get(x, 4 * own + MAGNITUDE), get(x, 4 * other + MAGNITUDE)
@@ -243,7 +243,7 @@ def _assemble_end(program: Program, lanes: CaseLanes, end: int, compliance: floa
     if limit >= 0:
         z, dh = get(lanes.z, limit), limit_gradient(lanes, end)
         length = dh[0] * dh[0] + dh[1] * dh[1] + dh[2] * dh[2]
-        inverse = 1.0 / (get(lanes.s, limit) + compliance * length * z)
+        inverse = 1.0 / (get(lanes.s, limit) + regularisation * length * z)
         put(lanes.inverse, limit, inverse)
         w, k = z * inverse, z * (1.0 / values[end, 4])
         a, b = a + k * p, b + k * q

@@ -11,7 +11,7 @@ import numpy as np
 from dss_tf.elements import Elements
 from dss_tf.errors import InputError
 from dss_tf.graph import InteractionGraph
-from dss_tf.power.opf.frame import MAGNITUDE, PRICE_Q
+from dss_tf.power.opf.indexing import MAGNITUDE, PRICE_Q
 from dss_tf.power.opf.lanes import Demands
 from dss_tf.power.opf.program import LOADING, MAX_ANGLE, MIN_P, MIN_Q, MIN_VM, SCALES
 from dss_tf.power.opf.solver import OpfSolver
@@ -30,7 +30,7 @@ FAR = 1e3  # In place of an infinite bound.
 
 def state_places(solver: OpfSolver) -> np.ndarray:
     """`[point size]`: where each number of a point is in one graph's flattened state."""
-    program, nodes, outputs = solver.program, len(solver.frame.order), len(solver.outputs.rows)
+    program, nodes, outputs = solver.program, len(solver.indexing.order), len(solver.outputs.rows)
     kinds, branches = program.kinds[program.boxes :], program.subjects[program.boxes :]
     sides = 1 * (kinds != MAX_ANGLE)
     sides[kinds == LOADING] = np.flatnonzero(program.end_places[:, 3] >= 0) % 2
@@ -50,11 +50,11 @@ def state_from(graph: InteractionGraph, places: np.ndarray, values: np.ndarray) 
 
 
 def encode(solver: OpfSolver, demands: Demands) -> InteractionGraph:
-    frame, outputs, economics = solver.frame, solver.outputs, solver.economics
+    indexing, outputs, economics = solver.indexing, solver.outputs, solver.economics
     if outputs.costs.shape[1] > 4:
         raise InputError("An interaction graph holds costs of degree 3 at most.")
     grid, count = economics.grid, len(demands.power)
-    first_end, hosts = grid.nodes + len(outputs.rows), frame.order[outputs.rows // 4]
+    first_end, hosts = grid.nodes + len(outputs.rows), indexing.order[outputs.rows // 4]
     size, is_reactive = first_end + grid.ends.size, outputs.rows % 4 == PRICE_Q
     is_out = switched_off(solver, demands).repeat(2, axis=1)
     is_on = (1 - is_out) * demands.supplied[:, grid.ends.ravel()] * grid.live.repeat(2)
@@ -62,26 +62,26 @@ def encode(solver: OpfSolver, demands: Demands) -> InteractionGraph:
     features = np.zeros((count, size, NODE_FEATURES))
     features[..., BOX] = -FAR, FAR, 1
     buses, sources, ends = np.split(features, [grid.nodes, first_end], axis=1)
-    is_pinned = frame.is_pinned[frame.place]
-    buses[..., IS_FREE] = solver.program.is_free.reshape(-1, 4)[frame.place]
+    is_pinned = indexing.is_pinned[indexing.place]
+    buses[..., IS_FREE] = solver.program.is_free.reshape(-1, 4)[indexing.place]
     buses[..., IS_FREE] *= demands.supplied[..., None]
-    buses[..., FIRST] = frame.cold[frame.place]
+    buses[..., FIRST] = indexing.cold[indexing.place]
     buses[:, is_pinned, FIRST.start + MAGNITUDE] = demands.voltages[:, is_pinned]
     buses[:, ~is_pinned, BOX] = _box(economics.voltage_bounds, SCALES[MIN_VM])[~is_pinned]
     buses[..., DEMAND] = demands.power.reshape(count, -1, 2)
-    buses[..., SHUNT] = solver.program.shunts[frame.place]
+    buses[..., SHUNT] = solver.program.shunts[indexing.place]
     sources[..., MAGNITUDE], sources[..., FIRST.start + MAGNITUDE] = (
         demands.supplied[:, hosts],
         outputs.cold,
     )
     sources[..., BOX] = _box(outputs.bounds, SCALES[np.where(is_reactive, MIN_Q, MIN_P)])
     sources[..., COSTS.start : COSTS.start + outputs.costs.shape[1] - 1] = outputs.costs[:, 1:]
-    ratings = economics.ratings.ravel() / frame.base
+    ratings = economics.ratings.ravel() / indexing.base
     angles = (economics.angle_bounds[:, ::-1] * [1, -1]).ravel()
     ends[..., RATING_SLOT], ends[..., ANGLE_SLOT] = is_on * np.isfinite([ratings, angles])[:, None]
     ends[..., FIRST], ends[..., IS_OUT] = 1.0, is_out
 
-    near, far = (grid.admittances[:, [0, 1], x].ravel() / frame.base for x in ([0, 1], [1, 0]))
+    near, far = (grid.admittances[:, [0, 1], x].ravel() / indexing.base for x in ([0, 1], [1, 0]))
     by_current = grid.branches.by_current.to_numpy(float).repeat(2)
     columns = near.real, near.imag, far.real, far.imag, ratings, by_current, angles
     own = np.tile(np.stack(columns, axis=1).clip(max=[np.inf] * 4 + [FAR] * 3), (count, 1, 1))

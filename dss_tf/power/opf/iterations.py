@@ -18,7 +18,7 @@ from dss_tf.power.opf.equations import (
 )
 from dss_tf.power.opf.lanes import Attempts, Demands, centre_boxes, centre_others, load, unload
 from dss_tf.power.opf.program import Program
-from dss_tf.power.opf.steps import SMALLEST_COST, Tactics, take_step
+from dss_tf.power.opf.steps import SMALLEST_COST, Options, take_step
 
 IDLE = -1
 TINY_STEP = 1e-3
@@ -29,7 +29,7 @@ FLAT = 1e-3  # A Hessian that needed a larger shift at the last step is a saddle
 def attempt(
     program: Program,
     order: np.ndarray,
-    tactics: Tactics,
+    options: Options,
     demands: Demands,
     starts: np.ndarray,
     queue: np.ndarray,
@@ -51,36 +51,36 @@ def attempt(
                 load(program, order, demands, starts, queue[taken], lanes, lane)
                 taken, busy = taken + 1, busy + 1
         if fresh.any():
-            centre_boxes(program, lanes, tactics, fresh)
+            centre_boxes(program, lanes, options, fresh)
         measure_limits(program, lanes)
         if fresh.any():
-            centre_others(program, lanes, tactics, fresh)
+            centre_others(program, lanes, options, fresh)
         measure_residual(program, lanes)
         for lane in range(WIDTH):
             if cases[lane] == IDLE:
                 continue
-            is_solved = _is_solved(lanes.figures, lane, tactics) and not tactics.aim_only
-            is_sane = lanes.figures[LARGEST_PRICE, lane] < tactics.highest_price
+            is_solved = _is_solved(lanes.figures, lane, options) and not options.pure_newton
+            is_sane = lanes.figures[LARGEST_PRICE, lane] < options.highest_price
             is_sane &= np.isfinite(lanes.figures[VIOLATION, lane])
-            is_sane &= stalls[lane] < tactics.patience
-            if is_solved or not is_sane or steps[lane] == tactics.iterations:
+            is_sane &= stalls[lane] < options.patience
+            if is_solved or not is_sane or steps[lane] == options.iterations:
                 unload(program, order, lanes, lane, results, cases[lane])
                 results.converged[cases[lane]] = is_solved
                 results.iterations[cases[lane]] += steps[lane]
                 cases[lane], busy = IDLE, busy - 1
         # Measuring a new case costs less than a step with its lane empty.
         if busy == WIDTH or (busy and taken == len(queue)):
-            take_step(program, lanes, tactics)
+            take_step(program, lanes, options)
             for lane in range(WIDTH):
                 steps[lane] += 1
                 stalls[lane] = (stalls[lane] + 1) * (lanes.figures[STEP, lane] < TINY_STEP)
 
 
 @inline
-def _is_solved(figures: np.ndarray, lane: int, tactics: Tactics) -> bool:
+def _is_solved(figures: np.ndarray, lane: int, options: Options) -> bool:
     return (
-        figures[VIOLATION, lane] <= tactics.feasibility
-        and figures[STATIONARITY, lane] <= tactics.tol * (1 + figures[LARGEST_PRICE, lane])
-        and figures[GAP, lane] <= tactics.tol * max(abs(figures[COST, lane]), SMALLEST_COST)
+        figures[VIOLATION, lane] <= options.feasibility
+        and figures[STATIONARITY, lane] <= options.tol * (1 + figures[LARGEST_PRICE, lane])
+        and figures[GAP, lane] <= options.tol * max(abs(figures[COST, lane]), SMALLEST_COST)
         and figures[LAST_SHIFT, lane] <= FLAT
     )

@@ -9,13 +9,13 @@ from dss_tf._support.simd.doubles import get, if_above, put, root
 from dss_tf._support.simd.lane_math import add, larger, magnitude, smaller
 from dss_tf.power.model.grid import NO_OUTAGE
 from dss_tf.power.opf.equations import LAST_SHIFT, CaseLanes
-from dss_tf.power.opf.frame import ANGLE, MAGNITUDE
+from dss_tf.power.opf.indexing import ANGLE, MAGNITUDE
 from dss_tf.power.opf.program import Program
-from dss_tf.power.opf.steps import Tactics
+from dss_tf.power.opf.steps import Options
 
 
 class Demands(NamedTuple):
-    """A batch of cases. Nodes are in the network's order, and powers in the frame's unit."""
+    """A batch of cases. Nodes are in the grid's order, and powers in the internal unit."""
 
     power: np.ndarray  # [S, 2 × nodes]: P and Q consumed, before any output.
     voltages: np.ndarray  # [S, nodes]: read where |V| is pinned.
@@ -31,7 +31,7 @@ COLD = np.zeros((0, 0), np.float32)  # In place of a point for each case.
 
 
 class Attempts(NamedTuple):
-    x: np.ndarray  # [S, unknowns], with the nodes in the network's order.
+    x: np.ndarray  # [S, unknowns], with the nodes in the grid's order.
     points: np.ndarray  # [S, point size], float32
     multipliers: np.ndarray  # [S, limits], float32; 0 where the limit does not bind.
     iterations: np.ndarray  # [S], which each attempt adds to.
@@ -100,13 +100,13 @@ def load(
 
 
 @routine
-def centre_boxes(program: Program, lanes: CaseLanes, tactics: Tactics, fresh: np.ndarray) -> None:
+def centre_boxes(program: Program, lanes: CaseLanes, options: Options, fresh: np.ndarray) -> None:
     """Give the fresh lanes' boxes their s and z, and bring a point's unknowns inside them."""
     is_fresh, x, places = get(fresh, 0), lanes.x, program.limit_places
     for limit in range(program.boxes):
         h = get(x, places[limit, 0]) - get(x, places[limit, 1]) - program.bounds[limit]
-        _centre(program, lanes, limit, h, tactics, is_fresh)
-    for limit in range(program.boxes if tactics.barrier > 0 else 0):
+        _centre(program, lanes, limit, h, options, is_fresh)
+    for limit in range(program.boxes if options.barrier > 0 else 0):
         overshoot = if_above(is_fresh, 0.0, get(lanes.z, limit) * program.scales[limit] ** 2, 0.0)
         add(x, places[limit, 0], 0.0 - overshoot)
         add(x, places[limit, 1], overshoot)
@@ -114,24 +114,24 @@ def centre_boxes(program: Program, lanes: CaseLanes, tactics: Tactics, fresh: np
 
 
 @routine
-def centre_others(program: Program, lanes: CaseLanes, tactics: Tactics, fresh: np.ndarray) -> None:
+def centre_others(program: Program, lanes: CaseLanes, options: Options, fresh: np.ndarray) -> None:
     """A start's margins are trusted before its unknowns, since a small error in an angle is a large
     one in a flow. Only how slack a slack limit is comes from the unknowns."""
     is_fresh = get(fresh, 0)
     for limit in range(program.boxes, len(lanes.s)):
         h, scale = get(lanes.h, limit), program.scales[limit]
-        if tactics.barrier > 0:
+        if options.barrier > 0:
             margin = get(lanes.z, limit)
             h = if_above(SLACK, margin, margin * -scale, smaller(h, -SLACK * scale))
-        _centre(program, lanes, limit, h, tactics, is_fresh)
+        _centre(program, lanes, limit, h, options, is_fresh)
 
 
 @inline
 def _centre(
-    program: Program, lanes: CaseLanes, limit: int, h: Any, tactics: Tactics, is_fresh: Any
+    program: Program, lanes: CaseLanes, limit: int, h: Any, options: Options, is_fresh: Any
 ) -> None:
     """s·z is the barrier, whatever was predicted."""
-    scale, barrier = program.scales[limit], tactics.barrier
+    scale, barrier = program.scales[limit], options.barrier
     if barrier > 0:
         margin = h * (-1.0 / scale)
         large = 0.5 * (root(margin * margin + 4.0 * barrier) + magnitude(margin))
@@ -139,8 +139,8 @@ def _centre(
         s = if_above(margin, 0.0, large, small) * scale
         z = if_above(margin, 0.0, small, large) * (1.0 / scale)
     else:
-        s = larger(0.0 - h, tactics.cold_slack * program.cold_slacks[limit])
-        z = tactics.cold_barrier / s
+        s = larger(0.0 - h, options.cold_slack * program.cold_slacks[limit])
+        z = options.cold_barrier / s
     put(lanes.s, limit, if_above(is_fresh, 0.0, s, get(lanes.s, limit)))
     put(lanes.z, limit, if_above(is_fresh, 0.0, z, get(lanes.z, limit)))
 

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from dss_tf.errors import InputError
+from dss_tf.power.model.economics import BOUNDS, Curve, Economics, P, Piecewise, Polynomial, Q
 from dss_tf.power.model.grid import NOWHERE
-from dss_tf.power.opf.economics import BOUNDS, Curve, Economics, P, Piecewise, Polynomial, Q
-from dss_tf.power.opf.frame import PRICE_P, PRICE_Q, Frame
+from dss_tf.power.opf.indexing import PRICE_P, PRICE_Q, Indexing
 
 FREE = Polynomial(np.zeros(1))
 # What a diagnosis may do at each node: the balance, and whether it adds power or takes it.
@@ -27,7 +27,7 @@ LAST_RESORT = 10.0  # The price of shedding where there is no load, which is to 
 
 class Outputs(NamedTuple):
     rows: np.ndarray  # [outputs]: a balance.
-    bounds: np.ndarray  # [outputs, 2], in the frame's unit.
+    bounds: np.ndarray  # [outputs, 2], in the internal unit.
     costs: np.ndarray  # [outputs, degree + 1], in units of `price`.
     owners: np.ndarray  # [outputs]: 2 × unit + P or Q, or NOWHERE for a remedy.
     cold: np.ndarray  # [outputs]
@@ -35,14 +35,14 @@ class Outputs(NamedTuple):
     price: float  # A typical marginal cost, in currency a MWh.
 
 
-def outputs_of(economics: Economics, frame: Frame) -> Outputs:
-    megawatts, nodes = frame.base * economics.grid.base_mva, economics.unit_nodes
+def outputs_of(economics: Economics, indexing: Indexing) -> Outputs:
+    megawatts, nodes = indexing.base * economics.grid.base_mva, economics.unit_nodes
     found, fixed = [], np.zeros(2 * len(nodes))
     for side, balance in ((P, PRICE_P), (Q, PRICE_Q)):
         for unit, (low, high) in enumerate(economics.units[BOUNDS[side]].to_numpy(float).tolist()):
             if nodes[unit] == NOWHERE:
                 continue
-            owner, row = 2 * unit + side, 4 * frame.place[nodes[unit]] + balance
+            owner, row = 2 * unit + side, 4 * indexing.place[nodes[unit]] + balance
             if low == high:
                 fixed[owner] = low / megawatts
             else:

@@ -6,7 +6,7 @@ row stays zero. A *linear limit* is x[first] − x[second] ≤ bound: first the 
 and then those on angles. The limits of branch ends follow.
 
 A *point* is a whole primal and dual solution in few numbers, which is what a start is. It has the
-nodes' rows in the network's own order, the outputs, and a margin for each limit that is no box. An
+nodes' rows in the grid's own order, the outputs, and a margin for each limit that is no box. An
 unknown that a box holds back is written past its bound, by the multiplier × scale² (Robinson's
 normal map). So a point changes without a jump when a limit begins to bind.
 """
@@ -17,9 +17,9 @@ import numpy as np
 
 from dss_tf._support.sparse.block_ldl import entries_of, entry_count
 from dss_tf._support.sparse.block_lu import Elimination
+from dss_tf.power.model.economics import Economics
 from dss_tf.power.model.grid import NOWHERE
-from dss_tf.power.opf.economics import Economics
-from dss_tf.power.opf.frame import ANGLE, MAGNITUDE, PRICE_P, PRICE_Q, Frame
+from dss_tf.power.opf.indexing import ANGLE, MAGNITUDE, PRICE_P, PRICE_Q, Indexing
 from dss_tf.power.opf.outputs import Outputs
 
 KINDS = (
@@ -56,7 +56,7 @@ class Program(NamedTuple):
     cold_slacks: np.ndarray
     cold: np.ndarray  # [unknowns + 1]: the start when nothing better is known.
     kinds: np.ndarray  # [limits]
-    subjects: np.ndarray  # [limits]: a node, an output, or a branch of the network.
+    subjects: np.ndarray  # [limits]: a node, an output, or a branch of the grid.
     boxes: int
     branch_count: int
     entry_count: int  # Of the factors, then one for each output, and a last one that is ignored.
@@ -70,9 +70,9 @@ class Program(NamedTuple):
         return self.unknowns + len(self.scales) - self.boxes
 
 
-def build_program(economics: Economics, frame: Frame, outputs: Outputs) -> Program:
-    grid, nodes = economics.grid, len(frame.order)
-    zero_row, first_output = 4 * nodes + len(outputs.rows), entry_count(frame.plan)
+def build_program(economics: Economics, indexing: Indexing, outputs: Outputs) -> Program:
+    grid, nodes = economics.grid, len(indexing.order)
+    zero_row, first_output = 4 * nodes + len(outputs.rows), entry_count(indexing.plan)
     ignored = first_output + len(outputs.rows)
     live, no_branch = np.flatnonzero(grid.live), len(grid.ends)
 
@@ -80,15 +80,17 @@ def build_program(economics: Economics, frame: Frame, outputs: Outputs) -> Progr
         rows, columns = np.broadcast_arrays(rows, columns)
         found = np.where(rows == columns, first_output + rows - 4 * nodes, ignored)
         inside = np.maximum(rows, columns) < 4 * nodes
-        found[inside] = entries_of(frame.plan, rows[inside], columns[inside])
+        found[inside] = entries_of(indexing.plan, rows[inside], columns[inside])
         return found
 
-    ends = frame.place[grid.ends[live]]
+    ends = indexing.place[grid.ends[live]]
     apart = ends[:, 0] != ends[:, 1]
-    voltages = np.where(frame.is_pinned[:, None], np.inf, economics.voltage_bounds[frame.order])
+    voltages = np.where(
+        indexing.is_pinned[:, None], np.inf, economics.voltage_bounds[indexing.order]
+    )
     active, reactive = (np.flatnonzero(outputs.rows % 4 == x) for x in (PRICE_P, PRICE_Q))
     boxes: list[tuple] = [
-        (MIN_VM, 4 * np.arange(nodes) + MAGNITUDE, zero_row, voltages, frame.order),
+        (MIN_VM, 4 * np.arange(nodes) + MAGNITUDE, zero_row, voltages, indexing.order),
         (MIN_P, 4 * nodes + active, zero_row, outputs.bounds[active], active),
         (MIN_Q, 4 * nodes + reactive, zero_row, outputs.bounds[reactive], reactive),
         (MIN_ANGLE, *(4 * ends[apart].T + ANGLE), economics.angle_bounds[live[apart]], live[apart]),
@@ -104,9 +106,9 @@ def build_program(economics: Economics, frame: Frame, outputs: Outputs) -> Progr
     touched = entries(np.stack([first, second, first], 1), np.stack([first, second, second], 1))
 
     own, other, branch = ends.ravel(), ends[:, ::-1].ravel(), np.repeat(live, 2)
-    admittances = grid.admittances[live] / frame.base
+    admittances = grid.admittances[live] / indexing.base
     near, far = (admittances[:, [0, 1], columns].ravel() for columns in ([0, 1], [1, 0]))
-    ratings = economics.ratings[live].ravel() / frame.base
+    ratings = economics.ratings[live].ravel() / indexing.base
     rated = np.isfinite(ratings)
     limits = np.where(rated, len(linear) + np.cumsum(rated) - 1, NOWHERE)
     by_current = grid.branches.by_current.to_numpy(float)[branch]
@@ -118,11 +120,11 @@ def build_program(economics: Economics, frame: Frame, outputs: Outputs) -> Progr
 
     rows = 4 * np.arange(nodes)[:, None]
     is_free = np.ones((nodes, 4))
-    is_free[frame.anchors, ANGLE], is_free[frame.is_pinned, MAGNITUDE] = 0, 0
+    is_free[indexing.references, ANGLE], is_free[indexing.is_pinned, MAGNITUDE] = 0, 0
     kinds = np.r_[kinds, np.full(rated.sum(), LOADING)]
-    shunts = grid.shunts[frame.order] / frame.base
+    shunts = grid.shunts[indexing.order] / indexing.base
     return Program(
-        frame.plan,
+        indexing.plan,
         np.stack([shunts.real, shunts.imag], axis=1),
         is_free.ravel(),
         entries(rows + np.array([0, 1, 2, 3, 1, 3]), rows + np.array([0, 1, 2, 3, 2, 2])),
@@ -135,7 +137,7 @@ def build_program(economics: Economics, frame: Frame, outputs: Outputs) -> Progr
         linear[:, 5].copy(),
         SCALES[kinds],
         COLD_SLACKS[kinds],
-        np.r_[frame.cold.ravel(), outputs.cold, 0.0],
+        np.r_[indexing.cold.ravel(), outputs.cold, 0.0],
         kinds,
         np.r_[subjects, branch[rated]],
         int((kinds < MIN_ANGLE).sum()),

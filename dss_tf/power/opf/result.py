@@ -1,6 +1,7 @@
 """The result of an optimal power flow study, in the user's ids and units."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -8,38 +9,24 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
+from dss_tf.power.model.economics import P, Q
 from dss_tf.power.model.grid import NOWHERE
-from dss_tf.power.opf.economics import P, Q
-from dss_tf.power.opf.frame import ANGLE, MAGNITUDE, PRICE_P
+from dss_tf.power.opf.indexing import ANGLE, MAGNITUDE, PRICE_P
 from dss_tf.power.opf.limits import bus_labels, named_limits
 from dss_tf.power.opf.outputs import REMEDIES
-from dss_tf.power.opf.solver import FAILED, INFEASIBLE, METHODS, OpfSolver
+from dss_tf.power.opf.solver import OpfSolver
+from dss_tf.power.study.stats import StudyStats
 from dss_tf.status import Status
 
 TABLES = ("gen_p_mw", "gen_q_mvar", "vm_pu", "va_degree", "price_p")
-STATUSES = np.array([*[Status.CONVERGED] * 3, Status.INFEASIBLE, Status.NOT_CONVERGED], object)
 
 
-@dataclass
-class OpfStats:
-    """The savings are estimates, from the cases that were solved cold. They allow for learning."""
-
-    cases: int = 0
-    started_from: dict[str, int] = field(default_factory=dict)
-    finished_by: dict[str, int] = field(default_factory=lambda: dict.fromkeys(METHODS, 0))
-    iterations: int = 0
-    learning_seconds: float = 0.0  # Fitting the starts, and trying them against each other.
-    prediction_seconds: float = 0.0
-    solver_seconds: float = 0.0
-    iterations_saved: float | None = None
-    seconds_saved: float | None = None
-
-
-class Found(NamedTuple):
+class Solutions(NamedTuple):
     """A row a case, in the solver's own units."""
 
     outage_labels: np.ndarray
-    methods: np.ndarray
+    status: np.ndarray
+    finished_by: np.ndarray
     iterations: np.ndarray
     violation: np.ndarray
     lost_load: np.ndarray  # MW.
@@ -56,9 +43,19 @@ class OpfResult:
 
     solver: OpfSolver
     index: pd.Index  # Scenarios, or (scenario, outage) pairs if `outages` was given.
-    found: Found
-    stats: OpfStats
+    found: Solutions
+    stats: StudyStats
     notes: tuple[str, ...]
+
+    @classmethod
+    def joined(cls, parts: Sequence["OpfResult"], notes: tuple[str, ...]) -> "OpfResult":
+        """The results of a study's batches, as one."""
+        first, *others = parts
+        columns = zip(*(part.found for part in parts), strict=True)
+        rows = (sp.vstack(x, "csr") if sp.issparse(x[0]) else np.concatenate(x) for x in columns)
+        index = first.index.append([part.index for part in others])
+        stats = sum((part.stats for part in others), first.stats)
+        return cls(first.solver, index, Solutions(*rows), stats, notes)
 
     def __repr__(self) -> str:
         counts = f"{len(self.index):,} cases, {self._is_solved.sum():,} converged"
@@ -66,11 +63,15 @@ class OpfResult:
 
     @cached_property
     def _is_solved(self) -> np.ndarray:
-        return self.found.methods < INFEASIBLE
+        return self.found.status == Status.CONVERGED
 
     @cached_property
     def status(self) -> pd.Series:
-        return pd.Series(STATUSES[self.found.methods], self.index, name="status")
+        return pd.Series(self.found.status, self.index, name="status")
+
+    @cached_property
+    def converged(self) -> pd.Series:
+        return pd.Series(self._is_solved, self.index, name="converged")
 
     @cached_property
     def iterations(self) -> pd.Series:
@@ -191,9 +192,9 @@ class OpfResult:
             "min_price": np.fmin.reduce(prices, axis=1),
             "max_price": np.fmax.reduce(prices, axis=1),
             "lost_load_mw": found.lost_load,
-            "shortfall_mva": np.where(found.methods == FAILED, np.nan, short),
+            "shortfall_mva": np.where(found.status == Status.NOT_CONVERGED, np.nan, short),
             "iterations": found.iterations,
-            "finished_by": np.array(METHODS, object)[found.methods],
+            "finished_by": found.finished_by,
             "largest_violation": np.where(self._is_solved, found.violation, np.nan),
         }
         table = pd.DataFrame(columns, self.index)

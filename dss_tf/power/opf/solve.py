@@ -6,13 +6,11 @@ from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 
-import numpy as np
-import scipy.sparse as sp
-
 from dss_tf.errors import InputError
-from dss_tf.power.opf.economics import Economics
-from dss_tf.power.opf.result import TABLES, Found, OpfResult
-from dss_tf.power.opf.study import OpfStudy, StartSource
+from dss_tf.power.model.economics import Economics
+from dss_tf.power.opf.result import TABLES, OpfResult
+from dss_tf.power.opf.starts.selection import StartSource
+from dss_tf.power.opf.study import OpfStudy
 from dss_tf.power.read.case_table import OutageSource, ScenarioSource
 from dss_tf.power.read.grids import GridLike
 from dss_tf.power.study.opf_folder import MARKER, OpfFolder, OpfReport
@@ -61,15 +59,10 @@ def solve_opf(
             f"{study.count:,} cases of {study.solver.program.unknowns:,} unknowns are past the "
             f"limit of {MAX_NUMBERS:,} numbers in memory. Use write_opf or `dss opf`."
         )
-    first, *others = parts = list(study)
+    parts = list(study)
     for note in study.notes:
         warnings.warn(note, stacklevel=2)
-    columns = zip(*(part.found for part in parts), strict=True)
-    found = Found(
-        *(sp.vstack(x, "csr") if sp.issparse(x[0]) else np.concatenate(x) for x in columns)
-    )
-    index = first.index.append([part.index for part in others])
-    return OpfResult(study.solver, index, found, study.stats, study.notes)
+    return OpfResult.joined(parts, study.notes)
 
 
 def write_opf(

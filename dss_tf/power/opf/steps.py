@@ -20,36 +20,36 @@ from dss_tf.power.opf.equations import (
     end_place,
     limit_gradient,
 )
-from dss_tf.power.opf.frame import ANGLE, MAGNITUDE
+from dss_tf.power.opf.indexing import ANGLE, MAGNITUDE
 from dss_tf.power.opf.program import Program
 
 SMALLEST_COST = 1e-2  # The gap is relative to the cost, or to this if the cost is less.
 LARGEST_SHIFT = 1e8
 
 
-class Tactics(NamedTuple):
+class Options(NamedTuple):
     tol: float = 1e-6
-    feasibility: float = 1e-6  # `tol`, in the frame's unit of power.
+    feasibility: float = 1e-6  # `tol`, in the internal unit of power.
     iterations: int = 60
     barrier: float = 0.0  # s·z of a given start. With 0, only its unknowns count.
     cold_slack: float = 0.3
     cold_barrier: float = 0.3
     boundary: float = 0.9995  # How far a step may go towards s = 0 or z = 0.
     least_centring: float = 0.0  # The barrier shrinks by at most this factor a step.
-    reach: float = np.inf  # The most that a step changes a |V|.
-    compliance: float = 1e-14
+    max_vm_step: float = np.inf  # The most that a step changes a |V|.
+    regularisation: float = 1e-14
     patience: int = 6  # That many tiny steps in a row end the attempt.
     highest_price: float = 1e7  # Past it, the case is given up: it is probably infeasible.
-    aim_only: bool = False  # Take whole Newton steps to `barrier`, which may leave s, z ≥ 0.
+    pure_newton: bool = False  # Take whole Newton steps to `barrier`, which may leave s, z ≥ 0.
 
 
 @routine
-def take_step(program: Program, lanes: CaseLanes, tactics: Tactics) -> None:
+def take_step(program: Program, lanes: CaseLanes, options: Options) -> None:
     """Mehrotra's predictor and corrector, with a step length each for primal and dual."""
-    _factorise(program, lanes, tactics)
+    _factorise(program, lanes, options)
     count = max(1, len(lanes.s))
-    if tactics.aim_only:
-        _direction(program, lanes, spread(tactics.barrier), spread(0.0))
+    if options.pure_newton:
+        _direction(program, lanes, spread(options.barrier), spread(0.0))
         _advance(program, lanes, spread(1.0), spread(1.0))
         return
     primal, dual = _direction(program, lanes, spread(0.0), spread(0.0))
@@ -60,28 +60,28 @@ def take_step(program: Program, lanes: CaseLanes, tactics: Tactics) -> None:
         before = before + s * z
         after = after + (s + primal * get(lanes.ds, limit)) * (z + dual * get(lanes.dz, limit))
     ratio = smaller(after / (before + 1e-300), 1.0)
-    wanted = before * larger(ratio * ratio * ratio, tactics.least_centring)
+    wanted = before * larger(ratio * ratio * ratio, options.least_centring)
     # Aiming far below the tolerance would only make the matrix worse.
-    enough = 0.1 * tactics.tol * larger(magnitude(get(lanes.figures, COST)), SMALLEST_COST)
+    enough = 0.1 * options.tol * larger(magnitude(get(lanes.figures, COST)), SMALLEST_COST)
     barrier = larger(wanted, enough) * (1.0 / count)
     primal, dual = _direction(program, lanes, barrier, primal * dual)
-    primal = 1.0 / larger(primal * (1.0 / tactics.boundary), 1.0)
-    dual = 1.0 / larger(dual * (1.0 / tactics.boundary), 1.0)
-    if tactics.reach < np.inf:
+    primal = 1.0 / larger(primal * (1.0 / options.boundary), 1.0)
+    dual = 1.0 / larger(dual * (1.0 / options.boundary), 1.0)
+    if options.max_vm_step < np.inf:
         for row in range(MAGNITUDE, 4 * len(program.shunts), 4):
-            primal = smaller(tactics.reach / magnitude(get(lanes.dx, row)), primal)
+            primal = smaller(options.max_vm_step / magnitude(get(lanes.dx, row)), primal)
     _advance(program, lanes, primal, dual)
     put(lanes.figures, STEP, primal)
 
 
 @inline
-def _factorise(program: Program, lanes: CaseLanes, tactics: Tactics) -> None:
+def _factorise(program: Program, lanes: CaseLanes, options: Options) -> None:
     """Shift each lane's Hessian until its step is towards a minimum, and not a saddle (Wächter
     and Biegler, 2006)."""
     figures, is_done = lanes.figures, False
     put(figures, SHIFT, 0.0)
     while not is_done:
-        assemble(program, lanes, tactics.compliance)
+        assemble(program, lanes, options.regularisation)
         put(figures, EXCESS, factorise(program.plan, lanes.factors))
         is_done = True
         for lane in range(WIDTH):

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from dss_tf.power.opf.limits import named_limits
-from dss_tf.power.opf.solver import FAILED, OpfSolver
+from dss_tf.power.opf.solver import OpfSolver
 from dss_tf.power.study.opf_picture import Range, Ranges, draw_study
 from dss_tf.power.study.table_folder import TableFolder, csv_lines
 
@@ -50,7 +50,7 @@ class OpfFolder:
         largest = result.shortfall.drop_duplicates(["scenario", "outage"])
         kept = [table for table in (*self.worst, largest) if len(table)] or [largest]
         self.worst = [pd.concat(kept, ignore_index=True).nlargest(KEPT, "amount")]
-        failed = np.flatnonzero(result.found.methods == FAILED)[: KEPT - len(self.failed)]
+        failed = np.flatnonzero(result.status == "not_converged")[: KEPT - len(self.failed)]
         scenarios, outages = result.index.get_level_values(0), result.found.outage_labels
         self.failed += [f"{scenarios[case]} ({outages[case]})" for case in failed]
         self.with_lost_load += int((result.lost_load_mw != 0).sum())

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from dss_tf.power.opf.economics import Economics
+from dss_tf.power.model.economics import Economics
 from dss_tf.power.read.pandapower_nets import quietly
 
 SHOWN = 12

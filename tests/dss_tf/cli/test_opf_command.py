@@ -6,14 +6,14 @@ import pytest
 
 import dss_tf
 from dss_tf.cli.main import app
-from dss_tf.power.opf import study as opf_study
+from dss_tf.power.opf import batches
 from tests import grids
 from tests.economies import CASE30, TWO_BUSES, economics, scenarios
 from tests.helpers import run_command
 
 
 def test_a_streamed_study_holds_what_one_in_memory_does(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(opf_study, "BATCH_NODES", 1)
+    monkeypatch.setattr(batches, "BATCH_NODES", 1)
     table, out = scenarios(CASE30, 150, outages=0.5).rename_axis("scenario"), tmp_path / "out"
     table.to_csv(tmp_path / "year.csv", sep=";", decimal=",")
     assert run_command(app, "opf", CASE30, "--scenarios", tmp_path / "year.csv", "--out", out) == 0

@@ -8,7 +8,7 @@ from dss_tf.errors import InputError
 from dss_tf.power.model.grid import NO_OUTAGE
 from dss_tf.power.opf.lanes import Demands
 from dss_tf.power.opf.program import LOADING, SCALES
-from dss_tf.power.opf.solver import FAILED, INFEASIBLE, OpfSolver
+from dss_tf.power.opf.solver import OpfSolver
 
 MOST_MARGINS = 512  # Predicting the slackest limits of a large grid would cost more than it saves.
 
@@ -31,14 +31,14 @@ def switched_off(solver: OpfSolver, demands: Demands) -> np.ndarray:
 def homes(solver: OpfSolver) -> np.ndarray:
     """`[point size]`: the node that each number of a point is at, or nearest to."""
     program, grid = solver.program, solver.economics.grid
-    at_outputs = solver.frame.order[program.output_rows // 4]
+    at_outputs = solver.indexing.order[program.output_rows // 4]
     at_limits = grid.ends[program.subjects[program.boxes :], 0]
     return np.r_[np.repeat(np.arange(grid.nodes), 4), at_outputs, at_limits]
 
 
 def base_point(solver: OpfSolver) -> np.ndarray:
     optima = solver.solve(solver.base_demands)
-    if optima.methods[0] in (INFEASIBLE, FAILED):
+    if not optima.attempts.converged[0]:
         raise InputError("The grid's own loads have no optimum to learn from. Try `dss opf` on it.")
     return optima.attempts.points[0]
 

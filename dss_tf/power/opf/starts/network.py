@@ -134,18 +134,18 @@ def forward(
         if is_graph:
             heard = xp.take(_times(xp, buses, w["own"][step]), own, axis=0)
             heard = heard + xp.take(_times(xp, buses, w["other"][step]), other, axis=0)
-            messages = is_on * _bend(xp, heard + rows("end_bias", 2 * branches)[:, None])
+            messages = is_on * _relu(xp, heard + rows("end_bias", 2 * branches)[:, None])
             shares = _by_bus(
                 xp, grid @ xp.transpose(rows("to_buses", SHARES * nodes)), nodes, SHARES
             )
             seen = xp.concatenate([buses, sum_at(messages, own, nodes), shares], axis=-1)
-            hidden = _bend(xp, _times(xp, seen, w["bus_inner"][step]))
+            hidden = _relu(xp, _times(xp, seen, w["bus_inner"][step]))
             buses = buses + _times(xp, hidden, w["bus_outer"][step])
             given = xp.transpose(_times(xp, buses, w["bus_share"][step]), (1, 0, 2))
             grid = grid + xp.reshape(given, (-1, SHARES * nodes)) @ rows(
                 "from_buses", SHARES * nodes
             )
-        grid = grid + _bend(xp, grid @ w["inner"][step] + w["inner_bias"][step]) @ w["outer"][step]
+        grid = grid + _relu(xp, grid @ w["inner"][step] + w["inner_bias"][step]) @ w["outer"][step]
 
     predicted = w["basis"].shape[0] if "basis" in w else columns
     point = (0.1 * grid) @ xp.transpose(rows("to_point", predicted))
@@ -158,7 +158,7 @@ def forward(
     return point
 
 
-def _bend(xp: Any, x: Tensor) -> Tensor:
+def _relu(xp: Any, x: Tensor) -> Tensor:
     return np.maximum(x, 0) if xp is np else xp.relu(x)
 
 

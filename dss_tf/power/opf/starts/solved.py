@@ -17,7 +17,7 @@ class SolvedCases:
     """The latest optima, with what distinguishes their cases."""
 
     def __init__(self, solver: OpfSolver, count: int) -> None:
-        size, nodes = solver.program.point_size, len(solver.frame.order)
+        size, nodes = solver.program.point_size, len(solver.indexing.order)
         capacity = min(count, MOST_CASES, max(64, MOST_NUMBERS // size))
         self.solver, self.seen = solver, 0
         self._points = np.empty((capacity, size), np.float32)
@@ -81,7 +81,7 @@ class Nearest:
         return self.solved.points[_nearest(known, asked)]
 
 
-class Corrected:
+class Regression:
     """A linear regression says which case has the most similar optimum, and corrects that for
     what still differs. So it joins one case's loads to another's outage."""
 

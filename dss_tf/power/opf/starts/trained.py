@@ -29,7 +29,7 @@ class TrainedModel(Protocol):
     def arrays(self) -> dict[str, np.ndarray]: ...
 
 
-class Trained:
+class NetworkStart:
     name = "network"
 
     def __init__(self, solver: OpfSolver, arrays: dict[str, np.ndarray]) -> None:
@@ -38,7 +38,9 @@ class Trained:
         self.cost = 10.0 if self.is_graph else 0.5
 
     @classmethod
-    def open(cls, solver: OpfSolver, source: str | os.PathLike[str] | TrainedModel) -> "Trained":
+    def open(
+        cls, solver: OpfSolver, source: str | os.PathLike[str] | TrainedModel
+    ) -> "NetworkStart":
         if isinstance(source, TrainedModel):
             grid, mark, arrays = source.grid, source.fingerprint, source.arrays()
         else:
@@ -55,7 +57,7 @@ class Trained:
 
     def predict(self, demands: Demands) -> np.ndarray:
         power, off = demands.power.astype(np.float32), switched_off(self.solver, demands)
-        size = max(1, GRAPH_NODES // len(self.solver.frame.order)) if self.is_graph else 256
+        size = max(1, GRAPH_NODES // len(self.solver.indexing.order)) if self.is_graph else 256
         points = np.empty((len(power), self.solver.program.point_size), np.float32)
         with np.errstate(all="ignore"):
             for first in range(0, len(power), size):
@@ -82,14 +84,14 @@ def _sum_at(values: np.ndarray, rows: np.ndarray, count: int) -> np.ndarray:
     return sums.reshape(count, *values.shape[1:])
 
 
-def shipped_for(solver: OpfSolver) -> list[Trained]:
+def shipped_for(solver: OpfSolver) -> list[NetworkStart]:
     """The fastest shipped network for this very grid, if there is one."""
     mark, cards = fingerprint(solver), sorted(PRETRAINED.glob(f"{SHIPPED}.json"))
     fitting = [(x.stem, card) for x in cards if (card := read_json(x))["fingerprint"] == mark]
     dense = [
         (card["metrics"]["iterations"], x) for x, card in fitting if card["network"] == "dense"
     ]
-    return [Trained.open(solver, min(dense)[1])] if dense else []
+    return [NetworkStart.open(solver, min(dense)[1])] if dense else []
 
 
 def _path_of(source: object) -> Path:

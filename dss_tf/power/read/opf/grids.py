@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from dss_tf.errors import InputError, require_extra
-from dss_tf.power.opf.economics import Economics
+from dss_tf.power.model.economics import Economics
 from dss_tf.power.read.grids import GridLike, read_grid
 from dss_tf.power.read.opf.matpower_costs import economics_of_case
 from dss_tf.power.read.opf.pandapower_costs import economics_of_net

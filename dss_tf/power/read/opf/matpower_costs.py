@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from dss_tf.errors import InputError
+from dss_tf.power.model.economics import Curve, Economics, Piecewise, Polynomial
 from dss_tf.power.model.grid import NOWHERE, RATINGS, Grid, require, some_of
-from dss_tf.power.opf.economics import Curve, Economics, Piecewise, Polynomial
 from dss_tf.power.read.matpower import HELPERS
 
 PIECEWISE, POLYNOMIAL = 1, 2

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from dss_tf.errors import InputError
+from dss_tf.power.model.economics import BOUNDS, Curve, Economics, P, Piecewise, Polynomial, Q
 from dss_tf.power.model.grid import NOWHERE, RATINGS, Grid, require, some_of
-from dss_tf.power.opf.economics import BOUNDS, Curve, Economics, P, Piecewise, Polynomial, Q
 
 SOURCES, FLEXIBLE = ("ext_grid", "gen"), ("sgen", "load", "storage")
 COEFFICIENTS = {

@@ -5,9 +5,9 @@ import pytest
 import dss_tf
 from dss_tf._support.files.keras_weights import PRETRAINED
 from dss_tf.errors import InputError
-from dss_tf.power.opf.solver import INFEASIBLE, WARM
+from dss_tf.power.opf.solver import WARM
 from dss_tf.power.opf.starts.encoding import switched_off
-from dss_tf.power.opf.starts.trained import Trained
+from dss_tf.power.opf.starts.trained import NetworkStart
 from tests.economies import CASE14, CASE30, CASE118, economics, sampler, scenarios
 from tests.helpers import run_python, served
 
@@ -55,8 +55,8 @@ def test_a_bad_start_costs_only_time(size):
     starts = (size * rng.standard_normal((24, solver.program.point_size))).astype(np.float32)
     cold = solver.solve(demands)
     warm = solver.finish(demands, solver.attempt_all(WARM, demands, starts), np.ones(24, bool))
-    solved = warm.methods < INFEASIBLE
-    assert np.array_equal(solved, cold.methods < INFEASIBLE)
+    solved = warm.attempts.converged
+    assert np.array_equal(solved, cold.attempts.converged)
     costs = (optima.attempts.figures[solved, 0] for optima in (warm, cold))
     np.testing.assert_allclose(*costs, rtol=3e-6)
 
@@ -66,8 +66,8 @@ def test_numpy_and_keras_predict_the_same(name):
     drawing, model = sampler(CASE118, outages=0.5), dss_tf.load(name)
     solver, demands = drawing.solver, drawing.demands(5, np.random.default_rng(0))
     inputs = {"power": demands.power.astype(np.float32), "off": switched_off(solver, demands)}
-    points = Trained.open(solver, name).predict(demands)
-    assert np.array_equal(points, Trained.open(solver, model).predict(demands))
+    points = NetworkStart.open(solver, name).predict(demands)
+    assert np.array_equal(points, NetworkStart.open(solver, model).predict(demands))
     np.testing.assert_allclose(
         points[:, model.arrays()["kept"]], model.serve(inputs)["point"], atol=2e-4
     )

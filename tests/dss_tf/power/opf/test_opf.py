@@ -35,12 +35,15 @@ def test_an_infeasible_case_says_what_it_lacks_and_spoils_no_other(tmp_path):
 def test_shedding_what_the_diagnosis_names_is_enough_and_less_is_not():
     table = scenarios(CASE30, 1, low=1.25, high=1.25, noise=0.0)
     needs = dss_tf.solve_opf(economics(CASE30), table).shortfall
-    eased = pd.concat([table] * 2, ignore_index=True)
+    elastic = pd.concat([table] * 2, ignore_index=True)
     for need in needs.itertuples():
         quantity = {"shed_mw": "p_mw", "supply_mvar": "q_mvar"}[need.remedy]
         column = f"load.{need.element.removeprefix('bus ')}.{quantity}"
-        eased[column] = eased.get(column, 0.0) - need.amount * np.array([1.02, 0.95])
-    assert dss_tf.solve_opf(economics(CASE30), eased).status.tolist() == ["converged", "infeasible"]
+        elastic[column] = elastic.get(column, 0.0) - need.amount * np.array([1.02, 0.95])
+    assert dss_tf.solve_opf(economics(CASE30), elastic).status.tolist() == [
+        "converged",
+        "infeasible",
+    ]
 
 
 def test_scenarios_and_outages_match_ipopt():
@@ -128,8 +131,8 @@ def test_neither_threads_nor_other_cases_change_a_cold_answer():
 
 
 def test_a_column_that_the_optimum_decides_is_pointed_out():
-    with pytest.warns(UserWarning, match="optimum decides them: gen 2.p_mw"):
-        dss_tf.solve_opf(economics(CASE14), pd.DataFrame({"gen.2.p_mw": [10.0]}))
+    with pytest.warns(UserWarning, match="optimum decides them: gen 2.vm_pu"):
+        dss_tf.solve_opf(economics(CASE14), pd.DataFrame({"gen.2.vm_pu": [1.0]}))
 
 
 @pytest.mark.parametrize(

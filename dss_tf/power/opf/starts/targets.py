@@ -11,7 +11,7 @@ from dss_tf.power.opf.solver import QUICK, WARM
 from dss_tf.power.opf.starts.encoding import switched_off
 from dss_tf.power.opf.starts.solved import Nearest, SolvedCases
 from dss_tf.power.opf.starts.trained import fill_points
-from dss_tf.power.opf.steps import Tactics
+from dss_tf.power.opf.steps import Options
 
 FIRST_BARRIER, LAST_BARRIER = 1e-2, 5e-6
 SHARPENING = 0.7  # The share of the training over which the barrier falls.
@@ -23,7 +23,7 @@ Inputs = dict[str, np.ndarray]
 Predict = Callable[[Inputs], np.ndarray]
 
 
-class Lessons:
+class Targets:
     def __init__(self, sampler: Sampler, constants: dict[str, np.ndarray], labels: bool) -> None:
         self.sampler, self.solver = sampler, sampler.solver
         self.constants, self.labels = constants, labels
@@ -79,8 +79,8 @@ class Lessons:
     def _newton_targets(self, demands: Demands, predict: Predict, progress: float) -> np.ndarray:
         predicted, points = self._predicted(demands, predict)
         barrier = FIRST_BARRIER * (LAST_BARRIER / FIRST_BARRIER) ** min(1.0, progress / SHARPENING)
-        tactics = Tactics(iterations=1, barrier=barrier, aim_only=True, highest_price=np.inf)
-        stepped = self.solver.attempt_all(tactics, demands, points).points
+        options = Options(iterations=1, barrier=barrier, pure_newton=True, highest_price=np.inf)
+        stepped = self.solver.attempt_all(options, demands, points).points
         steps = self._in_units(stepped[:, self.constants["kept"]]) - predicted
         targets = predicted + steps.clip(-LONGEST_STEP, LONGEST_STEP)
         steps[~demands.supplied[:, self.constants["homes"]]] = 0

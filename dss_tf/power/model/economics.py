@@ -44,7 +44,7 @@ Curve = Polynomial | Piecewise
 class Economics:
     """Powers are injections: a controllable load's are negative.
 
-    `units` is indexed by label, and has device (a row of the network's devices), the `BOUNDS`,
+    `units` is indexed by label, and has device (a row of the grid's devices), the `BOUNDS`,
     and is_scheduled, for a unit whose active power is the scenario's and not ours to choose.
     """
 

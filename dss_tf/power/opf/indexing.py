@@ -8,42 +8,42 @@ from scipy.sparse.linalg import spsolve
 
 from dss_tf._support.sparse.block_ldl import plan_in_order
 from dss_tf._support.sparse.block_lu import Elimination, plan_elimination
+from dss_tf.power.model.economics import Economics
 from dss_tf.power.model.grid import NOWHERE, Grid
-from dss_tf.power.opf.economics import Economics
 
 ANGLE, PRICE_P, MAGNITUDE, PRICE_Q = range(4)
 PULL = 30.0  # Of a cold |V| to the middle of its limits, as an admittance.
 
 
-class Frame(NamedTuple):
-    order: np.ndarray  # [nodes]: the network's node at each place. All else is by place.
+class Indexing(NamedTuple):
+    order: np.ndarray  # [nodes]: the grid's node at each place. All else is by place.
     place: np.ndarray  # [nodes]: the inverse.
     plan: Elimination
-    anchors: np.ndarray  # The places whose angle is pinned, and from which the grid is supplied.
+    references: np.ndarray  # The places whose angle is pinned, and from which the grid is supplied.
     is_pinned: np.ndarray  # [nodes]: whether |V| is.
-    base: float  # Our unit of power, in the network's per unit.
+    base: float  # Our unit of power, in the grid's per unit.
     cold: np.ndarray  # [nodes, 4]
 
 
-def frame_of(economics: Economics) -> Frame:
-    grid, anchors = economics.grid, _anchors(economics)
+def indexing_of(economics: Economics) -> Indexing:
+    grid, references = economics.grid, _references(economics)
     ends = grid.ends[grid.live]
     order = plan_elimination(grid.nodes, ends)[0]
     # A pinned angle cannot decide its node's balance, so all the others must have had their say.
-    order = order[np.argsort(np.isin(order, anchors), kind="stable")]
+    order = order[np.argsort(np.isin(order, references), kind="stable")]
     place = np.argsort(order)
     pairs = np.r_[place[ends], np.stack([place, place], axis=1)]
     halves = np.concatenate([2 * pairs + offsets for offsets in ([0, 0], [0, 1], [1, 0], [1, 1])])
     bounds = np.where(economics.is_held[:, None], grid.setpoints[:, None], economics.voltage_bounds)
     base = _base(grid)
-    return Frame(
+    return Indexing(
         order,
         place,
         plan_in_order(2 * grid.nodes, halves),
-        place[anchors],
+        place[references],
         (bounds[:, 0] == bounds[:, 1])[order],
         base,
-        _cold(grid, anchors, bounds, base)[order],
+        _cold(grid, references, bounds, base)[order],
     )
 
 
@@ -57,7 +57,7 @@ def _base(grid: Grid) -> float:
     return float(10 ** np.ceil(np.log10(powers[powers > 0].mean() / 2)) / grid.base_mva)
 
 
-def _anchors(economics: Economics) -> np.ndarray:
+def _references(economics: Economics) -> np.ndarray:
     """The slacks. If the grid can do without its only one, losing that bus must not black it out,
     so the best-connected node takes its place."""
     grid, nodes = economics.grid, economics.unit_nodes
@@ -69,7 +69,7 @@ def _anchors(economics: Economics) -> np.ndarray:
     return np.array([np.bincount(grid.ends[grid.live].ravel(), minlength=1).argmax()])
 
 
-def _cold(grid: Grid, anchors: np.ndarray, bounds: np.ndarray, base: float) -> np.ndarray:
+def _cold(grid: Grid, references: np.ndarray, bounds: np.ndarray, base: float) -> np.ndarray:
     """Voltages that drive the least current. Flat ones short a transformer of tiny impedance."""
     ends, own = grid.ends[grid.live], grid.admittances[grid.live] / base
     count, weights = len(ends), abs(own[:, 0, 1])
@@ -83,10 +83,10 @@ def _cold(grid: Grid, anchors: np.ndarray, bounds: np.ndarray, base: float) -> n
         return np.atleast_1d(spsolve(sp.csc_array(laplacian + sp.diags_array(pull)), side))
 
     cold, pull = np.zeros((grid.nodes, 4)), np.zeros(grid.nodes)
-    pull[anchors] = firm
+    pull[references] = firm
     wanted = np.nan_to_num(grid.slack_angles)
     cold[:, ANGLE] = fitted(grid.branches["shift"].to_numpy()[grid.live], pull, wanted)
-    cold[anchors, ANGLE], cold[:, PRICE_P] = wanted[anchors], 1.0
+    cold[references, ANGLE], cold[:, PRICE_P] = wanted[references], 1.0
 
     margin = 0.1 * (bounds[:, 1] - bounds[:, 0])
     low, high = bounds[:, 0] + margin, bounds[:, 1] - margin
