@@ -1,67 +1,11 @@
-"""Rows of a CSV or Excel file as people save them: any usual separator, titles and empty rows."""
+"""The numbers of a text table."""
 
 import re
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
-from itertools import islice
-from pathlib import Path
-from typing import TYPE_CHECKING
+from collections.abc import Callable
 
 import numpy as np
 
-from dss_tf._support.files.delimited import SEPARATORS, Row, split_rows, text_lines
 from dss_tf.errors import InputError
-
-if TYPE_CHECKING:
-    from dss_tf._support.files.workbooks import Sheet
-
-HEADER_WITHIN = 50  # Rows.
-MAX_ROWS = 1_000_000
-WORKBOOKS = (".xlsx", ".xlsm")
-
-
-@dataclass(frozen=True)
-class TextTable:
-    path: Path
-    sheet: str | None  # Of a workbook.
-    separator: str
-    header_row: int  # 0 if no row has a heading that is known.
-    header: list[str]
-    count: int  # Of rows under the header that are not empty.
-    content: "Sheet | None" = field(default=None, repr=False)  # A text file is read as needed.
-
-    def rows(self) -> Iterator[Row]:
-        if self.sheet is None:  # Under a wrong separator, any quotation mark is a stray one.
-            rows = split_rows(self.path, text_lines(self.path), self.separator, strict=False)
-        else:
-            rows = (self.content or _read_sheet(self.path, self.sheet)).rows()
-        return (row for row in rows if row[0] > self.header_row)
-
-
-def open_table(path: Path, is_heading: Callable[[str], bool], sheet_name: str) -> TextTable:
-    """The header is the row, and its separator the one, that give the most known headings."""
-    if not path.is_file():
-        raise InputError(f"{path} is missing, or not a file.")
-    if path.suffix.lower() in (".xls", ".xlsb", ".ods", ".numbers"):
-        raise InputError(f"{path}: save it as .xlsx or CSV.")
-    sheet = _read_sheet(path, sheet_name) if path.suffix.lower() in WORKBOOKS else None
-    best, table = 0, TextTable(path, sheet.name if sheet else None, ",", 0, [], 0, sheet)
-    for separator in "," if sheet else dict.fromkeys("," + SEPARATORS):  # A tie is a comma.
-        whole = replace(table, separator=separator, header_row=0)
-        for number, cells in islice(whole.rows(), HEADER_WITHIN):
-            if (known := sum(bool(cell) and is_heading(cell) for cell in cells)) > best:
-                header = [cell.strip() for cell in cells]
-                best, table = known, replace(whole, header_row=number, header=header)
-    count = sum(1 for _ in islice(table.rows(), MAX_ROWS + 1))
-    if count > MAX_ROWS:
-        raise InputError(f"{path} has more than the limit of {MAX_ROWS:,} rows.")
-    return replace(table, count=count)
-
-
-def _read_sheet(path: Path, name: str) -> "Sheet":
-    from dss_tf._support.files.workbooks import read_sheet  # openpyxl is slow to import.
-
-    return read_sheet(path, name)
 
 
 class NumberReader:

@@ -23,6 +23,7 @@ from dss_tf.power.flow.sharing import SlackSharing
 from dss_tf.power.flow.starts import cold_starts, open_circuit_voltages
 from dss_tf.power.model.cases import RUNNING, CaseBuilder, Cases
 from dss_tf.power.model.grid import NO_OUTAGE, NOWHERE, Grid, require
+from dss_tf.status import Status
 
 METHODS = ("network", "shared_factors", "newton", "restarted_newton", "failed")
 NETWORK, SHARED_FACTORS, NEWTON, RESTARTED, FAILED = range(len(METHODS))
@@ -54,6 +55,16 @@ class Solved:
     balancing: np.ndarray = field(default_factory=lambda: np.zeros((0, 0)))
     positions: np.ndarray = field(default_factory=lambda: np.zeros((0, 0)))  # [S, moving taps]
     other_losses: np.ndarray = field(default_factory=lambda: np.zeros(0))  # [S]: MW, in no branch.
+
+    @property
+    def converged(self) -> np.ndarray:
+        return self.methods != FAILED
+
+    @property
+    def status(self) -> np.ndarray:
+        """`[S]`, of `Status`."""
+        every = [Status.CONVERGED, Status.NOT_CONVERGED, Status.HUNTING, Status.NO_SLACK]
+        return np.array(every, object)[~self.converged * (1 + self.causes)]
 
 
 class _Anchor(NamedTuple):

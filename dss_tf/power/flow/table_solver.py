@@ -12,12 +12,16 @@ import pandas as pd
 from dss_tf.power.flow.solver import FAILED, NO_SLACK, FlowSolver, Solved
 from dss_tf.power.flow.tap_control import settle_taps
 from dss_tf.power.model.cases import (
+    IN_SERVICE,
     LOST,
     NO_CHANGES,
     NO_STATES,
     RUNNING,
     SCALING,
     SETPOINT,
+    STEP,
+    TAP,
+    TRANSFER,
     BranchChanges,
     Cases,
     P,
@@ -26,8 +30,6 @@ from dss_tf.power.model.grid import ENDS, NO_OUTAGE, NOWHERE, Grid
 from dss_tf.power.model.switching import Edits, Effect, Switchboard, Variant, branch_changes
 from dss_tf.power.model.wiring import BANK, DEVICE, NoSlackError, connect, file_states, first_codes
 
-# More quantities of a column. Their targets: a code, a tap, a shunt bank, and a DC line.
-IN_SERVICE, TAP, STEP, TRANSFER = range(SETPOINT + 1, SETPOINT + 5)
 KEPT_NODES, KEPT_EFFECTS = 100_000, 100_000  # In all variants. Beyond, they are made again.
 Predict = Callable[[Cases], np.ndarray]
 

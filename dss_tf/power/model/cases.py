@@ -10,6 +10,8 @@ from dss_tf.power.model.grid import MIX, NO_OUTAGE, NOWHERE, Grid
 
 QUANTITIES = ("p_mw", "q_mvar", "scaling", "vm_pu")
 P, Q, SCALING, SETPOINT = range(len(QUANTITIES))
+# What else a scenario can set: of an element's code, a tap, a shunt bank, and a DC line.
+IN_SERVICE, TAP, STEP, TRANSFER = range(SETPOINT + 1, SETPOINT + 5)
 TILE = 24  # Cases whose values are fetched together: a DataFrame keeps its columns far apart.
 RUNNING, IDLE, LOST = range(3)  # A device's state. What an idle one would have drawn is not lost.
 

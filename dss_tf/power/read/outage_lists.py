@@ -7,12 +7,12 @@ from functools import cached_property
 from itertools import zip_longest
 from numbers import Integral
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from dss_tf._support.files.text_tables import open_table
+from dss_tf._support.files.tables import open_table
 from dss_tf.errors import InputError
 from dss_tf.power.model.grid import NO_OUTAGE, NOWHERE, Grid, some_of
 from dss_tf.power.model.wiring import BANK, CIRCUIT, SWITCH, file_states, first_codes, switches_of
@@ -21,7 +21,7 @@ from dss_tf.power.read.element_names import ElementFinder, every_element, plain
 EVERY_BRANCH, INTACT = "n-1", "intact"
 HEADINGS = ("outage", "outages", "contingency", "contingencies")
 JOINERS = re.compile("[+,;&]")
-ROW_NUMBER = re.compile(r"\s*(\d+)[.)]?\s*[,;\t|]\s*([^\s,;|].*)")
+ROW_NUMBER = re.compile(r"(\d+)[.)]?\s*[,;\t|]\s*([^\s,;|].*)")
 MAX_AT_ONCE = 100  # Branches in one outage.
 INTERNAL = ("xward", "switch")  # Branches of the model that are not equipment of their own.
 ONE_CIRCUIT = re.compile(r"one circuit of (.+)|(.+) circuit(?: ?([1-9]\d?))?", re.IGNORECASE)
@@ -39,6 +39,7 @@ KINDS = (
     "circuit",
 )
 SYNONYMS = {"generator": "gen", "busbar": "bus", "ext grid": "ext_grid", "dc line": "dcline"}
+OutageSource = str | os.PathLike[str] | int | Iterable[object] | None
 
 
 class Outage(NamedTuple):
@@ -115,13 +116,13 @@ class OutageReader:
         code = self.first[CIRCUIT] + (number - 1) * len(self.grid.branches) + row
         return Outage(f"{label} circuit {number}", (int(code),))
 
-    def read(self, source: Any, also: Iterable[str] = ()) -> list[Outage]:
+    def read(self, source: OutageSource, also: Iterable[str] = ()) -> list[Outage]:
         """The intact grid, each outage of `source`, and then each element of the kinds `also`."""
         listed = self._listed(source)
         every = {outage.branches: outage for outage in (*listed, *self._every_of(also))}
         return list(every.values())
 
-    def _listed(self, source: Any) -> list[Outage]:
+    def _listed(self, source: OutageSource) -> list[Outage]:
         if isinstance(source, str) and plain(source) == plain(EVERY_BRANCH):
             return [NOTHING, *self._every_branch()]
         if isinstance(source, os.PathLike) or (isinstance(source, str) and _is_path(source)):
@@ -205,12 +206,14 @@ def _is_path(text: str) -> bool:
     return os.path.isfile(text) or bool(re.search(r"\.[A-Za-z]{3,4}$", text))
 
 
-def _is_one_element(item: Any) -> bool:
-    is_pair = isinstance(item, tuple) and len(item) == 2 and isinstance(item[1], Integral)
-    return isinstance(item, str | Integral) or (is_pair and isinstance(item[0], str))
+def _is_one_element(item: object) -> bool:
+    match item:
+        case str() | Integral() | tuple((str(), Integral())):
+            return True
+    return False
 
 
-def outage_text(item: Any) -> str:
+def outage_text(item: object) -> str:
     """From "line 3", ("line", 3), or a list of those that fail together."""
     if _is_one_element(item):
         return " ".join(map(str, item)) if isinstance(item, tuple) else str(item)
@@ -223,18 +226,18 @@ def outage_text(item: Any) -> str:
 
 def _file_entries(path: Path) -> list[tuple[str, str]]:
     """One outage a row: in the column headed "outage", or else in all of the row's cells."""
-    table = open_table(path, lambda cell: plain(cell) in HEADINGS, "outages")
+    table = open_table(path, is_heading=lambda cell: plain(cell) in HEADINGS, sheet="outages")
     columns = [at for at, cell in enumerate(table.header) if plain(cell) in HEADINGS]
-    if not table.count:
-        raise InputError(f"{path} lists no outage.")
     entries, numbered = [], {}
     for number, cells in table.rows():
         own = [cell for at, cell in enumerate(cells) if at in columns or at >= len(table.header)]
-        if not (own := [cell for cell in own if cell.strip()]):
+        if not (own := [cell for cell in own if cell]):
             raise InputError(f"{path}, row {number}: the outage is blank.")
         entries.append((f"{path}, row {number}", " + ".join(own)))
         if (len(own) > 1 or not columns) and (found := ROW_NUMBER.fullmatch(",".join(own))):
             numbered[entries[-1][0]] = (int(found[1]), found[2])
+    if not entries:
+        raise InputError(f"{path} lists no outage.")
     return _without_row_numbers(entries, numbered)
 
 

@@ -1,25 +1,25 @@
 """What the headings of a scenario table mean."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from dss_tf.errors import InputError
-from dss_tf.power.flow.table_solver import IN_SERVICE, STEP, TAP, TRANSFER
-from dss_tf.power.model.cases import QUANTITIES, SCALING, SETPOINT, P, Q
-from dss_tf.power.model.grid import (
-    HIGHEST_SETPOINT,
-    LOWEST_SETPOINT,
-    NOWHERE,
-    Grid,
-    Stepped,
-    some_of,
+from dss_tf.power.model.cases import (
+    IN_SERVICE,
+    QUANTITIES,
+    SCALING,
+    SETPOINT,
+    STEP,
+    TAP,
+    TRANSFER,
+    P,
+    Q,
 )
+from dss_tf.power.model.grid import HIGHEST_SETPOINT, LOWEST_SETPOINT, NOWHERE, Grid, some_of
 from dss_tf.power.read.element_names import ElementFinder, every_element, plain, stepped_table
 from dss_tf.power.read.outage_lists import HEADINGS as OUTAGE_HEADINGS
 
@@ -43,6 +43,7 @@ EXPECTED = (
     "A heading is scenario, outage, or an element and a quantity, such as load.3.p_mw; "
     f"the quantities are {', '.join(unit.replace(' ', '_') for unit in UNITS)}."
 )
+Place = Callable[[int], str]  # Names a row, for a message.
 
 
 def is_heading(cell: str) -> bool:
@@ -50,60 +51,57 @@ def is_heading(cell: str) -> bool:
     return text in LABEL_HEADINGS + OUTAGE_HEADINGS or bool(HEADING.fullmatch(text))
 
 
-@dataclass(frozen=True)
 class Columns:
-    headings: list[str]
-    label: int | None
-    outage: int | None
-    numbers: list[int]  # For each target, the column that sets it. A wildcard sets many.
-    targets: np.ndarray  # [targets, 2]: a device and one of its QUANTITIES, or see `table_solver`.
-    units: np.ndarray
-    used: np.ndarray  # False for a quantity that the solution decides.
-    nodes: np.ndarray
-    notes: list[str]
-    grid: Grid | None = None
+    """What each column sets. Blank headings are skipped.
 
-    @cached_property
-    def sources(self) -> list[int]:
-        """The distinct columns that hold numbers."""
-        return sorted(set(self.numbers))
+    A *target* is a device and one of its `QUANTITIES`, or one of the pairs that follow those. A
+    *source* is a column of numbers, which sets several targets if its heading has a wildcard.
+    """
 
-    @cached_property
-    def flags(self) -> list[int]:
-        """Those of the `sources`, by their places, that hold true or false."""
-        own = np.array(self.numbers, int)[self.targets[:, 1] == IN_SERVICE]
-        return np.searchsorted(self.sources, np.unique(own)).tolist()
+    def __init__(self, grid: Grid, headings: Sequence[str] = (), switching: bool = False) -> None:
+        found = _settings(_Targets(grid, switching), headings)
+        self.grid, self.headings = grid, headings
+        self.label, self.outage = (
+            found.pop(x).column if x in found else None for x in ("label", "outage")
+        )
+        if headings and not found and self.outage is None:
+            raise InputError(f"No column sets anything. {EXPECTED}")
+        self.targets = np.array(list(found), np.int64).reshape(-1, 2)
+        columns, self.units, is_wild = np.array(list(found.values()), float).reshape(-1, 3).T
+        self.sources, self.places = np.unique(columns.astype(int), return_inverse=True)
+        self.is_flag = np.zeros(len(self.sources), bool)
+        self.is_flag[self.places[self.targets[:, 1] == IN_SERVICE]] = True
+        self.names = np.array(headings, object)[self.sources][self.places]
+        self.used, self.nodes, self.notes = _effects(grid, self.targets, self.names, is_wild == 0)
 
-    def by_target(self, values: np.ndarray) -> np.ndarray:
-        if self.numbers == self.sources:
-            return values
-        return values[:, np.searchsorted(self.sources, self.numbers)]
-
-    def check_setpoints(self, values: np.ndarray, rows: Sequence[str]) -> None:
-        columns = np.flatnonzero(self.used & (self.targets[:, 1] == SETPOINT))
-        names, own = [self.headings[self.numbers[x]] for x in columns], values[:, columns]
-        if (wrong := (own < LOWEST_SETPOINT) | (own > HIGHEST_SETPOINT)).any():
-            row, at = np.argwhere(wrong)[0]
-            raise InputError(f"{rows[row]}, {names[at]}: {own[row, at]:g} is not per unit.")
-        _, first, which = np.unique(self.nodes[columns], return_index=True, return_inverse=True)
-        if len(first) < len(columns) and (wrong := own != own[:, first[which]]).any():
-            row, at = np.argwhere(wrong)[0]
-            pair = f"{names[first[which[at]]]} and {names[at]}"
-            raise InputError(f"{rows[row]}: {pair} differ, but hold the same bus.")
-
-    def check_positions(self, values: np.ndarray, rows: Sequence[str]) -> None:
-        for column in np.flatnonzero(np.isin(self.targets[:, 1], [IN_SERVICE, TAP, STEP])):
-            (place, quantity), own = self.targets[column], values[:, column]
-            wrong, wanted = (own != 0) & (own != 1), "true, false, 1 or 0"
-            if quantity != IN_SERVICE and self.grid:
-                part: Stepped = (self.grid.taps if quantity == TAP else self.grid.banks)[place]
-                wrong = ~np.isfinite(part.admittance(own)).reshape(len(own), -1).all(axis=1)
-                wrong |= (own < part.lowest) | (own > part.highest)
-                span = f"{part.lowest:g} to {part.highest:g}"
-                wanted = f"a position of {part.kind} {part.id}, which has {span}"
+    def check(self, numbers: np.ndarray, place: Place) -> None:
+        """`numbers` is `[scenarios, sources]`."""
+        held: dict[int, int] = {}
+        for target in np.flatnonzero(self.used & (self.targets[:, 1] >= SETPOINT)):
+            (element, quantity), own = self.targets[target], numbers[:, self.places[target]]
+            wrong, wanted = self._invalid(element, quantity, own)
             if wrong.any():
-                place = f"{rows[wrong.argmax()]}, {self.headings[self.numbers[column]]}"
-                raise InputError(f"{place}: {own[wrong][0]:g} is not {wanted}.")
+                where = f"{place(wrong.argmax())}, {self.names[target]}"
+                raise InputError(f"{where}: {own[wrong][0]:g} is not {wanted}.")
+            first = held.setdefault(self.nodes[target], target) if quantity == SETPOINT else target
+            if first != target and (wrong := own != numbers[:, self.places[first]]).any():
+                pair = f"{self.names[first]} and {self.names[target]}"
+                raise InputError(f"{place(wrong.argmax())}: {pair} differ, but hold the same bus.")
+
+    def _invalid(self, element: int, quantity: int, values: np.ndarray) -> tuple[np.ndarray, str]:
+        """Which values cannot be, and what they should be."""
+        if quantity == SETPOINT:
+            return (values < LOWEST_SETPOINT) | (values > HIGHEST_SETPOINT), "per unit"
+        if quantity == IN_SERVICE:
+            return (values != 0) & (values != 1), "true, false, 1 or 0"
+        if quantity == TRANSFER:
+            return np.isnan(values), "a number"
+        part = (self.grid.taps if quantity == TAP else self.grid.banks)[element]
+        wrong = ~np.isfinite(part.admittance(values)).reshape(len(values), -1).all(axis=1)
+        wanted = (
+            f"a position of {part.kind} {part.id}, which has {part.lowest:g} to {part.highest:g}"
+        )
+        return wrong | (values < part.lowest) | (values > part.highest), wanted
 
 
 class _Setting(NamedTuple):
@@ -156,12 +154,12 @@ def _split(heading: str) -> tuple[str, str] | None:
     return (parts[1], parts[2]) if parts else None
 
 
-def read_headings(grid: Grid, headings: Sequence[str], switching: bool = False) -> Columns:
-    """Blank headings are skipped. An element's own column goes before a wildcard."""
-    known, unknown = _Targets(grid, switching), []
-    found: dict[Any, _Setting] = {}
+def _settings(known: _Targets, headings: Sequence[str]) -> dict[tuple[int, int] | str, _Setting]:
+    """For each target, and "label" and "outage". An element's own column goes before a wildcard."""
+    found, unknown = dict[tuple[int, int] | str, _Setting](), []
     for column, heading in enumerate(headings):
-        meanings, setting = list[Any](), _Setting(column, 1.0, False)
+        meanings: Sequence[tuple[int, int] | str] = []
+        setting = _Setting(column, 1.0, False)
         if parts := _split(heading):
             try:
                 meanings = known.of(parts[0], UNITS[parts[1]][0])
@@ -181,16 +179,7 @@ def read_headings(grid: Grid, headings: Sequence[str], switching: bool = False) 
             found[meaning] = setting if earlier.is_wild else earlier
     if unknown:
         raise InputError(f"Unknown column {some_of(unknown)}. {EXPECTED}")
-    label, outage = (found.pop(x).column if x in found else None for x in ("label", "outage"))
-    if not found and outage is None:
-        raise InputError(f"No column sets anything. {EXPECTED}")
-
-    targets = np.array(list(found), np.int64).reshape(-1, 2)
-    numbers, units, is_wild = np.array(list(found.values()), float).reshape(-1, 3).T
-    names = np.array(headings, object)[numbers.astype(int)]
-    used, nodes, notes = _effects(grid, targets, names, is_wild == 0)
-    columns = numbers.astype(int).tolist()
-    return Columns(list(headings), label, outage, columns, targets, units, used, nodes, notes, grid)
+    return found
 
 
 def _effects(

@@ -4,12 +4,12 @@ import pytest
 
 import dss_tf
 from dss_tf.errors import InputError
+from dss_tf.power.read.case_table import CaseTable
 from dss_tf.power.read.matpower import grid_from_tables
-from dss_tf.power.study.csv_numbers import plain_numbers
-from dss_tf.power.study.table_folder import table_folder
+from dss_tf.power.read.scenario_tables import read_scenarios
 from tests import grids
 
-NETWORK = grid_from_tables("feeder", grids.matpower_tables(grids.FEEDER))
+GRID = grid_from_tables("feeder", grids.matpower_tables(grids.FEEDER))
 
 
 @pytest.mark.parametrize(
@@ -26,7 +26,7 @@ def test_a_year_in_local_time_keeps_the_hour_that_comes_twice(tmp_path, zone, fo
     table = pd.DataFrame({"load.35.p_mw": np.linspace(50, 100, 8760)}, hours.rename("time"))
     table.to_csv(tmp_path / "year.csv", date_format=form)
     with pytest.warns(UserWarning, match="clocks go back"):
-        frame, file = (dss_tf.solve_power_flow(NETWORK, x) for x in (table, tmp_path / "year.csv"))
+        frame, file = (dss_tf.solve_power_flow(GRID, x) for x in (table, tmp_path / "year.csv"))
     assert frame.summary.index.equals(hours) and file.index.is_unique
     assert file.index.str.endswith(" (2)").tolist() == hours.duplicated().tolist()
     np.testing.assert_allclose(file.vm_pu, frame.vm_pu)
@@ -41,13 +41,13 @@ def test_any_other_repeated_time_is_refused(tmp_path, times):
     table.to_csv(tmp_path / "table.csv", index=False)
     for source in (table, tmp_path / "table.csv"):
         with pytest.raises(InputError, match="twice"):
-            dss_tf.solve_power_flow(NETWORK, source)
+            dss_tf.solve_power_flow(GRID, source)
 
 
 def test_points_that_may_mark_thousands_are_refused(tmp_path):
     path = grids.save(tmp_path, "scenario;load.35.p_kw\na;250.000\nb;1.200\n", "table.csv")
     with pytest.raises(InputError, match="thousands"):
-        dss_tf.solve_power_flow(NETWORK, path)
+        dss_tf.solve_power_flow(GRID, path)
 
 
 @pytest.mark.parametrize(
@@ -63,40 +63,68 @@ def test_points_that_may_mark_thousands_are_refused(tmp_path):
     ],
 )
 def test_the_numbers_of_rows_are_not_outages(tmp_path, text):
-    result = dss_tf.solve_power_flow(NETWORK, outages=grids.save(tmp_path, text, "outages.csv"))
+    result = dss_tf.solve_power_flow(GRID, outages=grids.save(tmp_path, text, "outages.csv"))
     assert result.outage_labels.tolist() == ["intact", "branch 4", "branch 2 + branch 3"]
 
 
 @pytest.mark.parametrize("text", ["1,4\n2,5\n", "1,branch 4\nbranch 5\n"])
 def test_a_number_that_may_count_the_rows_is_refused(tmp_path, text):
     with pytest.raises(InputError, match="row 1: the first number may count the rows"):
-        dss_tf.solve_power_flow(NETWORK, outages=grids.save(tmp_path, text, "outages.csv"))
+        dss_tf.solve_power_flow(GRID, outages=grids.save(tmp_path, text, "outages.csv"))
 
 
-@pytest.mark.parametrize("form", ["{!r}", "{:.4f}", "{:.12E}", "{:.0f}."])
-def test_plain_numbers_are_read_exactly(form):
+@pytest.mark.parametrize("form", ["{!r}", "{:.4f}", "{:+.12E}", " {:.0f}. "])
+@pytest.mark.parametrize(("separator", "mark"), [",.", ";,", "\t.", "\t,"])
+def test_numbers_are_read_exactly(tmp_path, form, separator, mark):
     rng = np.random.default_rng(0)
-    values = rng.normal(size=(2000, 3)) * 10.0 ** rng.integers(-12, 12, (2000, 3))
+    values = rng.normal(size=(200, 2)) * 10.0 ** rng.integers(-12, 12, (200, 2))
     cells = [[form.format(x) for x in row] for row in values.tolist()]
-    lines = [",".join(["é 1", *row]) + "\n" for row in cells]
-    np.testing.assert_array_equal(plain_numbers(lines, [1, 2, 3], 4), np.array(cells, float))
+    lines = [separator.join(row).replace(".", mark) for row in cells]
+    text = "\n".join([f"load.35.p_mw{separator}load.20.p_mw", *lines])
+    table = read_scenarios(grids.save(tmp_path, text, "table.csv"), GRID)
+    np.testing.assert_array_equal(table.values(slice(None)), np.array(cells, float))
 
 
 @pytest.mark.parametrize(
-    "line", ["a,", "a,.", "a,-", "a,1e", "a,1.2.3", "a,1,2", "a", "a,nan", "a,1e999"]
+    "text",
+    [
+        "name,load.35.p_kw,outage\na,1500.5,branch 2\nb,2000,\n",
+        "Loads; winter; 2024\n\nname,load.35.p_kw,outage\n,,\na,1500.5,branch 2\n\nb,2000,\n\n",
+        "\ufeffsep=;\r\nName;load.35.p_kw;Outage;\r\na;1.500,5;branch 2;\r\nb;2 000;;\r\n",
+        'name, load.35.p_kw, outage\na, "1,500.5", branch 2,\nb, 2000\n',
+        '"","load.35.p_kw","outage"\n"a","1500.5","branch 2"\n"b","2000",""',
+    ],
 )
-def test_an_unusual_line_is_left_to_the_careful_reader(line):
-    assert plain_numbers(["a,1\n", line], [1], 2) is None
+def test_a_table_as_it_is_saved_or_typed(tmp_path, text):
+    (batch,) = CaseTable(GRID, grids.save(tmp_path, text, "table.csv")).batches(8)
+    assert batch.index.tolist() == ["a", "b"]
+    assert batch.outage_labels.tolist() == ["branch 2", "intact"]
+    np.testing.assert_allclose(batch.values, [[1.5005], [2]])
 
 
-def test_tables_written_in_batches_read_back(tmp_path):
-    index = pd.Index(["a,b", 'c"', "=1+1"], name="scenario")
-    table = pd.DataFrame({"x": [1.5, np.nan, -0.0], "banana": ["nan;", "b", "c"]}, index)
-    with table_folder(tmp_path / "out", False, "study.json") as folder:
-        for part in (table[:1], table[1:]):
-            folder.append({"mixed": part, "numbers": part[["x"]]})
-        folder.finish({"format_version": 1})
-    expected = table.rename({"=1+1": "'=1+1"})
-    for name, columns in (("mixed", ["x", "banana"]), ("numbers", ["x"])):
-        written = pd.read_csv(tmp_path / "out" / f"{name}.csv", index_col=0)
-        pd.testing.assert_frame_equal(written, expected[columns])
+@pytest.mark.parametrize(
+    ("last", "message"),
+    [
+        ("z,,1,", "row 3003, load.35.p_mw is blank"),
+        ("z,5", "row 3003, gen.2.vm_pu is blank"),
+        ("z,nan,1,", "row 3003, load.35.p_mw holds 'nan', which is not a number"),
+        ("z,1e999,1,", "row 3003, .* too large"),
+        ("z,5,110,", "row 3003, gen.2.vm_pu: 110 is not per unit"),
+        ("z,5,1,branch 99", "row 3003, outage: 'branch 99' is unknown"),
+        ("z,5,1,,7", "row 3003: '7' is under no heading"),
+        (",5,1,", "row 3003: the scenario's name is blank"),
+        ("7,5,1,", "row 3003: the scenario 7 appears twice"),
+        ("Total,5,1,", "row 3003 looks like a row of totals"),
+        ('z,5,1,"branch 2\ny,5,1,', "line 3003: .* quotation marks"),
+    ],
+)
+def test_a_slip_in_the_last_row_is_found_before_any_case_is_solved(tmp_path, last, message):
+    rows = "".join(f"{number},5,1,\n" for number in range(3000))
+    text = f"name,load.35.p_mw,gen.2.vm_pu,outage\n{rows}\n{last}\n"
+    with pytest.raises(InputError, match=message):
+        CaseTable(GRID, grids.save(tmp_path, text, "table.csv"))
+
+
+def test_a_blank_in_a_frames_last_row_is_found_before_any_case_is_solved():
+    with pytest.raises(InputError, match=r"Scenario 2, load.35.p_mw is blank"):
+        CaseTable(GRID, pd.DataFrame({"load.20.p_mw": 1, "load.35.p_mw": [1, 2, None]}))
