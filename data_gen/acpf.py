@@ -17,9 +17,8 @@ from dss_tf.instances import Instances
 from dss_tf.io.datasets import SPLITS, write_dataset
 from dss_tf.power.encoding.grid import PaperGrid, Scenarios
 from dss_tf.power.encoding.grid_file import write_grid
-from dss_tf.power.encoding.references import ScenarioSolver
 from dss_tf.power.encoding.scenarios import draw_scenarios
-from dss_tf.power.read.grids import training_grid
+from dss_tf.power.flow.references import ScenarioSolver, training_grid
 
 PAPER_COUNTS = {"case14": 20_080, "case118": 23_040}
 LOWEST_VOLTAGE = {"case14": 0.95, "case118": 0.90}

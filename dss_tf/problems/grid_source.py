@@ -1,14 +1,14 @@
 """Training graphs from new scenarios on some grids."""
 
 from collections.abc import Sequence
-from os import PathLike
-from typing import Any
 
 import numpy as np
 
 from dss_tf.graph import InteractionGraph
 from dss_tf.instances import Instances
 from dss_tf.power.encoding.scenarios import draw_connected
+from dss_tf.power.flow.references import training_grid
+from dss_tf.power.read.grids import GridLike
 
 
 class GridSource:
@@ -16,9 +16,7 @@ class GridSource:
 
     problem = "power_flow"
 
-    def __init__(self, grids: Sequence[str | PathLike[str] | Any]) -> None:
-        from dss_tf.power.read.grids import training_grid
-
+    def __init__(self, grids: Sequence[GridLike]) -> None:
         self.grids = [training_grid(grid) for grid in grids]
         self.nodes = int(np.mean([len(grid.shunts) for grid in self.grids]))
 

@@ -11,8 +11,10 @@ from dss_tf.graph import InteractionGraph
 from dss_tf.power.encoding.dc_flow import dc_state
 from dss_tf.power.encoding.grid import BASE_MVA, IS_PQ, IS_SLACK, SETPOINT
 from dss_tf.power.encoding.grid_file import read_grid
-from dss_tf.power.encoding.references import ScenarioSolver, draw_solved
 from dss_tf.power.encoding.scenarios import draw_connected
+from dss_tf.power.flow.references import ScenarioSolver, draw_solved
+from dss_tf.power.model import ac
+from dss_tf.power.read.grids import GridLike
 from dss_tf.problems.base import Quantities, Resampler, SolvedResampler
 from dss_tf.problems.grid_source import GridSource
 from dss_tf.problems.residual import ResidualProblem
@@ -123,7 +125,7 @@ class PowerFlow(ResidualProblem):
             solver, len(stored.graph.sizes), np.asarray(stored.states)[:, 0].min(), rng
         )
 
-    def source(self, grids: Sequence[Any]) -> GridSource:
+    def source(self, grids: Sequence[GridLike]) -> GridSource:
         return GridSource(grids)
 
     def quantities(self, state: np.ndarray, graph: InteractionGraph) -> Quantities:
@@ -162,7 +164,7 @@ def _mismatches(state: Tensor, graph: Graph) -> tuple[Tensor, Tensor, Tensor]:
     # Subtracted and then added back, so it needs no gradient.
     e, f = (x if xp is np else ops.stop_gradient(x) for x in (real, imaginary))
     de, df = (graph.at_receivers(x) - graph.at_senders(y) for x, y in ((real, e), (imaginary, f)))
-    in_phase = graph.sum_at_senders(g * de - b * df) + (row_g * e - row_b * f)
-    quadrature = graph.sum_at_senders(g * df + b * de) + (row_g * f + row_b * e)
-    p, q = real * in_phase + imaginary * quadrature, imaginary * in_phase - real * quadrature
+    parts = zip(ac.current((g, b), (de, df)), ac.current((row_g, row_b), (e, f)), strict=True)
+    in_phase, quadrature = (graph.sum_at_senders(across) + own for across, own in parts)
+    p, q = ac.power((real, imaginary), (in_phase, quadrature))
     return (1 - is_slack) * (active / BASE_MVA - p), is_pq * (reactive / BASE_MVA - q), magnitude

@@ -2,12 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from dss_tf.errors import require_extra
+
+if TYPE_CHECKING:
+    from pandapower import pandapowerNet
 
 KV, PEAK_MW, OHM_PER_KM, NF_PER_KM, AMPERES = 20.0, 12.0, 0.16 + 0.12j, 270.0, 360.0
 FEEDERS, REACH = 4, 6  # A bus hangs on one of the last few of its own feeder.
@@ -28,7 +31,7 @@ class Feeder:
         loads = active * (1 + 1j * rng.uniform(0.2, 0.4, active.shape))
         return cls(parents, rng.uniform(100, 500, buses - 1) / buses, loads)
 
-    def net(self) -> Any:
+    def net(self) -> "pandapowerNet":
         import pandapower as pp
 
         net, own = pp.create_empty_network(), np.arange(1, len(self.parents) + 1)
@@ -46,12 +49,14 @@ class Feeder:
         ]
         return pd.DataFrame(np.hstack([self.loads.real, self.loads.imag]), columns=names)
 
-    def power_grid_model(self, method: str, tolerance: float) -> Callable[[], dict[str, Any]]:
+    def power_grid_model(
+        self, method: str, tolerance: float
+    ) -> Callable[[], dict[str, np.ndarray]]:
         """One batch, with columnar input and only the voltages as output, which is its fastest."""
         require_extra("power_grid_model", "benchmark")
         from power_grid_model import CalculationMethod, PowerGridModel, initialize_array
 
-        def component(kind: str, ids: np.ndarray, **fields: Any) -> np.ndarray:
+        def component(kind: str, ids: np.ndarray, **fields: object) -> np.ndarray:
             rows = initialize_array("input", kind, len(ids))
             for name, values in (fields | {"id": ids}).items():
                 rows[name] = values

@@ -5,15 +5,18 @@ import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from importlib.util import find_spec
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from data_gen import acpf
 from dss_tf.graph import InteractionGraph
 from dss_tf.power.encoding.grid import PaperGrid, Scenarios
-from dss_tf.power.encoding.references import ScenarioSolver
-from dss_tf.power.read.grids import open_network, paper_grid, paper_net
+from dss_tf.power.flow.references import ScenarioSolver, training_grid
+from dss_tf.power.read.grids import builtin_net, check_case
+
+if TYPE_CHECKING:
+    from pandapower import pandapowerNet
 
 TOLERANCE = 1e-8  # Per unit.
 HAS_LIGHTSIM = find_spec("lightsim2grid") is not None
@@ -23,7 +26,7 @@ HAS_LIGHTSIM = find_spec("lightsim2grid") is not None
 class Study:
     """Solved scenarios of a built-in case."""
 
-    net: Any
+    net: "pandapowerNet"
     grid: PaperGrid
     scenarios: Scenarios
     graph: InteractionGraph
@@ -31,8 +34,8 @@ class Study:
 
     @classmethod
     def draw(cls, case: str, count: int, seed: int) -> "Study":
-        net = paper_net(case)
-        grid, rng = paper_grid(open_network(net)), np.random.default_rng(seed)
+        check_case(case)
+        net, grid, rng = builtin_net(case), training_grid(case), np.random.default_rng(seed)
         scenarios, states, _ = acpf.solved_scenarios(grid, count, rng, acpf.LOWEST_VOLTAGE[case])
         return cls(net, grid, scenarios, grid.encode(scenarios), states)
 
@@ -45,8 +48,8 @@ def newton_solver(study: Study) -> Callable[[], np.ndarray]:
 
 def pandapower_solver(
     study: Study, tolerance: float = TOLERANCE
-) -> tuple[Callable[[int], None], Callable[[], np.ndarray], Any]:
-    """A function that loads a scenario by number, one that solves it, and the network they use."""
+) -> tuple[Callable[[int], None], Callable[[], np.ndarray], "pandapowerNet"]:
+    """A function that loads a scenario by number, one that solves it, and the net that they use."""
     import pandapower
 
     net, grid, scenarios = copy.deepcopy(study.net), study.grid, study.scenarios
@@ -79,7 +82,7 @@ def lightsim_solver(study: Study) -> Callable[[], np.ndarray]:
 
 
 def lightsim_sweep(
-    net: Any, inputs: Mapping[str, np.ndarray], algorithm: str = "NRSing_KLU"
+    net: "pandapowerNet", inputs: Mapping[str, np.ndarray], algorithm: str = "NRSing_KLU"
 ) -> Callable[[], np.ndarray]:
     """All the scenarios in one call of lightsim2grid's batch solver, at its fastest settings.
 

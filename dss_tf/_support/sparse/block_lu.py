@@ -6,17 +6,18 @@ Block b takes rows 4b to 4b + 3 of an array of lanes, and node k rows 2k and 2k 
 """
 
 import heapq
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numba.extending import overload
 
-from dss_tf._support.simd import inline, kernel, routine
+from dss_tf._support.simd import Lanes, inline, kernel, routine
 from dss_tf._support.simd.doubles import get, if_above, put
 from dss_tf.errors import InputError
 
 MAX_PRODUCTS = 50_000_000  # Of blocks, in one factorisation. case9241pegase needs 250,000.
 NUDGE = 1e-7  # Of a vanishing pivot, relative to its node's admittances.
+Block = tuple[Lanes, Lanes, Lanes, Lanes]
 
 
 class Elimination(NamedTuple):
@@ -83,35 +84,26 @@ def _targets(first: np.ndarray, later: np.ndarray, count: int) -> np.ndarray:
     return targets
 
 
-def block(factors: np.ndarray, number: int) -> Any:
+def block(factors: np.ndarray, number: int) -> Block:
     """The four entries: vectors of `[4 × blocks, WIDTH]`, or scalars that all lanes share."""
+    raise NotImplementedError("Only a kernel can call it.")
 
 
 @overload(block, jit_options={"forceinline": True, "_nrt": False})
 def _block(factors, number):  # type: ignore[no-untyped-def]  # Numba compares the annotations.
     def shared(factors, number):  # type: ignore[no-untyped-def]
-        row, one = np.uint64(4 * number), np.uint64(1)
-        return (
-            factors[row],
-            factors[row + one],
-            factors[row + one + one],
-            factors[row + np.uint64(3)],
-        )
+        at, one, two = np.uint64(4 * number), np.uint64(1), np.uint64(2)  # No test for negatives.
+        return factors[at], factors[at + one], factors[at + two], factors[at + two + one]
 
     def own(factors, number):  # type: ignore[no-untyped-def]
-        row = 4 * number
-        return (
-            get(factors, row),
-            get(factors, row + 1),
-            get(factors, row + 2),
-            get(factors, row + 3),
-        )
+        at = 4 * number
+        return get(factors, at), get(factors, at + 1), get(factors, at + 2), get(factors, at + 3)
 
     return shared if factors.ndim == 1 else own
 
 
 @inline
-def put_block(factors: np.ndarray, number: int, entries: Any) -> None:
+def put_block(factors: np.ndarray, number: int, entries: Block) -> None:
     put(factors, 4 * number, entries[0])
     put(factors, 4 * number + 1, entries[1])
     put(factors, 4 * number + 2, entries[2])

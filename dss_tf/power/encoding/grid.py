@@ -7,6 +7,7 @@ import scipy.sparse as sp
 
 from dss_tf.errors import InputError
 from dss_tf.graph import InteractionGraph
+from dss_tf.power.model import ac
 from dss_tf.power.model.cases import supplied_nodes
 from dss_tf.power.model.grid import NO_OUTAGE
 
@@ -92,6 +93,7 @@ class PaperGrid:
 
     def branch_flows(self, state: np.ndarray, outages: np.ndarray) -> np.ndarray:
         """The complex power into each branch at its from end, `[S, branches]`, in MVA."""
-        voltages = (state[:, 0] * np.exp(1j * state[:, 1])).reshape(len(outages), -1)[:, self.ends]
-        currents = (self.admittances[:, 0] * voltages).sum(axis=-1)
-        return voltages[..., 0] * currents.conj() * self.in_service(outages)
+        voltages = (state[:, 0] * np.exp(1j * state[:, 1])).reshape(len(outages), -1)
+        (own, mutual), (near, far) = self.admittances[:, 0].T, self.ends.T
+        power = ac.end_flow(own, mutual, voltages[:, near], voltages[:, far])[1]
+        return power * self.in_service(outages)

@@ -5,13 +5,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from dss_tf.errors import InputError
 from dss_tf.graph import InteractionGraph
 from dss_tf.power.encoding.grid import BASE_MVA, NO_OUTAGE, PaperGrid, Scenarios
-from dss_tf.power.flow.solver import FAILED, FlowSolver
-from dss_tf.power.flow.starts import no_load_angles, with_slack_angles
 from dss_tf.power.model.cases import CaseBuilder, Cases
 from dss_tf.power.model.grid import ENDS, NOWHERE, Grid, device_table
+from dss_tf.power.model.starts import no_load_angles, with_slack_angles
 
 VECTOR_GROUP = np.radians(30)
 
@@ -56,14 +54,6 @@ def _net_power(paper: PaperGrid) -> np.ndarray:
     size = len(paper.shunts)
     produced = np.bincount(paper.generator_buses[:-1], paper.generation[:-1], size)
     return produced - np.bincount(paper.load_buses, paper.load_power.real, size)
-
-
-def base_supply(grid: Grid) -> float:
-    """The MW that the slacks supply in the base case, losses included, by a power flow."""
-    base = FlowSolver(grid).solve(CaseBuilder(grid).base_case())
-    if base.methods[0] == FAILED:
-        raise InputError("The grid's base case does not converge, so its scenarios would not.")
-    return float(base.slack_power.real.sum())
 
 
 def paper_view(grid: Grid, supply: float | None = None, as_listed: bool = False) -> PaperView:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from dss_tf._support.simd import kernel
-from dss_tf.power.model.cases import links_of
+from dss_tf.power.model.cases import Links, links_of
 from dss_tf.power.model.grid import Grid
 
 
@@ -15,23 +15,16 @@ def walk_angles(
     Returns the sums `[S, nodes]`; the widest angle across a branch `[S]`; and the largest sum
     around a loop `[S]`, which is a whole turn if the voltages wind around it. All are radians.
     """
-    first, sides, far = links_of(grid.ends, grid.nodes)
-    turns = np.exp(1j * np.outer(shifts, [1, -1])).ravel()[sides]
-    sources = np.flatnonzero(grid.is_slack)
-    return _walk(first, sides // 2, far, turns, sources, voltages, np.ascontiguousarray(outages))
+    links, slacks = links_of(grid.ends, grid.nodes), np.flatnonzero(grid.is_slack)
+    turns = np.exp(1j * np.outer(shifts, [1, -1])).ravel()[links.sides]
+    return _walk(links, turns, slacks, voltages, np.ascontiguousarray(outages))
 
 
 @kernel
 def _walk(
-    first: np.ndarray,
-    branches: np.ndarray,
-    far: np.ndarray,
-    turns: np.ndarray,
-    slacks: np.ndarray,
-    voltages: np.ndarray,
-    outages: np.ndarray,
+    links: Links, turns: np.ndarray, slacks: np.ndarray, voltages: np.ndarray, outages: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    count, size = voltages.shape
+    (first, sides, far), (count, size) = links, voltages.shape
     sums, widest, loops = np.full((count, size), np.nan), np.zeros(count), np.zeros(count)
     is_out, queue = np.zeros(len(far) // 2 + 1, np.bool_), np.empty(size, np.int64)
     for case in range(count):
@@ -46,7 +39,7 @@ def _walk(
                 other = far[place]
                 ratio = voltages[case, other] * voltages[case, node].conjugate() * turns[place]
                 across = np.arctan2(ratio.imag, ratio.real)
-                if other == node or is_out[branches[place]] or np.isnan(across):
+                if other == node or is_out[sides[place] >> 1] or np.isnan(across):
                     continue
                 if np.isnan(sums[case, other]):
                     sums[case, other], queue[tail] = sums[case, node] + across, other

@@ -15,7 +15,8 @@ import pandas as pd
 from dss_tf._support.networks import open_model
 from dss_tf.errors import InputError
 from dss_tf.graph import InteractionGraph
-from dss_tf.power.encoding.view import PaperView, base_supply, paper_view
+from dss_tf.power.encoding.view import PaperView, paper_view
+from dss_tf.power.flow.references import base_supply
 from dss_tf.power.flow.result import FlowStats, Headings, PowerFlowResult
 from dss_tf.power.flow.solver import METHODS
 from dss_tf.power.flow.table_solver import TableSolver
@@ -40,7 +41,6 @@ class Remarks(NamedTuple):
 
     stats: FlowStats
     past_limits: Counter[str]  # Cases, by slack.
-    stranded_lines: Counter[str]  # Cases, by DC line that has one end cut off.
     voltages: tuple[float, float]  # The lowest and highest, if no bus has a limit.
 
 
@@ -127,7 +127,7 @@ class BatchSolver:
 
     def remarks(self, result: PowerFlowResult) -> Remarks:
         grid, limits = self.grid, self.headings.limits
-        past, stranded, span = Counter[str](), Counter[str](), (np.nan, np.nan)
+        past, span = Counter[str](), (np.nan, np.nan)
         if self.q_limits:
             columns, slacks = ["min_q_mvar", "max_q_mvar"], grid.slacks
             ranges = slacks[columns]
@@ -139,15 +139,10 @@ class BatchSolver:
             )
             is_past = np.maximum(low - reactive, reactive - high) > self.tol * grid.base_mva
             past.update(dict(zip(slacks.index, is_past.sum(axis=0).tolist(), strict=True)))
-        for line in grid.dc_lines:
-            ends = (grid.layout or grid).devices.iloc[line.device : line.device + 2]
-            is_cut = np.isnan(result.vm_pu.to_numpy()[:, ends.node])
-            counts = ends.in_service.all() and f"dcline {ends.id.iloc[0]}"
-            stranded.update({counts: int((is_cut.sum(axis=1) == 1).sum())} if counts else {})
         if np.isnan(limits.low).all() and np.isnan(limits.high).all():
             sizes = result.vm_pu.to_numpy()
             span = np.fmin.reduce(sizes, axis=None), np.fmax.reduce(sizes, axis=None)
-        return Remarks(result.stats, past, stranded, span)
+        return Remarks(result.stats, past, span)
 
 
 def work_on(

@@ -5,15 +5,15 @@ power S_i is the sum of its terms T, and its derivatives are −jT and T, plus j
 All lanes share the intact grid's Y, and each takes away the terms of its own changed branches.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse as sp
 
-from dss_tf._support.simd import inline, kernel, routine
+from dss_tf._support.simd import Lanes, inline, kernel, routine
 from dss_tf._support.simd.doubles import WIDTH, get, if_above, put, root, spread, zero_rows
 from dss_tf._support.sparse.block_lu import Elimination, block, blocks_of, factorise, put_block
 from dss_tf._support.sparse.shared_solve import shared_plan
+from dss_tf.power.model import ac
 from dss_tf.power.model.cases import Cases
 from dss_tf.power.model.grid import NO_OUTAGE, Grid
 
@@ -23,6 +23,7 @@ class Equations(NamedTuple):
 
     order: np.ndarray  # [n]: the grid's node at each place.
     is_slack: np.ndarray  # [n]
+    held: np.ndarray  # The places of the grid's held nodes.
     first: np.ndarray  # [n + 1]: Y, row by row.
     columns: np.ndarray
     entries: np.ndarray  # Complex.
@@ -43,29 +44,24 @@ class CaseGroup(NamedTuple):
     step: np.ndarray  # The mismatch, and then the correction.
     outages: np.ndarray  # [WIDTH, any]: the branches that are out, or changed.
     figures: np.ndarray  # The rows below.
-    removed: Any = None  # [WIDTH, any, 2, 2]: what is taken from each.
-    by_voltage: Any = None  # Four rows a node, or none: P and Q that go with |V|, and with |V|².
+    removed: np.ndarray  # [WIDTH, any, 2, 2]: what is taken from each.
+    by_voltage: np.ndarray  # Four rows a node, or none: P and Q that go with |V|, and with |V|².
+    supply: np.ndarray  # Two rows a held node: the P and Q that it gives beyond the wanted.
 
 
 MISMATCH, MOVING = range(2)
 
 
-def bus_matrix(ends: np.ndarray, admittances: np.ndarray, shunts: np.ndarray) -> sp.csr_array:
-    nodes = np.arange(len(shunts))
-    rows = np.concatenate([np.repeat(ends, 2, axis=1).ravel(), nodes])
-    columns = np.concatenate([np.tile(ends, 2).ravel(), nodes])
-    return sp.csr_array((np.concatenate([admittances.ravel(), shunts]), (rows, columns)))
-
-
 def equations_of(grid: Grid) -> Equations:
     order, plan = shared_plan(grid.nodes, *grid.ends.T)
-    ends = np.argsort(order)[grid.ends]
-    matrix = bus_matrix(ends, grid.admittances, grid.shunts[order])
+    places, matrix = np.argsort(order), grid.bus_matrix[order][:, order].sorted_indices()
+    ends = places[grid.ends]
     rows = np.repeat(np.arange(grid.nodes), np.diff(matrix.indptr))
     pairs = np.repeat(ends, 2, axis=1).ravel(), np.tile(ends, 2).ravel()
     return Equations(
         order.astype(np.uint32),
         grid.is_slack[order],
+        places[grid.held_nodes].astype(np.uint32),
         matrix.indptr.astype(np.uint32),
         matrix.indices.astype(np.uint32),
         matrix.data,
@@ -79,24 +75,20 @@ def equations_of(grid: Grid) -> Equations:
 
 
 @kernel
-def new_lanes(size: int, outages: int, by_voltage: bool = False) -> CaseGroup:
-    rows = 2 * size
+def lanes_for(equations: Equations, cases: Cases) -> CaseGroup:
+    rows = 2 * len(equations.order)
+    width = (cases.changes.branches if len(cases.changes.branches) else cases.outages).shape[1]
     return CaseGroup(
-        zero_rows(rows),
-        zero_rows(rows),
-        zero_rows(rows),
-        zero_rows(rows),
-        np.empty((WIDTH, outages), np.int64),
-        zero_rows(2),
-        np.zeros((WIDTH, outages, 2, 2), np.complex128),
-        zero_rows(2 * rows * by_voltage),
+        voltages=zero_rows(rows),
+        wanted=zero_rows(rows),
+        free=zero_rows(rows),
+        step=zero_rows(rows),
+        outages=np.empty((WIDTH, width), np.int64),
+        figures=zero_rows(2),
+        removed=np.zeros((WIDTH, width, 2, 2), np.complex128),
+        by_voltage=zero_rows(2 * rows if len(cases.by_voltage) else 0),
+        supply=zero_rows(2 * len(equations.held)),
     )
-
-
-@kernel
-def lanes_for(cases: Cases) -> CaseGroup:
-    changed = cases.changes.branches if len(cases.changes.branches) else cases.outages
-    return new_lanes(cases.power.shape[1], changed.shape[1], len(cases.by_voltage) > 0)
 
 
 @routine
@@ -137,12 +129,6 @@ def load_lanes(
         put(voltages, row + 1, imaginary * ratio)
 
 
-@routine
-def store_lane(equations: Equations, lanes: CaseGroup, lane: int, voltages: np.ndarray) -> None:
-    for place in range(len(equations.order)):
-        voltages[equations.order[place]] = voltage_of(lanes, place, lane)
-
-
 @inline
 def voltage_of(lanes: CaseGroup, node: int, lane: int) -> complex:
     return complex(lanes.voltages[2 * node, lane], lanes.voltages[2 * node + 1, lane])
@@ -155,16 +141,12 @@ def find_mismatch(equations: Equations, lanes: CaseGroup) -> None:
     for node in range(len(first) - 1):
         real, imaginary = spread(0.0), spread(0.0)
         for entry in range(np.uint64(first[node]), np.uint64(first[node + 1])):
-            y, row = equations.entries[entry], 2 * equations.columns[entry]
-            e, f = get(voltages, row), get(voltages, row + 1)
-            real, imaginary = (
-                real + (y.real * e - y.imag * f),
-                imaginary + (y.real * f + y.imag * e),
-            )
+            e, f = _current(equations, voltages, entry)
+            real, imaginary = real + e, imaginary + f
         row = 2 * node
-        e, f = get(voltages, row), get(voltages, row + 1)
-        put(step, row, get(lanes.wanted, row) - e * real - f * imaginary)
-        put(step, row + 1, get(lanes.wanted, row + 1) - f * real + e * imaginary)
+        p, q = ac.power((get(voltages, row), get(voltages, row + 1)), (real, imaginary))
+        put(step, row, get(lanes.wanted, row) - p)
+        put(step, row + 1, get(lanes.wanted, row + 1) - q)
     for row in range(len(lanes.by_voltage) // 2):
         size, linear, square = _voltage_terms(lanes, row)
         put(step, row, get(step, row) + (linear * (size - 1.0) + square * (size * size - 1.0)))
@@ -175,6 +157,9 @@ def find_mismatch(equations: Equations, lanes: CaseGroup) -> None:
                 own, across = branch_terms(equations, lanes, lanes, column, side, lane)
                 step[2 * equations.ends[branch, side], lane] += (own + across).real
                 step[2 * equations.ends[branch, side] + 1, lane] += (own + across).imag
+    for slot, place in enumerate(equations.held):
+        put(lanes.supply, 2 * slot, 0.0 - get(step, 2 * place))
+        put(lanes.supply, 2 * slot + 1, 0.0 - get(step, 2 * place + 1))
     largest, poison = spread(0.0), spread(0.0)
     for row in range(0, len(step), 2):
         p = get(step, row) * get(lanes.free, row)
@@ -188,7 +173,13 @@ def find_mismatch(equations: Equations, lanes: CaseGroup) -> None:
 
 
 @inline
-def _voltage_terms(lanes: CaseGroup, row: int) -> Any:
+def _current(equations: Equations, voltages: np.ndarray, entry: int) -> tuple[Lanes, Lanes]:
+    y, row = equations.entries[entry], 2 * equations.columns[entry]
+    return ac.current((y.real, y.imag), (get(voltages, row), get(voltages, row + 1)))
+
+
+@inline
+def _voltage_terms(lanes: CaseGroup, row: int) -> tuple[Lanes, Lanes, Lanes]:
     """For a row of P or Q: |V|, and the parts that go with it and with its square."""
     first = row - row % 2
     e, f = get(lanes.voltages, first), get(lanes.voltages, first + 1)
@@ -204,11 +195,8 @@ def branch_terms(
     branch = lanes.outages[lane, column]
     near = voltage_of(state, equations.ends[branch, side], lane)
     far = voltage_of(state, equations.ends[branch, 1 - side], lane)
-    own, across = (
-        lanes.removed[lane, column, side, side],
-        lanes.removed[lane, column, side, 1 - side],
-    )
-    return near * (own * near).conjugate(), near * (across * far).conjugate()
+    removed = lanes.removed[lane, column, side]
+    return near * (removed[side] * near).conjugate(), near * (removed[1 - side] * far).conjugate()
 
 
 @inline
@@ -225,14 +213,11 @@ def factorise_jacobian(equations: Equations, lanes: CaseGroup, factors: np.ndarr
     for row in range(len(factors)):
         put(factors, row, 0.0)
     for node in range(len(first) - 1):
-        near_e, near_f = get(voltages, 2 * node), get(voltages, 2 * node + 1)
+        voltage = get(voltages, 2 * node), get(voltages, 2 * node + 1)
         free_p, free_q = get(free, 2 * node), get(free, 2 * node + 1)
         p, q = spread(0.0), spread(0.0)
         for entry in range(np.uint64(first[node]), np.uint64(first[node + 1])):
-            y, row = equations.entries[entry], 2 * equations.columns[entry]
-            e, f = get(voltages, row), get(voltages, row + 1)
-            e, f = y.real * e - y.imag * f, y.real * f + y.imag * e
-            e, f = near_e * e + near_f * f, near_f * e - near_e * f
+            e, f = ac.power(voltage, _current(equations, voltages, entry))
             p, q = p + e, q + f
             entries = f * free_p, e * free_p, 0.0 - e * free_q, f * free_q
             put_block(factors, equations.blocks[entry], entries)
@@ -249,10 +234,8 @@ def factorise_jacobian(equations: Equations, lanes: CaseGroup, factors: np.ndarr
             for side in range(0 if branch == NO_OUTAGE else 2):
                 own, across = branch_terms(equations, lanes, lanes, column, side, lane)
                 near, far = branch_derivatives(own, across)
-                blocks, row = (
-                    equations.branch_blocks[branch, side],
-                    2 * equations.ends[branch, side],
-                )
+                blocks = equations.branch_blocks[branch, side]
+                row = 2 * equations.ends[branch, side]
                 for entry in range(4):
                     counts = free[row + entry // 2, lane]
                     factors[4 * blocks[side] + entry, lane] -= counts * near[entry]

@@ -16,8 +16,8 @@ from dss_tf.power.flow.equations import (
     find_mismatch,
     lanes_for,
     load_lanes,
-    store_lane,
     take_step,
+    voltage_of,
 )
 from dss_tf.power.flow.outage_update import apply_update, new_update, prepare_update
 from dss_tf.power.model.cases import Cases
@@ -27,15 +27,23 @@ PATIENCE = 7  # Newton steps with no new lowest mismatch. Beyond, the steps only
 DIVERGED = 1e12  # Per unit.
 
 
+class Stopping(NamedTuple):
+    tol: float
+    steps: int = NEWTON_STEPS
+    reuses: int = 0  # Step k keeps the last factors if bit k is set, which pays near the solution.
+
+
 class Outcome(NamedTuple):
     voltages: np.ndarray  # [S, nodes], complex.
     mismatch: np.ndarray  # [S]: the largest at those very voltages, per unit.
+    supply: np.ndarray  # [S, held nodes], complex: what they give there, beyond the case's power.
     steps: np.ndarray  # [S]
 
 
-def blank_outcome(cases: Cases) -> Outcome:
+def blank_outcome(equations: Equations, cases: Cases) -> Outcome:
     count = len(cases.power)
-    return Outcome(np.empty_like(cases.power), np.full(count, np.nan), np.zeros(count, np.int64))
+    supply, steps = np.empty((count, len(equations.held)), complex), np.zeros(count, np.int64)
+    return Outcome(np.empty_like(cases.power), np.full(count, np.nan), supply, steps)
 
 
 class SharedFactors(NamedTuple):
@@ -50,7 +58,7 @@ def _new_factors(equations: Equations) -> np.ndarray:
 
 @kernel
 def share_factors(equations: Equations, case: Cases, voltages: np.ndarray) -> SharedFactors:
-    lanes, factors = lanes_for(case), _new_factors(equations)
+    lanes, factors = lanes_for(equations, case), _new_factors(equations)
     load_lanes(equations, case, voltages, np.zeros(1, np.int64), lanes)
     factorise_jacobian(equations, lanes, factors)
     return SharedFactors(factors[:, 0].copy(), lanes)
@@ -71,7 +79,7 @@ def chord(
     A lane stops when it converges, or when at its rate it would not within `CHORD_STEPS`.
     """
     size = len(equations.order)
-    lanes, update = lanes_for(cases), new_update(size)
+    lanes, update = lanes_for(equations, cases), new_update(size)
     mismatch, moving = lanes.figures[MISMATCH], lanes.figures[MOVING]
     history = np.empty((CHORD_STEPS + 1, WIDTH))
     for first in range(0, len(chosen), WIDTH):
@@ -107,41 +115,19 @@ def _is_on_course(history: np.ndarray, step: int, lane: int, tol: float) -> bool
     return history[step, lane] * rate ** ((CHORD_STEPS - step + 1) // 2) < tol
 
 
-def newton(
-    equations: Equations,
-    cases: Cases,
-    starts: np.ndarray,
-    chosen: np.ndarray,
-    tol: float,
-    outcome: Outcome,
-    limit: int = NEWTON_STEPS,
-    reuses: int = 0,
-) -> np.ndarray:
-    """Takes up to `limit` steps. Returns each chosen case's negative pivots, at its last step.
-
-    Step k keeps the last factors if bit k of `reuses` is set, which pays near the solution.
-    """
-    return _newton(equations, cases, starts, chosen, tol, outcome, limit, reuses)
-
-
 @kernel
-def _newton(
-    equations: Equations,
-    cases: Cases,
-    starts: np.ndarray,
-    chosen: np.ndarray,
-    tol: float,
-    outcome: Outcome,
-    limit: int,
-    reuses: int,
+def newton(
+    equations: Equations, cases: Cases, chosen: np.ndarray, stopping: Stopping, outcome: Outcome
 ) -> np.ndarray:
+    """From the outcome's voltages. Returns each chosen case's negative pivots, at its last step."""
+    tol, limit, reuses = stopping
     size, negatives = len(equations.order), np.zeros(len(chosen), np.int64)
-    lanes, factors = lanes_for(cases), _new_factors(equations)
+    lanes, factors = lanes_for(equations, cases), _new_factors(equations)
     mismatch, moving = lanes.figures[MISMATCH], lanes.figures[MOVING]
     lowest, last_step = np.empty(WIDTH), np.empty(WIDTH, np.int64)
     for first in range(0, len(chosen), WIDTH):
         group = chosen[first : first + WIDTH]
-        load_lanes(equations, cases, starts, group, lanes)
+        load_lanes(equations, cases, outcome.voltages, group, lanes)
         for step in range(limit + 1):
             find_mismatch(equations, lanes)
             going = False
@@ -171,6 +157,10 @@ def _newton(
 
 @routine
 def _store(equations: Equations, lanes: CaseGroup, group: np.ndarray, outcome: Outcome) -> None:
-    for lane in range(len(group)):
-        store_lane(equations, lanes, lane, outcome.voltages[group[lane]])
-        outcome.mismatch[group[lane]] = lanes.figures[MISMATCH, lane]
+    for lane, case in enumerate(group):
+        voltages, supply = outcome.voltages[case], outcome.supply[case]
+        for place in range(len(equations.order)):
+            voltages[equations.order[place]] = voltage_of(lanes, place, lane)
+        for slot in range(len(supply)):
+            supply[slot] = complex(lanes.supply[2 * slot, lane], lanes.supply[2 * slot + 1, lane])
+        outcome.mismatch[case] = lanes.figures[MISMATCH, lane]

@@ -14,10 +14,10 @@ import numpy as np
 from dss_tf._support.simd import kernel
 from dss_tf.power.flow.angles import walk_angles
 from dss_tf.power.flow.equations import Equations, equations_of
-from dss_tf.power.flow.iterations import blank_outcome, newton
-from dss_tf.power.flow.starts import no_load_angles, shifts_of
+from dss_tf.power.flow.iterations import Stopping, blank_outcome, newton
 from dss_tf.power.model.cases import Cases
 from dss_tf.power.model.grid import Grid
+from dss_tf.power.model.starts import no_load_angles
 
 COLLAPSED, STRAINED = 0.1, 0.7  # Per unit. A bus with no load balances at a voltage of 0.
 
@@ -51,7 +51,7 @@ class OperatingTest:
         doubted = cases.of(rows[~passes])
         lowest = np.where(doubted.supplied, abs(voltages[rows[~passes]]), 1).min(axis=1)
         _, widest, loops = walk_angles(
-            self.grid, voltages[rows[~passes]], doubted.outages, shifts_of(self.grid)
+            self.grid, voltages[rows[~passes]], doubted.outages, self.grid.shifts
         )
         extra = negatives[~passes]
         if extra.any():
@@ -69,12 +69,13 @@ class OperatingTest:
     def _at_rest(self) -> Equations:
         """Only the series admittances, through which equal voltages drive no current."""
         grid = self.grid
-        across = grid.admittances[:, 0, 1] * np.exp(-1j * shifts_of(grid))
+        across = grid.admittances[:, 0, 1] * np.exp(-1j * grid.shifts)
         series = across[:, None, None] * np.array([[-1, 1], [1, -1]])
         return equations_of(replace(grid, admittances=series, shunts=0 * grid.shunts))
 
     def _negatives_at_rest(self, cases: Cases) -> np.ndarray:
         """A negative reactance gives negative pivots even with no load."""
         cases = Cases(cases.power, np.sign(cases.setpoints), *cases[2:5])
-        flat, every = np.ones((1, self.grid.nodes), complex), np.arange(len(cases.power))
-        return newton(self._at_rest, cases, flat, every, np.inf, blank_outcome(cases), 0)
+        outcome, every = blank_outcome(self._at_rest, cases), np.arange(len(cases.power))
+        outcome.voltages[:] = 1
+        return newton(self._at_rest, cases, every, Stopping(np.inf, 0), outcome)

@@ -6,11 +6,11 @@ and Z = J⁻¹ E. An end that is cut off gets a large pivot, so that an island i
 For two outages or more, a factorisation of the case's own measures faster.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from dss_tf._support.simd import inline, kernel, routine
+from dss_tf._support.simd import Lanes, inline, kernel, routine
 from dss_tf._support.simd.doubles import WIDTH, get, put, zero_rows
 from dss_tf._support.sparse.block_lu import substitute
 from dss_tf.power.flow.equations import CaseGroup, Equations, branch_derivatives, branch_terms
@@ -117,12 +117,11 @@ def _set_weights(update: Update, lane: int, length: int) -> None:
 
 
 @inline
-def _weighted(update: Update, row: int) -> Any:
-    weights, picked, first = update.weights, update.picked, RANK * row
-    total = get(weights, first) * get(picked, 0) + get(weights, first + 1) * get(picked, 1)
-    return (
-        total + get(weights, first + 2) * get(picked, 2) + get(weights, first + 3) * get(picked, 3)
-    )
+def _weighted(update: Update, row: int) -> Lanes:
+    total = get(update.weights, RANK * row) * get(update.picked, 0)
+    for column in range(1, RANK):
+        total = total + get(update.weights, RANK * row + column) * get(update.picked, column)
+    return total
 
 
 @routine

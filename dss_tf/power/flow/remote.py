@@ -1,11 +1,10 @@
 """Generators that hold the voltage of another bus, and share the reactive power that it takes."""
 
 import numpy as np
-import scipy.sparse as sp
 
 from dss_tf.power.flow.sharing import adder
-from dss_tf.power.model.cases import RUNNING, Cases
-from dss_tf.power.model.grid import NOWHERE, Grid
+from dss_tf.power.model.cases import Cases
+from dss_tf.power.model.grid import Grid
 
 GAIN = 2.0  # A guess: a bus moves half as far as the generator that holds it.
 LARGEST_STEP = 0.1  # Per unit.
@@ -14,17 +13,16 @@ LARGEST_STEP = 0.1  # Per unit.
 class RemoteControl:
     """The unknowns are the voltages of the controlling `nodes`."""
 
-    def __init__(self, grid: Grid, matrix: sp.csr_array) -> None:
-        units = grid.regulators
-        far = np.append(grid.buses.node.to_numpy(), NOWHERE)[units.regulated_bus]
-        held = np.where(far == NOWHERE, units.node, far)
-        chosen = np.isin(held, held[held != units.node])
-        own = units[chosen]
-        self.nodes, first, which = np.unique(own.node, return_index=True, return_inverse=True)
-        self.held = held[chosen][first]
-        self.devices, self.own = grid.devices.index.get_indexer(own.index), own.q_weight.values
+    def __init__(self, grid: Grid) -> None:
+        rows = grid.devices.index.get_indexer(grid.regulators.index)
+        own, held = grid.regulators.node.to_numpy(), grid.regulated_nodes[rows]
+        chosen = np.isin(held, held[held != own])
+        self.nodes, first, which = np.unique(own[chosen], return_index=True, return_inverse=True)
+        self.held, self.slots = held[chosen][first], np.searchsorted(grid.held_nodes, self.nodes)
+        self.units = np.searchsorted(grid.unit_rows, rows[chosen])
+        self.own = grid.regulators.q_weight.to_numpy()[chosen]
         self.groups = np.unique(self.held, return_inverse=True)[1]
-        self.reactances = 1 / abs(matrix.diagonal()[self.nodes])
+        self.reactances = 1 / abs(grid.bus_matrix.diagonal()[self.nodes])
         self._to_nodes = adder(which, len(self.nodes))
         self._to_groups = adder(self.groups, len(self.nodes))
 
@@ -32,16 +30,14 @@ class RemoteControl:
         self, cases: Cases, targets: np.ndarray, voltages: np.ndarray, reactive: np.ndarray
     ) -> np.ndarray:
         """`[S, nodes]`: about how far each voltage must rise. 0 at a node that controls no more."""
-        running = cases.states[:, self.devices] == RUNNING if len(cases.states) else 1
         is_active = (cases.setpoints[:, self.nodes] > 0) & cases.supplied[:, self.nodes]
         is_active &= cases.supplied[:, self.held]
-        by_device = np.broadcast_to(self.own * running, (len(voltages), len(self.own)))
+        by_device = self.own * ~np.isnan(cases.outputs.real[:, self.units])
         weights = (self._to_nodes @ by_device.T).T * is_active
         with np.errstate(all="ignore"):
             shares = weights / self._by_group(weights)
-            wanted = self._by_group(np.where(is_active, targets * shares, 0))
             unfair = shares * self._by_group(reactive * is_active) - reactive
-        errors = GAIN * (wanted - abs(voltages[:, self.held])) + self.reactances * unfair
+        errors = GAIN * (targets - abs(voltages[:, self.held])) + self.reactances * unfair
         return np.where(is_active, errors, 0)
 
     def _by_group(self, values: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from dss_tf._support.simd.threads import run_tasks
-from dss_tf.power.flow.solver import FAILED, HUNTING, METHODS, NO_SLACK, Solved
+from dss_tf.power.flow.solver import FAILED, METHODS, Solved
 from dss_tf.power.flow.table_solver import Patch
 from dss_tf.power.model import polar
 from dss_tf.power.model.branch_flows import Flows, branch_flows
@@ -26,7 +26,6 @@ from dss_tf.power.study.findings import (
 )
 from dss_tf.status import Status
 
-FAILURES = (Status.NOT_CONVERGED, Status.HUNTING, Status.NO_SLACK)  # By their causes.
 TABLES = ["vm_pu", "va_degree", "loading_percent", "p_from_mw", "q_from_mvar", "p_to_mw"]
 TABLES += ["q_to_mvar", "slack_p_mw", "slack_q_mvar"]
 
@@ -80,14 +79,7 @@ class PowerFlowResult:
 
     @cached_property
     def status(self) -> pd.Series:
-        statuses = np.array([Status.CONVERGED, *FAILURES], object)
-        return pd.Series(statuses[self._outcomes], self.index, name="status")
-
-    @cached_property
-    def _outcomes(self) -> np.ndarray:
-        """0 if the case converged, or else 1 more than the cause."""
-        causes = self.solved.causes if len(self.solved.causes) else 0
-        return (self.solved.methods == FAILED) * (1 + causes)
+        return pd.Series(self.solved.status, self.index, name="status")
 
     @cached_property
     def _headings(self) -> Headings:
@@ -112,7 +104,7 @@ class PowerFlowResult:
     def losses_mw(self) -> pd.Series:
         """In the branches and the DC lines."""
         losses = self.p_from_mw.to_numpy().sum(axis=1) + self.p_to_mw.to_numpy().sum(axis=1)
-        losses = np.where(self._outcomes, np.nan, losses + self.solved.other_losses)
+        losses = np.where(~self.solved.converged, np.nan, losses + self.solved.other_losses)
         return pd.Series(losses, self.index, name="losses_mw")
 
     @cached_property
@@ -231,9 +223,9 @@ class PowerFlowResult:
         cases, count = self._breaches["case"], len(self.index)
         return {
             "cases": np.ones(count, int),
-            "failures": self._outcomes > 0,
-            "hunting": self._outcomes == 1 + HUNTING,
-            "no_slack": self._outcomes == 1 + NO_SLACK,
+            "failures": ~self.solved.converged,
+            "hunting": self.solved.status == Status.HUNTING,
+            "no_slack": self.solved.status == Status.NO_SLACK,
             "violations": np.bincount(cases, minlength=count),
             "new_violations": np.bincount(cases[self._breaches["is_new"]], minlength=count),
             "lost_load_mw": self.solved.lost_load,

@@ -3,18 +3,19 @@
 import numpy as np
 import scipy.sparse as sp
 
-from dss_tf.power.model.cases import RUNNING, Cases
-from dss_tf.power.model.grid import NOWHERE, Grid
+from dss_tf.power.model.cases import Cases
+from dss_tf.power.model.grid import Grid
 
 
 class SlackSharing:
     def __init__(self, grid: Grid) -> None:
         self.grid, weights = grid, grid.devices.slack_weight.to_numpy(float)
-        self.devices = np.flatnonzero(weights)
-        self.nodes = grid.devices.node.to_numpy(np.int64)[self.devices]
-        self.own = weights[self.devices] * (self.nodes != NOWHERE)
+        rows = np.flatnonzero(weights)
+        self.units, self.own = np.searchsorted(grid.unit_rows, rows), weights[rows]
+        self.nodes = grid.devices.node.to_numpy(np.int64)[rows]
         references = np.flatnonzero(grid.is_slack)
-        self.references = references[np.argsort(grid.islands[references])]  # By island.
+        by_island = references[np.argsort(grid.islands[references])]
+        self.references = np.searchsorted(grid.held_nodes, by_island)
         self.losses = np.zeros(len(references))  # Per unit: a guess, for each island.
         self._to_nodes = adder(np.maximum(self.nodes, 0), grid.nodes)
         self._to_islands = adder(grid.islands, len(references))
@@ -33,13 +34,12 @@ class SlackSharing:
         return (self.losses - self.totals(cases.power.real)) / np.where(totals > 0, totals, np.nan)
 
     def by_device(self, cases: Cases, amounts: np.ndarray) -> np.ndarray:
-        """`[S, devices]`, in MW."""
+        """`[S, the devices that have a weight]`, in MW."""
         shares = amounts[:, self.grid.islands[self.nodes]] * self._running(cases)
         return shares * self.grid.base_mva
 
     def _running(self, cases: Cases) -> np.ndarray:
-        weights = self.own * cases.supplied[:, self.nodes]
-        return weights * (cases.states[:, self.devices] == RUNNING if len(cases.states) else 1)
+        return self.own * ~np.isnan(cases.outputs.real[:, self.units])
 
 
 def adder(groups: np.ndarray, count: int) -> sp.csr_array:

@@ -1,17 +1,16 @@
 """Solve batches of a grid's cases, each by the cheapest method that reaches the tolerance."""
 
-from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from dss_tf.power.flow.balance import node_balance
-from dss_tf.power.flow.equations import bus_matrix, equations_of
+from dss_tf.power.flow.equations import equations_of
 from dss_tf.power.flow.iterations import (
     NEWTON_STEPS,
     Outcome,
     SharedFactors,
+    Stopping,
     blank_outcome,
     chord,
     newton,
@@ -20,51 +19,51 @@ from dss_tf.power.flow.iterations import (
 from dss_tf.power.flow.operating import OperatingTest
 from dss_tf.power.flow.remote import Broyden, RemoteControl
 from dss_tf.power.flow.sharing import SlackSharing
-from dss_tf.power.flow.starts import cold_starts, open_circuit_voltages
-from dss_tf.power.model.cases import RUNNING, CaseBuilder, Cases
+from dss_tf.power.flow.units import Units
+from dss_tf.power.model.cases import CaseBuilder, Cases
 from dss_tf.power.model.grid import NO_OUTAGE, NOWHERE, Grid, require
+from dss_tf.power.model.starts import cold_starts, open_circuit_voltages
 from dss_tf.status import Status
 
 METHODS = ("network", "shared_factors", "newton", "restarted_newton", "failed")
 NETWORK, SHARED_FACTORS, NEWTON, RESTARTED, FAILED = range(len(METHODS))
-DIVERGED, HUNTING, NO_SLACK = range(3)  # Why a case failed.
 SHARING_ROUNDS, REMOTE_ROUNDS = 20, 60
 REUSED_STEPS = 0b111100  # Near a solution, the factors of the second Newton step serve four more.
 SMALL_FACTORS = 20_000  # Products. Up to here, an outage's own factors cost less than an update.
-UNLIMITED = 1e9  # Mvar.
 NEAR = 1e-2  # A mismatch, per unit.
 LEVELS = np.arange(11) / 5  # Of the anchors: multiples of the base case's injections.
 BASE_LEVEL = 5
 RAMP = (0.3, 0.6, 0.8, 0.9, 0.96)  # Shares of a case's own injections.
+ONE_STEP = Stopping(0.0, 1)
 ANCHOR_TOLERANCE = 1e-12  # Aimed at, and not required: rounding may forbid it.
 
 
 @dataclass(frozen=True)
 class Solved:
     voltages: np.ndarray  # [S, nodes], complex. NaN where unsupplied or failed.
+    status: np.ndarray  # [S], of `Status`.
     mismatch: np.ndarray  # [S], per unit.
     methods: np.ndarray  # [S]: which of the METHODS finished the case.
     steps: np.ndarray  # [S]
     limited: np.ndarray  # [S]: nodes held at a reactive limit.
     slack_power: np.ndarray  # [S, slack devices], complex, in MVA.
+    unit_power: np.ndarray  # [S, units], complex, in MVA. NaN if it is not running, or cut off.
+    balancing: np.ndarray  # [S, the units that have a weight], in MW: a distributed slack's shares.
     outages: np.ndarray  # [S, any]
     lost_load: np.ndarray  # [S], in MW.
-    lost_generation: np.ndarray = field(default_factory=lambda: np.zeros(0))  # [S], in MW.
-    causes: np.ndarray = field(default_factory=lambda: np.zeros(0, int))  # [S]: of a failure.
-    # [S, the devices that have a slack_weight], in MW: what each adds as a distributed slack.
-    balancing: np.ndarray = field(default_factory=lambda: np.zeros((0, 0)))
-    positions: np.ndarray = field(default_factory=lambda: np.zeros((0, 0)))  # [S, moving taps]
-    other_losses: np.ndarray = field(default_factory=lambda: np.zeros(0))  # [S]: MW, in no branch.
+    lost_generation: np.ndarray  # [S], in MW.
+    other_losses: np.ndarray  # [S], in MW: those in no branch.
+    positions: np.ndarray  # [S, moving taps]
 
     @property
     def converged(self) -> np.ndarray:
         return self.methods != FAILED
 
-    @property
-    def status(self) -> np.ndarray:
-        """`[S]`, of `Status`."""
-        every = [Status.CONVERGED, Status.NOT_CONVERGED, Status.HUNTING, Status.NO_SLACK]
-        return np.array(every, object)[~self.converged * (1 + self.causes)]
+    def fail(self, rows: np.ndarray, status: Status) -> None:
+        """Blank what only a solution tells."""
+        self.status[rows], self.methods[rows], self.balancing[rows] = status, FAILED, np.nan
+        for phasors in (self.voltages, self.slack_power, self.unit_power):
+            phasors[rows] = complex(np.nan, np.nan)
 
 
 class _Anchor(NamedTuple):
@@ -82,11 +81,6 @@ class _Work(NamedTuple):
     weights: np.ndarray = np.zeros((0, 0))  # [S, nodes]: of a distributed slack.
     amounts: np.ndarray = np.zeros((0, 0))  # [S, islands]: the power that a weight of 1 adds.
 
-    @classmethod
-    def of(cls, cases: Cases) -> "_Work":
-        count = len(cases.power)
-        return cls(cases, blank_outcome(cases), np.full(count, FAILED), np.zeros(count, bool))
-
 
 class FlowSolver:
     """Cases share the Jacobian's factors at an *anchor*: the base case, scaled to their level.
@@ -97,8 +91,7 @@ class FlowSolver:
     def __init__(self, grid: Grid, tol: float = 1e-8, q_limits: bool = False) -> None:
         self.grid, self.tol, self.q_limits = grid, tol, q_limits
         self.equations, self.operating = equations_of(grid), OperatingTest(grid)
-        self.matrix = bus_matrix(grid.ends, grid.admittances, grid.shunts)
-        self.builder = CaseBuilder(grid, q_limits)
+        self.builder, self.units = CaseBuilder(grid, q_limits), Units(grid, q_limits)
         self._updates = len(self.equations.plan.targets) > SMALL_FACTORS
         self.base = self.builder.base_case()
         self.anchors: dict[int, _Anchor | None] = {}
@@ -107,7 +100,7 @@ class FlowSolver:
             fault = "reactive limits from a capability curve are not supported"
             require(devices.min_q_mvar.notna(), devices.index, fault)
         is_remote = (grid.regulators.regulated_bus != NOWHERE).any()
-        self.remote = RemoteControl(grid, self.matrix) if is_remote else None
+        self.remote = RemoteControl(grid) if is_remote else None
         self.sharing = SlackSharing(grid) if grid.distributed else None
         if self.sharing:
             self._balance_base(self.sharing)
@@ -136,38 +129,57 @@ class FlowSolver:
         self._settle(work, np.arange(len(methods)), cases.setpoints)
         limited = np.zeros(len(methods), int)
         if self.q_limits:
-            limited = self._enforce_limits(work, cases.setpoints)
-        outcome.voltages[methods == FAILED] = np.nan
-        slack_power = self._slack_power(work.cases, outcome.voltages)
-        np.copyto(outcome.voltages, np.nan, where=~cases.supplied)
-        causes, balancing = np.full(len(methods), DIVERGED), np.zeros((len(methods), 0))
+            limited, held = self._enforce_limits(work, cases.setpoints), self.grid.held_nodes
+            outcome.supply.imag += work.cases.power.imag[:, held] - cases.power.imag[:, held]
+        return self._report(work, limited)
+
+    def unsolved(self, cases: Cases, status: Status) -> Solved:
+        solved = self._report(self._begin(cases), np.zeros(len(cases.power), int))
+        solved.status[:] = status
+        return solved
+
+    def _report(self, work: _Work, limited: np.ndarray) -> Solved:
+        (cases, outcome, methods, *_), count = work, len(limited)
+        power, balancing = cases.outputs.copy(), np.zeros((count, 0))
         if self.sharing:
-            causes[(self.sharing.totals(work.weights) <= 0).any(axis=1)] = NO_SLACK
             balancing = self.sharing.by_device(cases, work.amounts)
-            balancing[methods == FAILED] = np.nan
-        return Solved(
-            outcome.voltages,
-            outcome.mismatch,
-            methods,
-            outcome.steps,
-            limited,
-            slack_power,
-            cases.outages,
-            cases.lost_load,
-            cases.lost_generation,
-            causes,
-            balancing,
+            power.real[:, self.sharing.units] += balancing
+        outcome.supply[methods == FAILED] = 0
+        np.copyto(outcome.voltages, np.nan, where=~cases.supplied)
+        solved = Solved(
+            voltages=outcome.voltages,
+            status=np.array([Status.CONVERGED], object).repeat(count),
+            mismatch=outcome.mismatch,
+            methods=methods,
+            steps=outcome.steps,
+            limited=limited,
+            slack_power=self.units.share(power, outcome.supply * self.grid.base_mva),
+            unit_power=power,
+            balancing=balancing,
+            outages=cases.outages,
+            lost_load=cases.lost_load,
+            lost_generation=cases.lost_generation,
+            other_losses=np.zeros(count),
+            positions=np.zeros((count, 0)),
         )
+        solved.fail(np.flatnonzero(methods == FAILED), Status.NOT_CONVERGED)
+        if self.sharing:
+            solved.status[(self.sharing.totals(work.weights) <= 0).any(axis=1)] = Status.NO_SLACK
+        return solved
+
+    def _work(self, cases: Cases) -> _Work:
+        count, outcome = len(cases.power), blank_outcome(self.equations, cases)
+        return _Work(cases, outcome, np.full(count, FAILED), np.zeros(count, bool))
 
     def _begin(self, cases: Cases) -> _Work:
         if self.q_limits or self.sharing or self.remote:
             cases = cases._replace(power=cases.power.copy(), setpoints=cases.setpoints.copy())
         if not self.sharing:
-            return _Work.of(cases)
+            return self._work(cases)
         weights = self.sharing.weights(cases)
         amounts = self.sharing.first_guess(cases, weights)
         cases.power.real += weights * amounts[:, self.grid.islands]
-        return _Work.of(cases)._replace(weights=weights, amounts=amounts)
+        return self._work(cases)._replace(weights=weights, amounts=amounts)
 
     def _balance_base(self, sharing: SlackSharing) -> None:
         """The base case's losses are every case's first guess."""
@@ -189,14 +201,14 @@ class FlowSolver:
         search = Broyden((len(methods), len(nodes)))
         for _ in range(REMOTE_ROUNDS):
             rows = rows[methods[rows] != FAILED]
-            reactive = self._balance(cases, outcome.voltages, nodes, rows).imag
+            reactive = outcome.supply.imag[np.ix_(rows, self.remote.slots)]
             targets = setpoints[np.ix_(rows, nodes)]
             errors = self.remote.errors(cases.of(rows), targets, outcome.voltages[rows], reactive)
             is_off = ~(abs(errors).max(axis=1) < self.tol)
             if not len(rows := rows[is_off]):
                 return
             cases.setpoints[np.ix_(rows, nodes)] += search.step(rows, errors[is_off])
-            newton(self.equations, cases, outcome.voltages, rows, 0.0, outcome, 1)
+            newton(self.equations, cases, rows, ONE_STEP, outcome)
             self._newton(work, rows, NEWTON)
             self._share(work, rows[methods[rows] != FAILED])
         methods[rows], outcome.mismatch[rows] = FAILED, np.nan
@@ -209,7 +221,7 @@ class FlowSolver:
         going, references = rows, self.sharing.references
         totals, slopes = self.sharing.totals(weights), np.ones(amounts.shape)
         excess = np.zeros(amounts.shape)
-        excess[rows] = self._balance(cases, outcome.voltages, references, rows).real
+        excess[rows] = outcome.supply.real[np.ix_(rows, references)]
         for _ in range(SHARING_ROUNDS):
             outcome.mismatch[going] = np.maximum(
                 outcome.mismatch[going], abs(excess[going]).max(axis=1)
@@ -219,8 +231,8 @@ class FlowSolver:
             before, moved = excess[going], excess[going] / slopes[going]
             amounts[going] += (step := moved / totals[going])
             cases.power.real[going] += weights[going] * step[:, self.grid.islands]
-            newton(self.equations, cases, outcome.voltages, going, 0.0, outcome, 1)
-            excess[going] = self._balance(cases, outcome.voltages, references, going).real
+            newton(self.equations, cases, going, ONE_STEP, outcome)
+            excess[going] = outcome.supply.real[np.ix_(going, references)]
             with np.errstate(all="ignore"):
                 slopes[going] = np.nan_to_num((before - excess[going]) / moved, nan=1).clip(0.2, 5)
         mismatch, found_by = outcome.mismatch[rows], methods[rows]
@@ -241,7 +253,7 @@ class FlowSolver:
 
     def _anchor(self, level: int) -> _Anchor | None:
         if level not in self.anchors:
-            work = _Work.of(self.base.scaled(LEVELS[level]))
+            work = self._work(self.base.scaled(LEVELS[level]))
             if level != BASE_LEVEL and (base := self._anchor(BASE_LEVEL)):
                 work.outcome.voltages[:] = base.voltages
                 self._newton(work, np.arange(1), NEWTON)
@@ -250,7 +262,7 @@ class FlowSolver:
             if work.methods[0] != FAILED:
                 # One step more costs nothing, and makes the base case as exact as rounding allows.
                 tol = max(ANCHOR_TOLERANCE, outcome.mismatch[0] / 2)
-                newton(self.equations, case, outcome.voltages, np.arange(1), tol, outcome, 3)
+                newton(self.equations, case, np.arange(1), Stopping(tol, 3), outcome)
                 shared = share_factors(self.equations, case, outcome.voltages)
                 anchor = _Anchor(outcome.voltages, shared)
             self.anchors[level] = anchor  # Only now, since other threads may look.
@@ -266,7 +278,9 @@ class FlowSolver:
         own = anchor.voltages
         starts = own if starts is None else np.where(given[:, None], starts, own)
         counts = (cases.outages[rows] != NO_OUTAGE).sum(axis=1)
-        if len(cases.states):  # A node that holds its voltage no more has another Jacobian.
+        if len(
+            cases.changes.branches
+        ):  # A node that holds its voltage no more has another Jacobian.
             counts += 2 * ((cases.setpoints[rows] == 0) != (self.grid.setpoints == 0)).any(axis=1)
         few = np.concatenate([rows[counts == 0], rows[(counts == 1) & self._updates]])
         chord(self.equations, anchor.shared, cases, starts, few, self.tol, outcome)
@@ -284,9 +298,7 @@ class FlowSolver:
     ) -> None:
         """From the voltages that the cases have now."""
         cases, outcome, methods, *_ = work
-        negatives = newton(
-            self.equations, cases, outcome.voltages, rows, self.tol, outcome, steps, reuses
-        )
+        negatives = newton(self.equations, cases, rows, Stopping(self.tol, steps, reuses), outcome)
         solved = outcome.mismatch[rows] < self.tol
         methods[rows] = np.where(solved, method, FAILED)
         self._keep_operating(work, rows[solved], negatives[solved])
@@ -310,11 +322,10 @@ class FlowSolver:
     def _ramp(self, work: _Work, rows: np.ndarray) -> None:
         """Where another solution exists, look for the operating one by raising the load to it."""
         cases, every = work.cases.of(rows), np.arange(len(rows))
-        outcome = blank_outcome(cases)
+        outcome = blank_outcome(self.equations, cases)
         outcome.voltages[:] = open_circuit_voltages(self.grid)
         for share in RAMP:
-            eased = cases.scaled(share)
-            newton(self.equations, eased, outcome.voltages, every, NEAR**2, outcome, NEWTON_STEPS)
+            newton(self.equations, cases.scaled(share), every, Stopping(NEAR**2), outcome)
         work.outcome.voltages[rows] = outcome.voltages
         work.outcome.steps[rows] += outcome.steps
         self._newton(work, rows, RESTARTED)
@@ -322,10 +333,10 @@ class FlowSolver:
     def _enforce_limits(self, work: _Work, setpoints: np.ndarray) -> np.ndarray:
         """As MATPOWER and pandapower do: all nodes past a limit turn PQ, and none turns back."""
         cases, outcome, methods, strayed, *_ = work
-        nodes, lowest, highest = self._reactive_limits(cases)
+        nodes, (lowest, highest) = self.grid.held_nodes, self.units.reactive_limits(cases)
         limited, rows = np.zeros(len(methods), int), np.flatnonzero(methods != FAILED)
         while len(rows):
-            needed = self._balance(cases, outcome.voltages, nodes, rows).imag
+            needed = outcome.supply.imag[rows]
             allowed, places = np.clip(needed, lowest[rows], highest[rows]), np.ix_(rows, nodes)
             past = (allowed != needed) & (cases.setpoints[places] > 0) & cases.supplied[places]
             case, column = np.nonzero(past)
@@ -338,55 +349,3 @@ class FlowSolver:
             self._settle(work, rows, setpoints)
             rows = rows[methods[rows] != FAILED]
         return limited
-
-    def _reactive_limits(self, cases: Cases) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The nodes that have no slack, and `[S, nodes]` of the sums of their running devices'."""
-        grid = self.grid
-        own = grid.regulators[~grid.regulators.node.isin(grid.slacks.node)]
-        nodes, which = np.unique(own.node.to_numpy(np.int64), return_inverse=True)
-        limits = own[["min_q_mvar", "max_q_mvar"]].to_numpy(float).T[:, :, None] / grid.base_mva
-        if len(cases.states):
-            running = cases.states[:, grid.devices.index.get_indexer(own.index)] == RUNNING
-            limits = np.where(running.T, limits, 0)
-        sums = np.zeros((2, len(nodes), limits.shape[2]))
-        np.add.at(sums.swapaxes(0, 1), which, limits.swapaxes(0, 1))
-        lowest, highest = (np.broadcast_to(x.T, (len(cases.power), len(nodes))) for x in sums)
-        return nodes, lowest, highest
-
-    def _balance(
-        self, cases: Cases, voltages: np.ndarray, nodes: np.ndarray, rows: np.ndarray
-    ) -> np.ndarray:
-        return node_balance(self.grid, self.matrix, cases, voltages, nodes, rows)
-
-    def _slack_power(self, cases: Cases, voltages: np.ndarray) -> np.ndarray:
-        """Slacks on one node share its balance equally."""
-        nodes, which, counts = np.unique(
-            self.grid.slacks.node, return_inverse=True, return_counts=True
-        )
-        total = self._balance(cases, voltages, nodes, np.arange(len(voltages)))[:, which]
-        total *= self.grid.base_mva
-        power = total / counts[which]
-        for column, (own, low, high) in self._shared_ranges.items():
-            asked = total[:, column].imag
-            given = asked.clip(low, high) if self.q_limits else asked
-            share = (own[1] - own[0]) / (high - low)
-            rest = (asked - given) / counts[which[column]]
-            power[:, column].imag = (own[0] - share * low) + share * given + rest
-        return power
-
-    @cached_property
-    def _shared_ranges(self) -> dict[int, tuple[np.ndarray, float, float]]:
-        """pandapower shares a node's Q by its generators' ranges, and an ext_grid has none.
-
-        For each slack that shares: its own range, and the lowest and highest of its node.
-        """
-        regulators, ranges = self.grid.regulators, dict[int, Any]()
-        nodes, is_slack = regulators.node.to_numpy(), regulators.va_degree.notna().to_numpy()
-        for column, row in enumerate(np.flatnonzero(is_slack) if self.grid.shares_q else ()):
-            if (beside := nodes == nodes[row]).sum() > 1:
-                limits = regulators[["min_q_mvar", "max_q_mvar"]].to_numpy(float)
-                limits = np.where(np.isfinite(limits), limits, [-UNLIMITED, UNLIMITED])
-                limits[regulators.kind == "ext_grid"] = 0
-                low, high = limits[beside].sum(axis=0)
-                ranges |= {column: (limits[row], low, high)} if low != high else {}
-        return ranges

@@ -55,7 +55,7 @@ class Study:
         self.tol, self.q_limits = float(tol), q_limits or grid.q_limits
         self.solver = BatchSolver(grid, self.cases.table.targets, self.tol, self.q_limits, model)
         self.model, self.headings = self.solver.predictor, self.solver.headings
-        self.past_limits, self.stranded_lines = Counter[str](), Counter[str]()
+        self.past_limits = Counter[str]()
         self.lowest = self.highest = np.nan
 
     @property
@@ -65,11 +65,6 @@ class Study:
             f"{slack} is past its reactive limits in {count:,} of {self.stats.cases:,} cases. "
             "It is a slack, which holds its voltage whatever its limits."
             for slack, count in (+self.past_limits).items()
-        ]
-        notes += [
-            f"One end of {line} is cut off in {count:,} cases. As in pandapower, the other end "
-            "runs on, unless the outage names the line too."
-            for line, count in (+self.stranded_lines).items()
         ]
         if not np.isnan(self.lowest):
             notes.append(
@@ -122,7 +117,6 @@ class Study:
         for method, count in remarks.stats.finished_by.items():
             self.stats.finished_by[method] += count
         self.past_limits.update(remarks.past_limits)
-        self.stranded_lines.update(remarks.stranded_lines)
         self.lowest = np.fmin(self.lowest, remarks.voltages[0])
         self.highest = np.fmax(self.highest, remarks.voltages[1])
         return finished

@@ -7,17 +7,15 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
-from dss_tf.power.flow.solver import FAILED, NO_SLACK, FlowSolver, Solved
+from dss_tf.power.flow.solver import FlowSolver, Solved
 from dss_tf.power.flow.tap_control import settle_taps
 from dss_tf.power.model.cases import (
+    IDLE,
     IN_SERVICE,
     LOST,
-    NO_CHANGES,
     NO_STATES,
     RUNNING,
-    SCALING,
     SETPOINT,
     STEP,
     TAP,
@@ -25,10 +23,12 @@ from dss_tf.power.model.cases import (
     BranchChanges,
     Cases,
     P,
+    Q,
 )
 from dss_tf.power.model.grid import ENDS, NO_OUTAGE, NOWHERE, Grid
 from dss_tf.power.model.switching import Edits, Effect, Switchboard, Variant, branch_changes
 from dss_tf.power.model.wiring import BANK, DEVICE, NoSlackError, connect, file_states, first_codes
+from dss_tf.status import Status
 
 KEPT_NODES, KEPT_EFFECTS = 100_000, 100_000  # In all variants. Beyond, they are made again.
 Predict = Callable[[Cases], np.ndarray]
@@ -81,6 +81,7 @@ class TableSolver:
         can_run = np.isin(self.first[DEVICE] + np.arange(len(devices)), self.switched)
         is_slack = devices.va_degree.notna().to_numpy()
         self.slacks = devices.index[is_slack & (can_run | (devices.node != NOWHERE).to_numpy())]
+        self.units = devices.index[grid.unit_rows]
         # Threads must not race to build it, and its refusals should come before any output.
         self.is_plain = not (len(self.switched) or self.moving or len(self._columns(STEP)))
         self.is_plain &= bool(self.main.solver.grid.is_slack[grid.slacks.node].all())
@@ -93,10 +94,9 @@ class TableSolver:
     ) -> tuple[Solved, list[Patch]]:
         """`outages` are `[S, any]` codes, and `predict` gives starts on the file's own grid."""
         if self.is_plain and outages.max() < self.first[DEVICE]:
-            targets, injected = self._injections(values)
-            cases = self.main.solver.builder.build(targets, injected, outages)
+            cases, dc_losses = self._cases(self.main, values, outages, NO_STATES)
             solved = self.main.solver.solve(cases, predict and predict(cases))
-            return self._completed(self.main, solved, cases, targets, injected), []
+            return self._completed(self.main, solved, dc_losses), []
         keys = np.hstack([values[:, self._columns(IN_SERVICE)].astype(np.int64), outages])
         groups, effects = defaultdict(list), list[Effect]()
         for row, key in enumerate(np.ascontiguousarray(keys)):
@@ -147,10 +147,9 @@ class TableSolver:
     def _switched_states(self) -> tuple[np.ndarray, np.ndarray]:
         """Which are on in the file, and which are *spare*: on in every variant, to be idled."""
         codes, first = self.switched, self.first
-        if self.grid.layout is None:
-            return np.zeros((2, 0), bool)  # type: ignore[return-value]
-        units = first[DEVICE] + np.flatnonzero(self.grid.devices.va_degree.isna())
-        return file_states(self.grid.layout)[codes], np.isin(codes, units) | (codes >= first[BANK])
+        others = first[DEVICE] + np.flatnonzero(self.grid.devices.va_degree.isna())
+        was_on = file_states(self.main.board.layout)[codes]
+        return was_on, np.isin(codes, others) | (codes >= first[BANK])
 
     def _topology(self, variant: Variant) -> _Topology | None:
         """None if it has no slack."""
@@ -171,16 +170,30 @@ class TableSolver:
             self.variants[variant] = topology
         return topology
 
-    def _injections(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The targets and the values that set devices."""
-        if (own := self.targets[:, 1] <= SETPOINT).all():
-            return self.targets, values
-        targets, columns = [self.targets[own]], [values[:, own]]
-        for column in self._columns(TRANSFER):
-            line = self.grid.dc_lines[self.targets[column, 0]]
-            targets.append(np.array([[line.device, P], [line.device + 1, P]]))
-            columns.append(np.stack(line.injections(values[:, column]), axis=1))
-        return np.vstack(targets), np.hstack(columns)
+    def _cases(
+        self, topology: _Topology, values: np.ndarray, outages: np.ndarray, states: np.ndarray
+    ) -> tuple[Cases, np.ndarray]:
+        """With the DC lines' losses. A line carries nothing unless both of its ends run."""
+        builder, own = topology.solver.builder, self.targets[:, 1] <= SETPOINT
+        targets, columns = [self.targets[own]], [values if own.all() else values[:, own]]
+        losses, lost = np.zeros((2, len(values)))
+        if not self.grid.dc_lines:
+            return builder.build(targets[0], columns[0], outages, states), losses
+        transfers = {self.targets[x, 0]: values[:, x] for x in self._columns(TRANSFER)}
+        supplied = np.pad(builder.supplied(outages), [(0, 0), (0, 1)])  # NOWHERE is the last.
+        for number, line in enumerate(self.grid.dc_lines):
+            ends = line.device + np.arange(2)
+            state = states[:, ends] if len(states) else RUNNING
+            is_meant = (topology.grid.devices.in_service.to_numpy()[ends] & (state != IDLE)).all(-1)
+            runs = (supplied[:, builder.nodes[ends]] & (state == RUNNING)).all(axis=1)
+            sent = transfers.get(number, np.full(len(values), line.sent_mw))
+            power = line.injections(sent, runs)
+            losses -= power.real.sum(axis=1)
+            lost += line.injections(sent, is_meant & ~runs).real.clip(0).sum(axis=1)
+            targets += [np.c_[ends, [P, P]], np.c_[ends, [Q, Q]]]
+            columns += [power.real, power.imag]
+        cases = builder.build(np.vstack(targets), np.hstack(columns), outages, states)
+        return cases._replace(lost_generation=cases.lost_generation + lost), losses
 
     def _solve_on(
         self,
@@ -195,8 +208,7 @@ class TableSolver:
             listed = [(row, *x) for row, effect in enumerate(effects) for x in effect.devices]
             case, device, state = np.array(listed).T
             states[case, device] = state
-        targets, injected = self._injections(values)
-        cases = topology.solver.builder.build(targets, injected, edits.outages, states)
+        cases, dc_losses = self._cases(topology, values, edits.outages, states)
         cases = self._with_banks(grid, cases, values, effects)
         taps = [grid.taps[x] for x in self.moving]
         positions = np.tile([tap.position for tap in taps], (len(values), 1))
@@ -223,11 +235,8 @@ class TableSolver:
             ]
             settle_taps(grid, self.moving, positions, np.transpose(is_out), solved, solve_again)
             changes = changes_of(np.arange(len(values)))
-        positions[solved.methods == FAILED] = np.nan
-        solved = self._completed(topology, solved, cases, targets, injected)
-        return replace(solved, positions=positions), changes if len(
-            changes.branches
-        ) else NO_CHANGES
+        positions[~solved.converged] = np.nan
+        return replace(self._completed(topology, solved, dc_losses), positions=positions), changes
 
     def _with_banks(
         self, grid: Grid, cases: Cases, values: np.ndarray, effects: Sequence[Effect]
@@ -250,62 +259,23 @@ class TableSolver:
                 cases.by_voltage[:, node, 1] += change
         return cases
 
-    def _completed(
-        self,
-        topology: _Topology,
-        solved: Solved,
-        cases: Cases,
-        targets: np.ndarray,
-        values: np.ndarray,
-    ) -> Solved:
+    def _completed(self, topology: _Topology, solved: Solved, losses: np.ndarray) -> Solved:
         """With the losses outside the branches, and with the same slacks whatever the variant."""
-        grid, builder, count = topology.grid, topology.solver.builder, len(values)
-
-        def active(devices: np.ndarray) -> np.ndarray:
-            own = np.tile(builder.defaults[devices], (count, 1, 1))
-            column, place = np.nonzero(targets[:, :1] == devices)
-            own[:, place, targets[column, 1]] = values[:, column]
-            runs = cases.supplied[:, builder.nodes[devices]] & (builder.nodes[devices] != NOWHERE)
-            runs &= cases.states[:, devices] == RUNNING if len(cases.states) else True
-            return np.where(runs, own[:, :, P] * own[:, :, SCALING], np.nan)
-
-        other_losses, power = np.zeros(count), solved.slack_power
-        for line in grid.dc_lines:
-            other_losses -= np.nan_to_num(active(line.device + np.arange(2)).sum(axis=1))
+        slacks, power = topology.grid.slacks.index, solved.slack_power
         for node, conductance in topology.star_losses:
-            other_losses += conductance * np.nan_to_num(abs(solved.voltages[:, node]) ** 2)
-        if sharing := topology.solver.sharing:
-            rows = grid.devices.index.get_indexer(grid.slacks.index)
-            shares = pd.DataFrame(solved.balancing, columns=sharing.devices)
-            power += np.nan_to_num(active(rows)) + shares.reindex(columns=rows, fill_value=0).values
-        if not grid.slacks.index.equals(self.slacks):
-            power = np.pad(power, [(0, 0), (0, 1)])[:, grid.slacks.index.get_indexer(self.slacks)]
-            power[solved.methods == FAILED] = complex(np.nan, np.nan)
-        return replace(
-            solved, slack_power=power, other_losses=other_losses, positions=np.zeros((count, 0))
-        )
+            losses += conductance * np.nan_to_num(abs(solved.voltages[:, node]) ** 2)
+        if not slacks.equals(self.slacks):
+            power = np.pad(power, [(0, 0), (0, 1)])[:, slacks.get_indexer(self.slacks)]
+            power[~solved.converged] = complex(np.nan, np.nan)
+        return replace(solved, slack_power=power, other_losses=losses)
 
     def _without_slack(self, values: np.ndarray) -> Solved:
-        grid, count = self.grid, len(values)
-        states = np.full((count, len(grid.devices)), LOST, np.int8)
-        outages = np.full((count, 1), NO_OUTAGE)
-        cases = self.main.solver.builder.build(*self._injections(values), outages, states)
-        sharing, blank = self.main.solver.sharing, complex(np.nan, np.nan)
-        return Solved(
-            np.full((count, grid.nodes), blank),
-            np.full(count, np.nan),
-            np.full(count, FAILED),
-            np.zeros(count, np.int64),
-            np.zeros(count, int),
-            np.full((count, len(self.slacks)), blank),
-            outages,
-            cases.lost_load,
-            cases.lost_generation,
-            np.full(count, NO_SLACK),
-            np.full((count, len(sharing.devices) if sharing else 0), np.nan),
-            np.full((count, len(self.moving)), np.nan),
-            np.zeros(count),
+        states = np.full((len(values), len(self.grid.devices)), LOST, np.int8)
+        cases, losses = self._cases(self.main, values, np.full((len(values), 1), NO_OUTAGE), states)
+        solved = self._completed(
+            self.main, self.main.solver.unsolved(cases, Status.NO_SLACK), losses
         )
+        return replace(solved, positions=np.full((len(values), len(self.moving)), np.nan))
 
     def _on_main_nodes(self, topology: _Topology, voltages: np.ndarray) -> np.ndarray:
         """Each of the file's nodes takes the voltage of one of its buses."""

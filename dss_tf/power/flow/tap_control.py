@@ -7,11 +7,12 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from dss_tf.power.flow.solver import FAILED, HUNTING, Solved
+from dss_tf.power.flow.solver import Solved
 from dss_tf.power.model.grid import NOWHERE, Grid, TapControl
+from dss_tf.status import Status
 
 ROUNDS = 100
-FIELDS = ("voltages", "mismatch", "methods", "limited", "slack_power", "causes", "balancing")
+RENEWED = "voltages status mismatch methods limited slack_power unit_power balancing"
 
 
 def settle_taps(
@@ -26,7 +27,7 @@ def settle_taps(
     for level in sorted({control.level for control in grid.tap_controls}):
         controls = [control for control in grid.tap_controls if control.level == level]
         columns = np.searchsorted(moving, [control.tap for control in controls])
-        rows, history = np.flatnonzero(solved.methods != FAILED), list[np.ndarray]()
+        rows, history = np.flatnonzero(solved.converged), list[np.ndarray]()
         while len(rows):
             places = np.ix_(rows, columns)
             before = positions[places]
@@ -35,14 +36,15 @@ def settle_taps(
             moves, hunts = (after != before).any(axis=1), np.full(len(rows), len(history) > ROUNDS)
             for earlier in history:
                 hunts |= (after == earlier[rows]).all(axis=1)
-            _fail(solved, rows[moves & hunts])
+            solved.fail(rows[moves & hunts], Status.HUNTING)
+            solved.mismatch[rows[moves & hunts]] = np.nan
             positions[places], rows = after, rows[moves & ~hunts]
             if len(rows):
                 again = solve_again(rows)
-                for name in FIELDS:
+                for name in RENEWED.split():
                     getattr(solved, name)[rows] = getattr(again, name)
                 solved.steps[rows] += again.steps
-                rows = rows[again.methods != FAILED]
+                rows = rows[again.converged]
 
 
 def _next(
@@ -67,9 +69,3 @@ def _next(
     return np.where(
         gain != 0, np.where(is_restless, slid, positions), positions + wanted * can_move
     )
-
-
-def _fail(solved: Solved, rows: np.ndarray) -> None:
-    solved.methods[rows], solved.causes[rows] = FAILED, HUNTING
-    solved.voltages[rows] = solved.mismatch[rows] = solved.balancing[rows] = np.nan
-    solved.slack_power[rows] = complex(np.nan, np.nan)

@@ -12,6 +12,7 @@ from numba.extending import register_jitable
 from dss_tf._support.simd import Lanes
 
 Real = TypeVar("Real", np.ndarray, Lanes)
+Phasor = TypeVar("Phasor", np.ndarray, complex)
 formula = register_jitable(forceinline=True, error_model="numpy", _nrt=False)
 
 
@@ -47,6 +48,8 @@ def end_power(
     return u * p, u * q, (0.0 - u * v * s, p + g, u * c), (u * v * c, q - b, u * s)
 
 
-def branch_power(admittances: np.ndarray, voltages: np.ndarray) -> np.ndarray:
-    """`[..., 2]` into both ends, from complex `[..., 2, 2]` and the ends' voltages `[..., 2]`."""
-    return voltages * (admittances * voltages[..., None, :]).sum(axis=-1).conj()
+@formula
+def end_flow(own: Phasor, mutual: Phasor, near: Phasor, far: Phasor) -> tuple[Phasor, Phasor]:
+    """The current and the power into one end of a branch, where complex numbers are at hand."""
+    flowing = own * near + mutual * far
+    return flowing, near * flowing.conjugate()

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dss_tf._support.simd import kernel
+from dss_tf._support.simd import inline, kernel
+from dss_tf.power.model import ac
 from dss_tf.power.model.cases import NO_CHANGES, BranchChanges
 from dss_tf.power.model.grid import NO_OUTAGE, RATINGS, Grid
 
@@ -16,23 +17,21 @@ class Flows(NamedTuple):
     loading: np.ndarray  # [S, branches], in percent: the larger end's. NaN if it has no rating.
 
 
+class _Branches(NamedTuple):
+    ends: np.ndarray
+    admittances: np.ndarray
+    percents: np.ndarray  # [branches, 2]: the loading that a flow of 1 per unit gives.
+    by_current: np.ndarray
+    base_mva: float
+
+
 def branch_flows(
     grid: Grid, voltages: np.ndarray, outages: np.ndarray, changes: BranchChanges = NO_CHANGES
 ) -> Flows:
     ratings = grid.branches[RATINGS].to_numpy(float)
-    by_current = grid.branches.by_current.to_numpy(bool)
-    shares = np.ascontiguousarray(100 / ratings)
-    model = grid.ends, grid.admittances, shares, by_current, grid.base_mva
-    power, loading = _flows(*model, voltages, outages)
-    case, place = np.nonzero((changes.branches != NO_OUTAGE) & (changes.shares > 0))
-    branch = changes.branches[case, place]
-    left = grid.admittances[branch] - changes.removed[case, place]
-    at_ends = np.nan_to_num(voltages[case[:, None], grid.ends[branch]])  # An open end's is moot.
-    currents = (left * at_ends[:, None, :]).sum(axis=2)
-    flows = at_ends * currents.conj()
-    power[:, case, branch] = flows.T * grid.base_mva
-    sizes = abs(np.where(by_current[branch, None], currents, flows)) * shares[branch]
-    loading[case, branch] = sizes.max(axis=1) / changes.shares[case, place]
+    percents, by_current = (100 / ratings).copy("C"), grid.branches.by_current.to_numpy(bool)
+    branches = _Branches(grid.ends, grid.admittances, percents, by_current, grid.base_mva)
+    power, loading = _flows(branches, voltages, outages, changes)
     failed = np.isnan(voltages[:, grid.is_slack.argmax()])
     power[:, failed], loading[failed] = complex(np.nan, np.nan), np.nan
     loading += np.where(np.isinf(ratings).all(axis=1), np.nan, 0)
@@ -41,32 +40,44 @@ def branch_flows(
 
 @kernel
 def _flows(
-    ends: np.ndarray,
-    admittances: np.ndarray,
-    shares: np.ndarray,
-    by_current: np.ndarray,
-    base_mva: float,
-    voltages: np.ndarray,
-    outages: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray]:
-    power = np.empty((2, len(voltages), len(ends)), np.complex128)
-    loading = np.empty((len(voltages), len(ends)))
-    for case in range(len(voltages)):
+    branches: _Branches, voltages: np.ndarray, outages: np.ndarray, changes: BranchChanges
+) -> Flows:
+    ends, shape = branches.ends, (len(voltages), len(branches.ends))
+    flows = Flows(np.empty((2, *shape), np.complex128), np.empty(shape))
+    for case, own in enumerate(voltages):
         for branch in range(len(ends)):
-            near = voltages[case, np.uint64(ends[branch, 0])]
-            far = voltages[case, np.uint64(ends[branch, 1])]
-            if np.isnan(near.real + far.real):
-                near = far = 0j
-            highest = 0.0  # Squared.
-            for side, own in enumerate((near, far)):
-                current = admittances[branch, side, 0] * near + admittances[branch, side, 1] * far
-                flow = own * current.conjugate()
-                power[side, case, branch] = complex(flow.real * base_mva, flow.imag * base_mva)
-                measure = current if by_current[branch] else flow
-                size = (measure.real**2 + measure.imag**2) * shares[branch, side] ** 2
-                highest = size if size > highest else highest
-            loading[case, branch] = np.sqrt(highest)
+            near, far = own[np.uint64(ends[branch, 0])], own[np.uint64(ends[branch, 1])]
+            at_ends = (0j, 0j) if np.isnan(near.real + far.real) else (near, far)
+            _put(flows, case, branch, branches, branches.admittances[branch], at_ends)
         for branch in outages[case]:
             if branch != NO_OUTAGE:
-                power[0, case, branch] = power[1, case, branch] = loading[case, branch] = 0
-    return power, loading
+                _put(flows, case, branch, branches, branches.admittances[branch], (0j, 0j))
+        for place in range(changes.branches.shape[1]):
+            branch, left = changes.branches[case, place], changes.shares[case, place]
+            if branch != NO_OUTAGE and left > 0:
+                near, far = own[ends[branch, 0]], own[ends[branch, 1]]  # An open end's is moot.
+                at_ends = 0j if np.isnan(near) else near, 0j if np.isnan(far) else far
+                admittances = branches.admittances[branch] - changes.removed[case, place]
+                _put(flows, case, branch, branches, admittances, at_ends)
+                flows.loading[case, branch] /= left
+    return flows
+
+
+@inline
+def _put(
+    flows: Flows,
+    case: int,
+    branch: int,
+    branches: _Branches,
+    admittances: np.ndarray,
+    at_ends: tuple[complex, complex],
+) -> None:
+    highest, base = 0.0, branches.base_mva  # The first is squared.
+    for side, other in ((0, 1), (1, 0)):
+        own, mutual = admittances[side, side], admittances[side, other]
+        current, power = ac.end_flow(own, mutual, at_ends[side], at_ends[other])
+        flows.power[side, case, branch] = complex(power.real * base, power.imag * base)
+        measure = current if branches.by_current[branch] else power
+        size = (measure.real**2 + measure.imag**2) * branches.percents[branch, side] ** 2
+        highest = size if size > highest else highest
+    flows.loading[case, branch] = np.sqrt(highest)

@@ -42,18 +42,39 @@ class Cases(NamedTuple):
     outages: np.ndarray  # [S, any]: distinct branches, then NO_OUTAGE.
     lost_load: np.ndarray  # [S], in MW.
     lost_generation: np.ndarray = np.zeros(0)  # [S], in MW.
+    # [S, units], complex, in MVA: what each is asked for. NaN if it is not running, or cut off.
+    outputs: np.ndarray = np.zeros((0, 0), complex)
     # [S, nodes, 2], complex: the parts of `power`, which is at |V| = 1, that go with |V| and |V|².
     by_voltage: np.ndarray = np.zeros((0, 0, 2), complex)
     changes: BranchChanges = NO_CHANGES  # If it has rows, it includes the outages.
-    states: np.ndarray = NO_STATES  # [S, devices]: RUNNING, IDLE or LOST.
 
     def of(self, chosen: np.ndarray) -> "Cases":
-        *arrays, changes, states = self
-        own = [rows[chosen] if len(rows) else rows for rows in (*arrays, states)]
-        return Cases._make([*own[:-1], changes.of(chosen), own[-1]])
+        own = [rows[chosen] if len(rows) else rows for rows in self[:-1]]
+        return Cases._make([*own, self.changes.of(chosen)])
 
     def scaled(self, factor: float) -> "Cases":
         return self._replace(power=self.power * factor, by_voltage=self.by_voltage * factor)
+
+
+class _Devices(NamedTuple):
+    defaults: np.ndarray  # [devices, QUANTITIES]; 0 if it is out of service.
+    nodes: np.ndarray
+    signs: np.ndarray  # From MW to an injection, per unit.
+    is_load: np.ndarray
+    bounds: np.ndarray  # [devices, 2]: of a Q that is given.
+    mix: np.ndarray  # [devices, MIX], or no rows.
+    holders: np.ndarray  # Those that hold a voltage. A later one's setpoint overrides.
+    regulated: np.ndarray  # [devices]: the node whose voltage it holds.
+    setpoints: np.ndarray  # [devices]
+    units: np.ndarray
+
+
+class Links(NamedTuple):
+    """Node k has the `sides[first[k] : first[k + 1]]`, each 2 × branch + end."""
+
+    first: np.ndarray
+    sides: np.ndarray
+    far: np.ndarray  # The node across each side.
 
 
 class CaseBuilder:
@@ -66,23 +87,30 @@ class CaseBuilder:
         devices, on = grid.devices, grid.devices.in_service.to_numpy(bool)
         self.grid, self.sources = grid, np.flatnonzero(grid.is_slack)
         self.defaults = np.where(on[:, None], columns(QUANTITIES), 0)
-        self.nodes = devices.node.to_numpy(np.int64)
-        self.signs = devices.sign.to_numpy(float) / grid.base_mva
+        self.nodes = devices.node.to_numpy(np.int64, copy=True)
         self.is_load = devices.is_load.to_numpy(bool) & on
-        clipped = (devices.vm_pu.isna().to_numpy() & q_limits)[:, None]
-        self.bounds = np.where(clipped, columns(["min_q_mvar", "max_q_mvar"]), [-np.inf, np.inf])
-        self.mix = mix if (mix := columns(MIX) * on[:, None]).any() else np.zeros((0, len(MIX)))
-        self.own_setpoints = (grid.layout or grid).devices.vm_pu.to_numpy(float)
         self.links = links_of(grid.ends, grid.nodes)
+        setpoints, mix = devices.vm_pu.to_numpy(float, copy=True), columns(MIX) * on[:, None]
+        clipped = np.isnan(setpoints)[:, None] & q_limits
+        holders = np.flatnonzero(~np.isnan(setpoints) & (self.nodes != NOWHERE))
+        self._devices = _Devices(
+            self.defaults,
+            self.nodes,
+            devices.sign.to_numpy(float) / grid.base_mva,
+            self.is_load,
+            np.where(clipped, columns(["min_q_mvar", "max_q_mvar"]), [-np.inf, np.inf]),
+            mix if mix.any() else mix[:0],
+            holders[::-1].copy() if grid.first_holds else holders,
+            grid.regulated_nodes,
+            setpoints,
+            grid.unit_rows,
+        )
 
     def base_case(self) -> Cases:
         return self.build(np.zeros((0, 2), int), np.zeros((1, 0)), np.full((1, 1), NO_OUTAGE))
 
     def supplied(self, outages: np.ndarray) -> np.ndarray:
-        first, sides, far = self.links
-        return _reached(
-            first, sides // 2, far, self.sources, np.ascontiguousarray(outages, np.int64)
-        )
+        return _reached(self.links, self.sources, np.ascontiguousarray(outages, np.int64))
 
     def build(
         self,
@@ -96,17 +124,17 @@ class CaseBuilder:
         A device whose `states` is not RUNNING injects nothing, and holds no voltage.
         """
         supplied, outages = self.supplied(outages), np.ascontiguousarray(outages, np.int64)
-        power, setpoints, lost, by_voltage = _injections(
-            (self.defaults, self.nodes, self.signs, self.is_load, self.bounds, self.mix),
-            (self.grid.setpoints, np.ascontiguousarray(self.own_setpoints)),
-            np.ascontiguousarray(targets, np.int64),
-            _in_place(values),
-            supplied,
-            states,
+        devices, base = self._devices, self.grid.base_mva
+        if len(states) and self.grid.layout is not None:  # A setpoint may be overridden no more.
+            devices = devices._replace(setpoints=self.grid.layout.devices.vm_pu.to_numpy(copy=True))
+        targets = np.ascontiguousarray(targets, np.int64)
+        power, setpoints, lost, outputs, by_voltage = _injections(
+            devices, targets, _in_place(values), supplied, states
         )
-        lost_load, lost_generation = lost[0], lost[1] * self.grid.base_mva
-        more = lost_generation, by_voltage, NO_CHANGES, states
-        return Cases(power, setpoints, supplied, outages, lost_load, *more)
+        outputs.view(float)[:] *= base
+        return Cases(
+            power, setpoints, supplied, outages, lost[0], lost[1] * base, outputs, by_voltage
+        )
 
 
 def _in_place(values: np.ndarray) -> tuple[np.ndarray, int, int]:
@@ -119,30 +147,26 @@ def _in_place(values: np.ndarray) -> tuple[np.ndarray, int, int]:
     return np.lib.stride_tricks.as_strided(values, (span,), (values.itemsize,)), down, across
 
 
-def links_of(ends: np.ndarray, nodes: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Node k has `sides[first[k] : first[k + 1]]`, each 2 × branch + end, and their `far` nodes."""
+def links_of(ends: np.ndarray, nodes: int) -> Links:
     sides = np.argsort(ends.ravel().astype(np.min_scalar_type(nodes)), kind="stable")
     first = np.append(0, np.bincount(ends.ravel(), minlength=nodes).cumsum())
-    return first.astype(np.uint32), sides.astype(np.uint32), ends.flat[sides ^ 1].astype(np.uint32)
+    return Links(*(x.astype(np.uint32) for x in (first, sides, ends.flat[sides ^ 1])))
 
 
 def supplied_nodes(
     ends: np.ndarray, nodes: int, slacks: np.ndarray, outages: np.ndarray
 ) -> np.ndarray:
     """`[S, nodes]`: whether a slack still reaches the node, if it does in the intact grid."""
-    first, sides, far = links_of(ends, nodes)
-    return _reached(first, sides // 2, far, slacks, np.ascontiguousarray(outages, np.int64))
+    return _reached(links_of(ends, nodes), slacks, np.ascontiguousarray(outages, np.int64))
 
 
 @kernel
-def _loop_marks(
-    first: np.ndarray, branches: np.ndarray, far: np.ndarray, slacks: np.ndarray
-) -> np.ndarray:
+def _loop_marks(links: Links, slacks: np.ndarray) -> np.ndarray:
     """Each loop that a spanning tree leaves gets a number, and a branch the XOR of its loops'.
 
     A loop crosses a cut an even number of times, so the marks of a cut's branches cancel.
     """
-    size, tail = len(first) - 1, len(slacks)
+    (first, sides, far), size, tail = links, len(links.first) - 1, len(slacks)
     marks, below = np.zeros(len(far) // 2, np.int64), np.zeros(size, np.int64)
     order, parents, way_up = np.empty(size, np.int64), np.full(size, -1), np.full(size, -1)
     for head in range(tail):
@@ -150,7 +174,7 @@ def _loop_marks(
     for head in range(size):
         node = order[min(head, tail - 1)]
         for place in range(first[node], first[node + 1] if head < tail else first[node]):
-            other, branch = far[place], np.int64(branches[place])
+            other, branch = far[place], np.int64(sides[place] >> 1)
             if parents[other] < 0:
                 parents[other], way_up[other], order[tail], tail = node, branch, other, tail + 1
             elif branch != way_up[node]:
@@ -165,17 +189,11 @@ def _loop_marks(
 
 
 @kernel
-def _reached(
-    first: np.ndarray,
-    branches: np.ndarray,
-    far: np.ndarray,
-    slacks: np.ndarray,
-    outages: np.ndarray,
-) -> np.ndarray:
-    size = len(first) - 1
+def _reached(links: Links, slacks: np.ndarray, outages: np.ndarray) -> np.ndarray:
+    (first, sides, far), size = links, len(links.first) - 1
     supplied = np.ones((len(outages), size), np.bool_)
     is_out, queue = np.zeros(len(far) // 2 + 1, np.bool_), np.empty(size + 1, np.uint32)
-    marks = _loop_marks(first, branches, far, slacks)
+    marks = _loop_marks(links, slacks)
     for case in range(len(outages)):
         count, together, is_bridge = 0, 0, False
         for branch in outages[case]:
@@ -194,7 +212,7 @@ def _reached(
             node, head = queue[head], head + np.uint64(1)
             for place in range(np.uint64(first[node]), np.uint64(first[node + 1])):
                 other = far[place]
-                new = ~reached[other] & ~is_out[branches[place]]
+                new = ~reached[other] & ~is_out[np.uint32(sides[place] >> 1)]
                 reached[other] |= new
                 queue[tail], tail = other, tail + np.uint64(new)
         for branch in outages[case]:
@@ -204,41 +222,49 @@ def _reached(
 
 @kernel
 def _injections(
-    devices: tuple[np.ndarray, ...],
-    held: tuple[np.ndarray, np.ndarray],
+    devices: _Devices,
     targets: np.ndarray,
     table: tuple[np.ndarray, int, int],
     supplied: np.ndarray,
     states: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    defaults, nodes, signs, is_load, bounds, mix = devices
-    (count, size), (by_node, by_device), (values, down, across) = supplied.shape, held, table
+) -> tuple[np.ndarray, ...]:
+    defaults, nodes, signs, is_load, bounds, mix, holders, regulated, by_device, units = devices
+    (count, size), (values, down, across) = supplied.shape, table
     power, setpoints = np.empty((count, size), np.complex128), np.empty((count, size))
     by_voltage = np.zeros((count if len(mix) else 0, size, 2), np.complex128)
     lost, own, state = np.zeros((2, count)), defaults.copy(), np.zeros(len(nodes), np.int8)
-    tile = np.empty((len(targets), TILE))
+    outputs, given = (
+        np.empty((count, len(units)), np.complex128),
+        np.empty(len(nodes), np.complex128),
+    )
+    tile, wanted = np.empty((len(targets), TILE)), np.empty(size)
     for case in range(count):
         for column in range(0 if case % TILE else len(targets)):
             for ahead in range(min(TILE, count - case)):
                 tile[column, ahead] = values[np.uint64((case + ahead) * down + column * across)]
         for node in range(size):
-            power[case, node], setpoints[case, node] = 0, 0.0 if len(states) else by_node[node]
+            power[case, node], setpoints[case, node] = 0, 0
         for device in range(len(nodes) if len(states) else 0):
             state[device] = states[case, device]
-            if state[device] == RUNNING and nodes[device] != NOWHERE and by_device[device] > 0:
-                setpoints[case, nodes[device]] = by_device[device]
+        for device in holders:
+            if state[device] == RUNNING:
+                wanted[regulated[device]] = by_device[device]
         for column in range(len(targets)):
             target, quantity = np.uint64(targets[column, 0]), np.uint64(targets[column, 1])
             own[target, quantity] = value = tile[column, np.uint64(case % TILE)]
             if quantity == SETPOINT and nodes[target] != NOWHERE and state[target] == RUNNING:
-                setpoints[case, np.uint64(nodes[target])] = value
+                wanted[np.uint64(regulated[target])] = value
+        for device in holders:
+            if state[device] == RUNNING:
+                setpoints[case, nodes[device]] = wanted[regulated[device]]
         for device in range(len(nodes)):
             scaling, host = own[device, SCALING], np.uint64(nodes[device])
-            active = own[device, P] * scaling
+            active, given[device] = own[device, P] * scaling, complex(np.nan, np.nan)
             if nodes[device] != NOWHERE and supplied[case, host] and state[device] == RUNNING:
                 reactive, low, high = own[device, Q], bounds[device, 0], bounds[device, 1]
                 reactive = low if reactive < low else high if reactive > high else reactive
                 p, q = signs[device] * active, signs[device] * (reactive * scaling)
+                given[device] = complex(p, q)
                 power[case, host] += complex(p, q)
                 for part in range(2 if len(mix) else 0):
                     share_p, share_q = mix[device, 2 * part], mix[device, 2 * part + 1]
@@ -246,4 +272,6 @@ def _injections(
             elif state[device] != IDLE and defaults[device, SETPOINT] != 0:  # 0: out of service.
                 lost[0, case] += max(active, 0.0) * is_load[device]
                 lost[1, case] += max(signs[device] * active, 0.0)
-    return power, setpoints, lost, by_voltage
+        for unit, device in enumerate(units):
+            outputs[case, unit] = given[device]
+    return power, setpoints, lost, outputs, by_voltage

@@ -33,6 +33,8 @@ DEVICE_DEFAULTS = {
     "scaling": 1.0,
     "vm_pu": np.nan,  # Of a device that holds its node's voltage.
     "va_degree": np.nan,  # Of a slack.
+    "min_p_mw": -np.inf,  # Of what it injects.
+    "max_p_mw": np.inf,
     "min_q_mvar": -np.inf,
     "max_q_mvar": np.inf,
     "slack_weight": 0.0,  # Its part in a distributed slack.
@@ -74,15 +76,21 @@ class TapControl(NamedTuple):
 
 class DcLine(NamedTuple):
     device: int  # The row of its from end. The next is its to end.
+    sent_mw: float
     loss_mw: float
     loss_share: float
-    is_symmetric: bool  # Whether a negative power is what the to end takes, as in pandapower.
+    is_symmetric: bool  # Whether a negative power is what the to end takes, unlike in MATPOWER.
+    resistance: float = 0.0  # The MW lost for each MW² that is taken.
+    fixed_mvar: tuple[float, float] = (0.0, 0.0)  # What each end injects whatever the power.
+    tangents: tuple[float, float] = (0.0, 0.0)  # The Mvar that a thyristor end draws for each MW.
 
-    def injections(self, sent: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def injections(self, sent: np.ndarray, runs: np.ndarray | bool = True) -> np.ndarray:
+        """`[..., 2]`, in MVA, at the from end and the to end."""
         is_reversed = self.is_symmetric & (sent <= 0)
         taken = np.where(is_reversed, -sent, sent)
-        given = taken * (1 - self.loss_share) - self.loss_mw
-        return np.where(is_reversed, given, -taken), np.where(is_reversed, -taken, given)
+        given = taken * (1 - self.loss_share - self.resistance * taken) - self.loss_mw
+        active = np.where(runs, np.where(is_reversed, [given, -taken], [-taken, given]), 0).T
+        return active + 1j * (self.fixed_mvar - abs(active) * self.tangents)
 
 
 @dataclass(frozen=True)
@@ -114,6 +122,7 @@ class Grid:
     taps: tuple[Stepped, ...] = ()
     tap_controls: tuple[TapControl, ...] = ()
     dc_lines: tuple[DcLine, ...] = ()
+    first_holds: bool = False  # Of setpoints that differ, as in pypowsybl. Or else the last does.
     distributed: bool = False  # The devices of an island share its balance, by their weights.
     pools_loads: bool = False  # All that is on a node takes its loads' mean MIX, as in pandapower.
 
@@ -129,6 +138,37 @@ class Grid:
     @cached_property
     def live(self) -> np.ndarray:
         return self.branches.from_node.to_numpy() != NOWHERE
+
+    @cached_property
+    def shifts(self) -> np.ndarray:
+        """`[branches]`, in radians. A shift of 330° is one of −30°."""
+        shifts = np.nan_to_num(self.branches["shift"].to_numpy(float) * self.live)
+        return shifts - 2 * np.pi * np.round(shifts / (2 * np.pi))
+
+    @cached_property
+    def bus_matrix(self) -> sp.csr_array:
+        nodes = np.arange(self.nodes)
+        rows, columns = np.repeat(self.ends, 2, axis=1).ravel(), np.tile(self.ends, 2).ravel()
+        entries = np.append(self.admittances, self.shunts)
+        return sp.csr_array((entries, (np.append(rows, nodes), np.append(columns, nodes))))
+
+    @cached_property
+    def unit_rows(self) -> np.ndarray:
+        """The *units*: those devices, in service or not, whose power a solution decides."""
+        shares = (self.devices.slack_weight.to_numpy() != 0) & self.distributed
+        return np.flatnonzero(self.devices.vm_pu.notna().to_numpy() | shares)
+
+    @cached_property
+    def regulated_nodes(self) -> np.ndarray:
+        """`[devices]`: where each holds the voltage, if it does."""
+        far = np.append(self.buses.node.to_numpy(np.int64), NOWHERE)[self.devices.regulated_bus]
+        own = self.devices.node.to_numpy(np.int64)
+        return np.where((far == NOWHERE) | (own == NOWHERE), own, far)
+
+    @cached_property
+    def held_nodes(self) -> np.ndarray:
+        """Those that have a regulator."""
+        return np.unique(self.regulators.node.to_numpy(np.int64))
 
     @cached_property
     def regulators(self) -> pd.DataFrame:
@@ -200,7 +240,7 @@ def supplied_part(grid: Grid) -> Grid:
     finite = np.isfinite(on[["p_mw", "q_mvar", "scaling"]].to_numpy(float)).all(axis=1)
     require(finite, on.index, "the power is missing or not finite")
     plausible = on.vm_pu.isna() | on.vm_pu.between(LOWEST_SETPOINT, HIGHEST_SETPOINT)
-    require(plausible, on.index, "the setpoint is not per unit")
+    require(plausible, on.index, "the voltage setpoint is missing, or not per unit")
     if grid.slacks.empty:
         raise InputError("The grid has no slack in service.")
 

@@ -87,7 +87,7 @@ def branch_changes(
 
 
 class Switchboard:
-    """Of one network, whether the file's own or a variant."""
+    """Of one grid, whether the file's own or a variant."""
 
     def __init__(self, grid: Grid) -> None:
         self.grid, self.layout = grid, grid.layout or grid

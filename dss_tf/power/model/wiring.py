@@ -25,6 +25,7 @@ from dss_tf.power.model.grid import (
     device_table,
     parts_of,
     require,
+    some_of,
     supplied_part,
 )
 
@@ -42,13 +43,11 @@ def switch_table(ids: np.ndarray, **columns: object) -> pd.DataFrame:
     return pd.DataFrame({"kind": "switch", "id": ids} | defaults | columns, index=labels)
 
 
-def dc_terminals(
-    lines: Sequence[DcLine], ids: np.ndarray, sent: np.ndarray, **columns: np.ndarray
-) -> pd.DataFrame:
-    """Two devices for each line, which hold their voltages. `columns` are `[lines, 1 or 2]`."""
-    power = np.ravel([line.injections(own) for line, own in zip(lines, sent, strict=True)])
+def dc_terminals(lines: Sequence[DcLine], ids: np.ndarray, **columns: np.ndarray) -> pd.DataFrame:
+    """Two devices for each line. `columns` are `[lines, 1 or 2]`."""
+    power = np.ravel([line.injections(np.array(line.sent_mw)) for line in lines])
     flat = {name: np.broadcast_to(x, (len(ids), 2)).ravel() for name, x in columns.items()}
-    table = device_table("dcline", np.repeat(ids, 2), p_mw=power, **flat)
+    table = device_table("dcline", np.repeat(ids, 2), p_mw=power.real, q_mvar=power.imag, **flat)
     return table.set_axis(table.index + np.tile([" from", " to"], len(ids)))
 
 
@@ -72,6 +71,37 @@ def file_states(layout: Grid) -> np.ndarray:
     flags = [*(table.in_service for table in tables), switches_of(layout).closed]
     flags.append([bank.in_service for bank in layout.banks])
     return np.concatenate([np.asarray(flag, bool) for flag in flags])
+
+
+def as_in_file(layout: Grid) -> Grid:
+    """`connect` a reader's layout for a power flow, and note what is not as its tables say."""
+    devices, buses, notes = layout.devices, layout.buses, []
+    slacks = buses.index[devices.node[devices.va_degree.notna() & devices.in_service]]
+    if "is_slack" in buses and (idle := buses.index[buses.is_slack].difference(slacks).tolist()):
+        if slacks.empty:
+            raise InputError(
+                f"The slack (bus {some_of(idle)}) has no generator in service. "
+                "Switch one on, or give type 3 to a bus that has one."
+            )
+        notes.append(f"Slack bus {some_of(idle)} has no generator in service, and is a PQ bus.")
+    grid = with_slack(connect(layout), True) if layout.distributed else connect(layout)
+    is_on = (grid.devices.node != NOWHERE).to_numpy()
+    is_overridden = is_on & (abs(grid.devices.vm_pu - devices.vm_pu) > 1e-5)
+    if disputed := buses.index[np.unique(devices.node[is_overridden])].tolist():
+        winner, tool = ("first", "pypowsybl") if layout.first_holds else ("last", "MATPOWER")
+        notes.append(
+            f"The generators or DC lines of bus {some_of(disputed)} have different setpoints. "
+            f"The {winner} one's holds, as in {tool}."
+        )
+    if (
+        layout.pools_loads
+        and (differs := is_on & ~np.isclose(grid.devices[MIX], devices[MIX]).all(axis=1)).any()
+    ):
+        notes.append(
+            f"{some_of(devices.index[differs].tolist())}: as in pandapower, all that is on a bus "
+            "depends on the voltage by the mean percentages of the bus's loads."
+        )
+    return replace(grid, notes=(*grid.notes, *notes))
 
 
 def connect(
@@ -122,7 +152,7 @@ def connect(
         buses=layout.buses.assign(node=nodes[: len(layout.buses)]),
         branches=layout.branches.assign(from_node=ends[:, 0], to_node=ends[:, 1]),
         shunts=shunts,
-        devices=_pooled(layout, _agreed(layout, devices)),
+        devices=_pooled(layout, _agreed(layout, devices, nodes)),
         stored_voltages=stored,
         layout=layout,
         banks=tuple(
@@ -133,17 +163,27 @@ def connect(
     return supplied_part(_with_reference(grid) if grid.slacks.empty else grid)
 
 
-def _agreed(layout: Grid, devices: pd.DataFrame) -> pd.DataFrame:
-    """The last setpoint on a node holds, as in MATPOWER. pandapower refuses two that differ."""
-    nodes = devices.node.to_numpy()
-    for column in ("vm_pu", "va_degree") if layout.shares_q else ("vm_pu",):
-        values, last = devices[column].to_numpy(float), np.zeros(nodes.max(initial=0) + 2)
-        holds = ~np.isnan(values) & (nodes != NOWHERE)
-        last[nodes[holds]] = values[holds]
+def _agreed(layout: Grid, devices: pd.DataFrame, nodes: np.ndarray) -> pd.DataFrame:
+    """A node has one setpoint: the last, or the first. pandapower refuses two that differ."""
+
+    def agree(column: str, groups: np.ndarray, holds: np.ndarray) -> None:
+        values, rows = devices[column].to_numpy(), np.flatnonzero(holds)
+        rows = rows[::-1] if layout.first_holds else rows
+        chosen = np.zeros(groups.max(initial=0) + 2, values.dtype)
+        chosen[groups[rows]] = values[rows]
         if layout.shares_q:
-            disputed = np.isin(nodes, nodes[holds & ~np.isclose(values, last[nodes])])
+            disputed = np.isin(groups, groups[holds & ~np.isclose(values, chosen[groups])])
             require(~(disputed & holds), devices.index, f"on one bus, but their {column} differ")
-        devices[column] = np.where(holds, last[nodes], values)
+        devices[column] = np.where(holds, chosen[groups], values)
+
+    own = devices.node.to_numpy()
+    holds = devices.vm_pu.notna().to_numpy() & (own != NOWHERE)
+    if (devices.regulated_bus != NOWHERE).any():
+        agree("regulated_bus", own, holds)
+    far = np.append(nodes, NOWHERE)[devices.regulated_bus]
+    agree("vm_pu", np.where(far == NOWHERE, own, far), holds)
+    if layout.shares_q:
+        agree("va_degree", own, holds & devices.va_degree.notna().to_numpy())
     return devices
 
 

@@ -3,27 +3,29 @@
 import difflib
 import inspect
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from dss_tf.errors import InputError
-from dss_tf.power.encoding.grid import PaperGrid
-from dss_tf.power.encoding.view import base_supply, paper_view
 from dss_tf.power.model.grid import Grid
-from dss_tf.power.model.wiring import require_plain
+from dss_tf.power.model.wiring import as_in_file, require_plain
 from dss_tf.power.read.mat_files import MAX_BYTES
 from dss_tf.power.read.matpower import read_m_file, read_mat_file
 from dss_tf.power.read.pandapower_json import read_json_net
-from dss_tf.power.read.pandapower_nets import grid_from_pandapower, quietly
+from dss_tf.power.read.pandapower_nets import layout_of_net, quietly
 from dss_tf.power.read.powsybl.reader import SUFFIXES, read_powsybl
 
+if TYPE_CHECKING:
+    from pandapower import pandapowerNet
+
 CASES = ("case14", "case118")  # The paper's.
-GridLike = str | os.PathLike[str] | Mapping[str, Any] | Grid  # A net is a mapping.
-READERS: dict[str, Callable[..., Grid]] = {
+GridLike = str | os.PathLike[str] | Mapping[str, object] | Grid  # A net is a mapping.
+READERS: dict[str, Callable[[Path], Grid]] = {
     ".m": read_m_file,
     ".mat": read_mat_file,
-    ".json": lambda path, *_: grid_from_pandapower(read_json_net(path, False), path.stem),
+    ".json": lambda path: layout_of_net(read_json_net(path, False), path.stem),
     **dict.fromkeys(SUFFIXES, read_powsybl),
 }
 
@@ -44,23 +46,24 @@ def open_network(source: GridLike) -> Grid:
         >>> len(dss_tf.open_network("case14").branches)
         20
     """
-    return _read(source, dispatched=False)
+    if isinstance(source, Grid):
+        return source
+    layout = read_layout(source)
+    with _naming(source):
+        return as_in_file(layout)
 
 
 def read_grid(source: GridLike, dispatched: bool) -> Grid:
-    """For anything but a power flow: DC lines, controls and voltage-dependent loads are refused.
-
-    A grid whose generators are `dispatched` may have none at its reference bus.
-    """
-    require_plain(grid := _read(source, dispatched))
+    require_plain(grid := open_network(source))
     return grid
 
 
-def _read(source: GridLike, dispatched: bool) -> Grid:
+def read_layout(source: GridLike) -> Grid:
+    """The grid before its switches, slacks and setpoints are looked at: see `wiring`."""
     if isinstance(source, Grid):
-        return source
+        return source.layout or source
     if isinstance(source, Mapping) and hasattr(source, "ext_grid"):
-        return grid_from_pandapower(source, str(source.get("name") or "grid"))
+        return layout_of_net(source, str(source.get("name") or "grid"))
     if not isinstance(source, str | os.PathLike):
         raise InputError(
             "A grid is a path, a pandapower net or a built-in case's name, "
@@ -70,7 +73,7 @@ def _read(source: GridLike, dispatched: bool) -> Grid:
     if path.is_dir() and any(x.suffix.lower() in (".xml", ".zip") for x in path.iterdir()):
         return read_powsybl(path)
     if not path.is_file() and not path.suffix and len(path.parts) == 1:
-        return grid_from_pandapower(builtin_net(path.name), path.name)
+        return layout_of_net(builtin_net(path.name), path.name)
     if not path.is_file():
         raise InputError(f"{path} is missing, or not a file.")
     if path.suffix.lower() not in READERS:
@@ -80,23 +83,18 @@ def _read(source: GridLike, dispatched: bool) -> Grid:
         )
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path} is larger than the limit of {MAX_BYTES // 10**6} MB.")
+    with _naming(path):
+        return READERS[path.suffix.lower()](path)
+
+
+@contextmanager
+def _naming(source: GridLike) -> Iterator[None]:
     try:
-        return READERS[path.suffix.lower()](path, dispatched)
+        yield
     except InputError as error:
-        raise InputError(f"{path}: " * (str(path) not in str(error)) + str(error)) from error
-
-
-def training_grid(source: GridLike) -> PaperGrid:
-    """A grid to draw scenarios on. Its base case is solved, for the losses to share out."""
-    grid = read_grid(source, dispatched=False)
-    if isinstance(source, str) and source in CASES:
-        return paper_grid(grid)
-    return paper_view(grid, base_supply(grid)).paper
-
-
-def paper_grid(grid: Grid) -> PaperGrid:
-    """As in the paper's datasets: lines and then transformers, generators and then the slack."""
-    return paper_view(grid, base_supply(grid), as_listed=True).paper
+        if isinstance(source, str | os.PathLike) and str(source) not in str(error):
+            raise InputError(f"{source}: {error}") from error
+        raise
 
 
 def check_case(case: str) -> None:
@@ -104,12 +102,7 @@ def check_case(case: str) -> None:
         raise InputError(f"Unknown case {case!r}. The known ones are {', '.join(CASES)}.")
 
 
-def paper_net(case: str) -> Any:
-    check_case(case)
-    return builtin_net(case)
-
-
-def builtin_net(name: str) -> Any:
+def builtin_net(name: str) -> "pandapowerNet":
     """One of `pandapower.networks`, whose names may drop their "create_"."""
     from pandapower import networks
 
@@ -131,6 +124,6 @@ def builtin_net(name: str) -> Any:
         return makers[wanted]()
 
 
-def _needs_no_argument(function: Callable[..., Any]) -> bool:
+def _needs_no_argument(function: Callable[..., object]) -> bool:
     parameters = inspect.signature(function).parameters.values()
     return all(x.default is not x.empty or x.kind == x.VAR_KEYWORD for x in parameters)

@@ -1,22 +1,14 @@
 """MATPOWER cases, `.m` and `.mat`, read from their own tables (MATPOWER User's Manual, B and 3)."""
 
-from dataclasses import replace
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from dss_tf.errors import InputError
-from dss_tf.power.model.grid import (
-    DcLine,
-    Grid,
-    check_size,
-    device_table,
-    require,
-    some_of,
-)
-from dss_tf.power.model.wiring import connect, dc_terminals
+from dss_tf.power.model.grid import DcLine, Grid, check_size, device_table, require, some_of
+from dss_tf.power.model.wiring import as_in_file, dc_terminals
 from dss_tf.power.read.mat_files import read_variables
 from dss_tf.power.read.matlab_script import run_script
 
@@ -47,40 +39,44 @@ PQ, PV, SLACK, ISOLATED = 1, 2, 3, 4
 # Tables of equipment that MATPOWER and its relatives add, and that this model has no place for.
 FOREIGN = ["busdc", "convdc", "branchdc", "bus3p", "storage", "switch", "svc", "tcsc"]
 FOREIGN += ["ssc", "vsc", "branch_r_asym", "branch_x_asym", "branch_g_asym", "branch_b_asym"]
+Case = Mapping[str, object]
 
 
-def read_m_file(path: Path, dispatched: bool = False) -> Grid:
+def read_m_file(path: Path) -> Grid:
     # Only comments and names can hold bytes that are not UTF-8.
     variables = run_script(path.read_text(encoding="utf-8-sig", errors="replace"), HELPERS)
     prefix = f"{variables.get('output', 'mpc')}."
     fields = {key.removeprefix(prefix): x for key, x in variables.items() if key.startswith(prefix)}
-    case = fields or variables  # Version 1 has no struct.
-    return grid_from_tables(path.stem, case, dispatched)
+    return layout_of_case(path.stem, fields or variables)  # Version 1 has no struct.
 
 
-def read_mat_file(path: Path, dispatched: bool = False) -> Grid:
+def read_mat_file(path: Path) -> Grid:
     stored = read_variables(path)
     cases = {key: x for key, x in stored.items() if isinstance(x, dict) and "bus" in x}
     if len(cases) > 1:
         raise InputError(f"It holds several cases ({some_of(list(cases))}). Save one alone.")
-    return grid_from_tables(path.stem, next(iter(cases.values()), stored), dispatched)
+    return layout_of_case(path.stem, next(iter(cases.values()), stored))
 
 
-def grid_from_tables(name: str, case: dict[str, Any], dispatched: bool = False) -> Grid:
-    """A grid that is `dispatched` needs no generator at its slack, which only pins the angle."""
+def grid_from_tables(name: str, case: Case) -> Grid:
+    return as_in_file(layout_of_case(name, case))
+
+
+def layout_of_case(name: str, case: Case) -> Grid:
     base = _numbers(case, "baseMVA")
     if base.size != 1 or not 0 < base.item() < np.inf:
         raise InputError("baseMVA must be one positive number.")
     _refuse_foreign(case)
-    bus, gen = _table(case, "bus", BUS), _table(case, "gen", GEN)
-    branch = _table(case, "branch", BRANCH)
+    bus, branch = _table(case, "bus", BUS), _table(case, "branch", BRANCH)
     check_size(len(bus))
     labels = [f"bus {number:.15g}" for number in bus.BUS_I]
     require(bus.BUS_I % 1 == 0, labels, "an id must be a whole number")
     require(~bus.BUS_I.duplicated(), labels, "the id is used twice")
     require(bus.BUS_TYPE.isin([PQ, PV, SLACK, ISOLATED]), labels, "the type must be 1 to 4")
+    if not (bus.BUS_TYPE == SLACK).any():
+        raise InputError("The grid has no slack: no bus is of type 3.")
 
-    names = np.ravel(case.get("bus_name", []))
+    names = np.asarray(case.get("bus_name", [])).ravel()
     buses = pd.DataFrame(
         {
             "name": names.astype(str) if len(names) == len(bus) else "",
@@ -88,6 +84,7 @@ def grid_from_tables(name: str, case: dict[str, Any], dispatched: bool = False) 
             "min_vm_pu": bus.VMIN.to_numpy(),
             "max_vm_pu": bus.VMAX.where(bus.VMAX > 0).to_numpy(),
             "in_service": bus.BUS_TYPE.to_numpy() != ISOLATED,
+            "is_slack": bus.BUS_TYPE.to_numpy() == SLACK,
         },
         index=pd.Index(bus.BUS_I.to_numpy(np.int64), name="bus"),
     )
@@ -101,56 +98,34 @@ def grid_from_tables(name: str, case: dict[str, Any], dispatched: bool = False) 
         p_mw=bus.PD.to_numpy(),
         q_mvar=bus.QD.to_numpy(),
     )
-    generators, notes = _generators(gen, _weights(case), bus, buses, dispatched)
+    generators = _generators(case, bus, buses)
     terminals, dc_lines = _dc_lines(case, buses, len(loads) + len(generators))
-    grid = connect(
-        Grid(
-            name,
-            base.item(),
-            buses,
-            _branches(branch, buses, base.item()),
-            _admittances(branch, _numbers({"branch_g": 0} | case, "branch_g")),
-            (bus.GS + 1j * bus.BS).to_numpy() / base.item(),
-            pd.concat([loads, generators, *terminals]),
-            stored_voltages=(bus.VM * np.exp(1j * np.radians(bus.VA))).to_numpy(),
-            notes=notes,
-            source=case,
-            dc_lines=dc_lines,
-        )
+    return Grid(
+        name,
+        base.item(),
+        buses,
+        _branches(branch, buses, base.item()),
+        _admittances(branch, _numbers({"branch_g": 0, **case}, "branch_g")),
+        (bus.GS + 1j * bus.BS).to_numpy() / base.item(),
+        pd.concat([loads, generators, *terminals]),
+        stored_voltages=(bus.VM * np.exp(1j * np.radians(bus.VA))).to_numpy(),
+        source=case,
+        dc_lines=dc_lines,
     )
-    return replace(grid, notes=(*notes, *([] if dispatched else _setpoint_notes(grid))))
-
-
-def _setpoint_notes(grid: Grid) -> list[str]:
-    own = (grid.layout or grid).devices.loc[grid.regulators.index]
-    disputed = grid.buses.index[np.unique(own.node[own.vm_pu != grid.regulators.vm_pu])]
-    return [
-        f"The generators or DC lines of bus {some_of(disputed.tolist())} have different setpoints. "
-        "The last one's holds, as in MATPOWER."
-    ] * bool(len(disputed))
-
-
-def _weights(case: dict[str, Any]) -> np.ndarray:
-    """For a distributed slack: the participation factors if there are any, or else PMAX."""
-    table = np.nan_to_num(_numbers(case, "gen"), posinf=0).clip(0)
-    table = np.pad(table, [(0, 0), (0, HELPERS["idx_gen"]["APF"])])[: table.size]
-    factors, largest = (table[:, HELPERS["idx_gen"][name] - 1] for name in ("APF", "PMAX"))
-    return factors if factors.any() else largest
 
 
 def _dc_lines(
-    case: dict[str, Any], buses: pd.DataFrame, first: int
+    case: Case, buses: pd.DataFrame, first: int
 ) -> tuple[list[pd.DataFrame], tuple[DcLine, ...]]:
     """As after MATPOWER's toggle_dcline: each end is a generator that holds its voltage."""
-    if not np.size(case.get("dcline", [])):
+    if not np.asarray(case.get("dcline", [])).size:
         return [], ()
     table = _table(case, "dcline", DCLINE)
-    losses = enumerate(zip(table.LOSS0, table.LOSS1, strict=True))
-    lines = tuple(DcLine(first + 2 * row, *own, False) for row, own in losses)
+    rows = enumerate(table[["PF", "LOSS0", "LOSS1"]].to_numpy())
+    lines = tuple(DcLine(first + 2 * row, sent, a, b, False) for row, (sent, a, b) in rows)
     terminals = dc_terminals(
         lines,
         np.arange(1, len(table) + 1),
-        table.PF.to_numpy(),
         node=np.stack([_rows_of(table[x], buses, "dcline") for x in ("F_BUS", "T_BUS")], axis=1),
         in_service=table[["BR_STATUS"]].to_numpy() > 0,
         vm_pu=table[["VF", "VT"]].fillna(0).to_numpy(),
@@ -160,16 +135,16 @@ def _dc_lines(
     return [terminals], lines
 
 
-def _numbers(case: dict[str, Any], field: str) -> np.ndarray:
+def _numbers(case: Case, field: str) -> np.ndarray:
     if field not in case:
         raise InputError(f"It is not a MATPOWER case: it has no {field}.")
-    values = np.atleast_2d(case[field])
+    values = np.atleast_2d(np.asarray(case[field]))
     if values.dtype.kind not in "iufb" or values.ndim != 2:
         raise InputError(f"{field} must be a table of real numbers.")
     return values.astype(float)
 
 
-def _table(case: dict[str, Any], field: str, columns: dict[str, int]) -> pd.DataFrame:
+def _table(case: Case, field: str, columns: dict[str, int]) -> pd.DataFrame:
     values = _numbers(case, field)
     values = values if values.size else np.zeros((0, len(columns)))
     if values.shape[1] < len(columns):
@@ -177,9 +152,9 @@ def _table(case: dict[str, Any], field: str, columns: dict[str, int]) -> pd.Data
     return pd.DataFrame(values[:, : len(columns)], columns=list(columns))
 
 
-def _refuse_foreign(case: dict[str, Any]) -> None:
+def _refuse_foreign(case: Case) -> None:
     for field in FOREIGN:
-        if np.size(case.get(field, [])) and _numbers(case, field).any():
+        if np.asarray(case.get(field, [])).size and _numbers(case, field).any():
             raise InputError(f"The grid has elements that are not supported: {field}.")
 
 
@@ -190,48 +165,37 @@ def _rows_of(ids: pd.Series, buses: pd.DataFrame, kind: str) -> np.ndarray:
     return rows
 
 
-def _generators(
-    gen: pd.DataFrame, weights: np.ndarray, bus: pd.DataFrame, buses: pd.DataFrame, dispatched: bool
-) -> tuple[pd.DataFrame, tuple[str, ...]]:
+def _generators(case: Case, bus: pd.DataFrame, buses: pd.DataFrame) -> pd.DataFrame:
     """A generator on a PQ bus is a fixed injection, and the first on a slack bus is the slack."""
+    gen, every = _table(case, "gen", GEN), pd.DataFrame(_numbers(case, "gen"))
+    places = [
+        HELPERS["idx_gen"][name] - 1 for name in ("PMIN", "PMAX", "APF")
+    ]  # Any may be absent.
+    lowest, highest, factors = every.reindex(gen.index, columns=places).to_numpy().T
+    weights = np.nan_to_num([factors, highest], posinf=0).clip(0)
     rows, numbers = _rows_of(gen.GEN_BUS, buses, "gen"), np.arange(1, len(gen) + 1)
     types, labels = bus.BUS_TYPE.to_numpy()[rows], [f"gen {number}" for number in numbers]
     require(gen.GEN_STATUS.notna(), labels, "the status is missing")
     on = (gen.GEN_STATUS.to_numpy() > 0) & (types != ISOLATED)
     holds = types != PQ
-    require(~(on & holds) | gen.VG.notna(), labels, "the setpoint VG is missing")
     is_slack = on & (types == SLACK) & ~gen.GEN_BUS.where(on).duplicated().to_numpy()
     require(~is_slack | np.isfinite(bus.VA.to_numpy()[rows]), labels, "its bus has no angle VA")
-    declared = buses.index[bus.BUS_TYPE == SLACK]
-    if not len(declared):
-        raise InputError("The grid has no slack: no bus is of type 3.")
-    idle = some_of(declared.difference(gen.GEN_BUS[is_slack]).tolist())
-    if not is_slack.any() and not dispatched:
-        raise InputError(
-            f"The slack (bus {idle}) has no generator in service. "
-            "Switch one on, or give type 3 to a bus that has one."
-        )
-    notes = [f"Slack bus {idle} has no generator in service, and is a PQ bus."] * bool(idle)
-    generators = device_table(
+    return device_table(
         "gen",
         numbers,
         node=rows,
         in_service=gen.GEN_STATUS.to_numpy() > 0,
         p_mw=np.where(is_slack, 0, gen.PG),
         scheduled_mw=np.where(is_slack, gen.PG.fillna(0), 0),
-        slack_weight=weights,
+        slack_weight=weights[0 if weights[0].any() else 1],
+        min_p_mw=np.where(np.isnan(lowest), -np.inf, lowest),
+        max_p_mw=np.where(np.isnan(highest), np.inf, highest),
         q_mvar=np.where(holds, 0, gen.QG),
         vm_pu=np.where(holds, gen.VG.fillna(0), np.nan),
         va_degree=np.where(is_slack, bus.VA.to_numpy()[rows], np.nan),
         min_q_mvar=np.where(holds & gen.QMIN.notna(), gen.QMIN, -np.inf),
         max_q_mvar=np.where(holds & gen.QMAX.notna(), gen.QMAX, np.inf),
     )
-    if not is_slack.any():
-        row = np.flatnonzero(bus.BUS_TYPE == SLACK)[:1]
-        angle = bus.VA.fillna(0).to_numpy()[row]
-        reference = device_table("reference", declared[:1], node=row, vm_pu=1.0, va_degree=angle)
-        return pd.concat([generators, reference]), ()
-    return generators, tuple(notes)
 
 
 def _branches(branch: pd.DataFrame, buses: pd.DataFrame, base: float) -> pd.DataFrame:

@@ -5,7 +5,6 @@ import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -22,9 +21,8 @@ from dss_tf.power.model.grid import (
     check_size,
     device_table,
     require,
-    some_of,
 )
-from dss_tf.power.model.wiring import BOTH, connect, dc_terminals, switch_table, with_slack
+from dss_tf.power.model.wiring import BOTH, dc_terminals, switch_table
 from dss_tf.power.read import pandapower_branches as models
 from dss_tf.power.read.pandapower_checks import (
     INJECTIONS,
@@ -68,20 +66,17 @@ class Tables(dict):
         return self[name]
 
 
-def grid_from_pandapower(original: Any, name: str) -> Grid:
+def layout_of_net(original: Any, name: str) -> Grid:
     try:
         check_size(len(original.bus))
         own = {key: x for key, x in original.items() if not key.startswith(("_", "res_"))}
         net = Tables({k: x.copy() if isinstance(x, pd.DataFrame) else x for k, x in own.items()})
         with np.errstate(all="ignore"):  # `connect` names an element that has no admittance.
-            grid = connect(_layout(net, name, check_net(net)))
-        if option(net, "distributed_slack"):
-            grid = with_slack(grid, distributed=True)
+            return _layout(net, name, check_net(net))
     except InputError:
         raise
     except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError) as error:
         raise InputError(f"This net cannot be modelled: {type(error).__name__}: {error}") from error
-    return replace(grid, notes=(*grid.notes, *_pooling_notes(grid)))
 
 
 def _layout(net: Any, name: str, notes: tuple[str, ...]) -> Grid:
@@ -135,6 +130,7 @@ def _layout(net: Any, name: str, notes: tuple[str, ...]) -> Grid:
         taps=taps,
         tap_controls=tap_controls(net, taps),
         dc_lines=dc_lines,
+        distributed=bool(option(net, "distributed_slack")),
         pools_loads=bool(devices[MIX].to_numpy().any()),
     )
 
@@ -223,10 +219,11 @@ def _devices(net: Any, kind: str) -> pd.DataFrame:
         }
     else:
         columns = {"p_mw": get("p_mw"), "q_mvar": get("q_mvar")}
-    if kind in ("gen", "sgen"):  # A capability curve is marked by limits that are NaN.
+    if kind in ("ext_grid", "gen", "sgen"):  # A capability curve is marked by limits that are NaN.
         curved, margin = flag(table, "reactive_capability_curve"), _margin(net) * (kind == "gen")
         columns["min_q_mvar"] = np.where(curved, np.nan, get("min_q_mvar", -np.inf) - margin)
         columns["max_q_mvar"] = np.where(curved, np.nan, get("max_q_mvar", np.inf) + margin)
+        columns |= {"min_p_mw": get("min_p_mw", -np.inf), "max_p_mw": get("max_p_mw", np.inf)}
     if kind in ("ext_grid", "gen", "xward"):
         columns["slack_weight"] = get("slack_weight", float(kind == "ext_grid"))
     if kind == "load" and option(net, "voltage_depend_loads"):
@@ -258,12 +255,11 @@ def _dc_lines(net: Any, first: int) -> tuple[list[pd.DataFrame], tuple[DcLine, .
 
     if (table := net.dcline).empty:
         return [], ()
-    losses = zip(numbers(table, "loss_mw"), numbers(table, "loss_percent") / 100, strict=True)
-    lines = tuple(DcLine(first + 2 * row, *own, True) for row, own in enumerate(losses))
+    rows = enumerate(table[["p_mw", "loss_mw", "loss_percent"]].to_numpy(float))
+    lines = tuple(DcLine(first + 2 * row, sent, a, b / 100, True) for row, (sent, a, b) in rows)
     terminals = dc_terminals(
         lines,
         table.index.to_numpy(),
-        numbers(table, "p_mw"),
         name=names_of(table)[:, None],
         node=np.stack(
             [net.bus.index.get_indexer(table[x]) for x in ("from_bus", "to_bus")], axis=1
@@ -274,15 +270,3 @@ def _dc_lines(net: Any, first: int) -> tuple[list[pd.DataFrame], tuple[DcLine, .
         max_q_mvar=both("max_q_{}_mvar", np.inf) + _margin(net),
     )
     return [terminals], lines
-
-
-def _pooling_notes(grid: Grid) -> list[str]:
-    if not grid.pools_loads or grid.layout is None:
-        return []
-    devices = grid.devices
-    differs = ~np.isclose(devices[MIX], grid.layout.devices[MIX]).all(axis=1)
-    labels = devices.index[differs & (devices.node != NOWHERE)].tolist()
-    return [
-        f"{some_of(labels)}: as in pandapower, all that is on a bus depends on the voltage "
-        "by the mean percentages of the bus's loads."
-    ] * bool(labels)

@@ -185,7 +185,7 @@ def _settings(known: _Targets, headings: Sequence[str]) -> dict[tuple[int, int] 
 def _effects(
     grid: Grid, targets: np.ndarray, names: np.ndarray, is_named: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, list[str]]:
-    """Which targets are used, their nodes, and notes on those that change nothing."""
+    """Which targets are used, the nodes that they hold, and notes on those that change nothing."""
     quantity, is_device = targets[:, 1], targets[:, 1] <= SETPOINT
     rows, is_named = np.where(is_device, targets[:, 0], 0), is_named & is_device
     chosen = grid.devices.iloc[rows]
@@ -208,7 +208,7 @@ def _effects(
         if mask.any()
     ]
     used = ~is_device | (~decided & ~(off & (quantity == SETPOINT)))
-    nodes = np.where(chosen.node == NOWHERE, -1 - np.arange(len(rows)), chosen.node)
+    nodes = np.where(chosen.node == NOWHERE, -1 - np.arange(len(rows)), grid.regulated_nodes[rows])
     return used, nodes, notes
 
 

@@ -11,8 +11,9 @@ import dss_tf
 from dss_tf.errors import InputError
 from dss_tf.power.model.cases import supplied_nodes
 from dss_tf.power.model.grid import parts_of
+from dss_tf.power.model.wiring import require_plain
 from dss_tf.power.read.case_table import CaseTable
-from dss_tf.power.read.grids import builtin_net, read_grid
+from dss_tf.power.read.grids import builtin_net
 from dss_tf.power.read.matpower import grid_from_tables
 from tests import grids
 from tests.grids import FEEDER, assert_same_case, assert_same_voltages, runpp, switched
@@ -174,6 +175,5 @@ def test_a_caller_that_does_not_switch_is_refused_by_name(grid):
         with pytest.raises(InputError, match=f"{column}: only a power flow"):
             CaseTable(grid, pd.DataFrame({column: [1]}))
     pp.create_dcline(net := switchyard(), 4, 20, 5, 1, 0.1, 1.0, 1.0)
-    for source in (net, dss_tf.open_network(net)):
-        with pytest.raises(InputError, match="dcline 0: a DC line"):
-            read_grid(source, dispatched=True)
+    with pytest.raises(InputError, match="dcline 0: a DC line"):
+        require_plain(dss_tf.open_network(net))

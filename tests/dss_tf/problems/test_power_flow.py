@@ -10,9 +10,9 @@ from dss_tf import InputError, InteractionGraph
 from dss_tf._support.sparse import pattern
 from dss_tf._support.sparse.shared_solve import solve_batch
 from dss_tf.power.encoding.dc_flow import dc_state
-from dss_tf.power.encoding.references import ScenarioSolver
 from dss_tf.power.encoding.scenarios import draw_connected, draw_scenarios
-from dss_tf.power.read.grids import open_network, paper_grid, paper_net
+from dss_tf.power.flow.references import ScenarioSolver, training_grid
+from dss_tf.power.read.grids import builtin_net, check_case
 from dss_tf.problems import power_flow
 from dss_tf.problems.tensors import GraphTensors, as_inputs
 from dss_tf.training.sources import DatasetSource
@@ -156,11 +156,11 @@ def test_outages_have_the_papers_odds(study):
 
 def test_bad_grids_name_their_cause(study):
     with pytest.raises(InputError, match="case14, case118"):
-        paper_net("case15")
-    network = paper_net("case14")
+        check_case("case15")
+    network = builtin_net("case14")
     network.ext_grid["in_service"] = False
     with pytest.raises(InputError, match="no slack"):
-        paper_grid(open_network(network))
+        training_grid(network)
     with pytest.raises(InputError, match="no slack"):
         dc_state(study.graph.with_nodes(study.graph.nodes * [1, 1, 1, 1, 0]))
     cut_off = np.flatnonzero((study.grid.ends == 3).any(axis=1))[None]

@@ -74,6 +74,8 @@ def _generators(model: Model) -> pd.DataFrame:
         scheduled_mw=np.where(is_slack, own.target_p, 0),
         va_degree=np.where(is_slack, 0, np.nan),
         slack_weight=np.where(takes_part, own.max_p, 0),
+        min_p_mw=own.min_p,
+        max_p_mw=own.max_p,
         q_weight=_reactive_weights(model, own, control["regulated_bus"]),
         **control,
     )
@@ -148,7 +150,7 @@ def _boundaries(model: Model) -> pd.DataFrame:
 
 
 def _dc_lines(model: Model, first: int) -> tuple[list[pd.DataFrame], tuple[DcLine, ...]]:
-    """From the rectifier to the inverter. The share that is lost is that at the file's power."""
+    """From the rectifier to the inverter."""
     tables = model.tables
     if (own := tables["hvdc_lines"]).empty:
         return [], ()
@@ -156,31 +158,34 @@ def _dc_lines(model: Model, first: int) -> tuple[list[pd.DataFrame], tuple[DcLin
     emulated = own.id.isin(droops.id[droops.enabled.astype(bool)])
     require(~emulated, "dcline " + own.id, "the emulation of an AC line is not supported")
     sources, currents = tables["vsc_converter_stations"], tables["lcc_converter_stations"]
-    stations = pd.concat(
-        table.assign(loss=x.loss_factor.to_numpy() / 100, tangent=np.asarray(tangent, float))
-        for x, table, tangent in (
-            (
-                sources,
-                _table(model, "", sources, **_control(model, sources)),
-                np.zeros(len(sources)),
-            ),
-            (currents, _table(model, "", currents), np.tan(np.arccos(currents.power_factor))),
-        )
-        if len(x)
-    ).set_index("id")
+    parts = (
+        _table(model, "", sources, **_control(model, sources), tangent=0.0),
+        # A thyristor converter draws Q, whichever sign the file gives its power factor.
+        _table(model, "", currents, tangent=np.tan(np.arccos(abs(currents.power_factor)))),
+    )
+    stations = pd.concat([table for table in parts if len(table)]).set_index("id")
+    stations["kept"] = 1 - np.r_[sources.loss_factor, currents.loss_factor] / 100
     ids = own[["converter_station1_id", "converter_station2_id"]].to_numpy()
     ids = np.where(
         own.converters_mode.str.startswith("SIDE_1_RECT").values[:, None], ids, ids[:, ::-1]
     )
     ends = {key: x.to_numpy().reshape(-1, 2) for key, x in stations.loc[ids.ravel()].items()}
-    sent, kept = own.target_p.to_numpy(float), 1 - ends["loss"]
-    shares = kept.prod(axis=1) * (1 - sent * kept[:, 0] * (own.r / own.nominal_v**2).to_numpy())
-    lines = tuple(DcLine(first + 2 * row, 0.0, 1 - x, False) for row, x in enumerate(shares))
-    ends["q_mvar"] = ends["q_mvar"] - ends["tangent"] * np.c_[sent, sent * shares]
-    is_linked = own[["connected1", "connected2"]].to_numpy(bool).all(axis=1)
-    used = ("node", "in_service", "vm_pu", "q_mvar", "min_q_mvar", "max_q_mvar", "regulated_bus")
+    lines = tuple(
+        DcLine(
+            first + 2 * row,
+            own.target_p[row],
+            loss_mw=0.0,
+            loss_share=1 - rectifier * inverter,
+            is_symmetric=True,
+            resistance=inverter * (rectifier / own.nominal_v[row]) ** 2 * own.r[row],
+            fixed_mvar=tuple(ends["q_mvar"][row]),
+            tangents=tuple(ends["tangent"][row]),
+        )
+        for row, (rectifier, inverter) in enumerate(ends["kept"])
+    )
+    used = ("node", "in_service", "vm_pu", "min_q_mvar", "max_q_mvar", "regulated_bus")
     columns = {key: ends[key] for key in used} | {"name": own[["name"]].to_numpy()}
-    return [dc_terminals(lines, own.id.to_numpy(), sent * is_linked, **columns)], lines
+    return [dc_terminals(lines, own.id.to_numpy(), **columns)], lines
 
 
 def read_banks(model: Model) -> tuple[Stepped, ...]:

@@ -1,10 +1,9 @@
-"""A `Network` from pypowsybl's bus-breaker view, as its own load flow models it."""
+"""A grid from pypowsybl's bus-breaker view, as its own load flow models it."""
 
 import io
 import re
 import tempfile
 import zipfile
-from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -15,7 +14,6 @@ import pandas as pd
 from dss_tf._support.files.foreign import read_isolated, reading
 from dss_tf.errors import InputError, require_extra
 from dss_tf.power.model.grid import Grid, check_size, require, some_of
-from dss_tf.power.model.wiring import connect
 from dss_tf.power.read.powsybl.branches import read_branches
 from dss_tf.power.read.powsybl.devices import read_banks, read_devices
 from dss_tf.power.read.powsybl.model import BASE_MVA, Model
@@ -32,12 +30,12 @@ MODELLED = """NETWORK SUBSTATION VOLTAGE_LEVEL AREA BUS BUSBAR_SECTION SWITCH LI
     OVERLOAD_MANAGEMENT_SYSTEM"""
 
 
-def read_powsybl(path: Path, dispatched: bool = False) -> Grid:
+def read_powsybl(path: Path) -> Grid:
     require_extra("pypowsybl", "powsybl")
     if path.is_file() and path.suffix.lower() != ".zip":
         if path.suffix.lower() == ".raw":
             _check_raw(path)
-        return grid_from_tables(path.stem, _read(path, "a PSS/E case", path.stat().st_size))
+        return layout_of_tables(path.stem, _read(path, "a PSS/E case", path.stat().st_size))
     with tempfile.TemporaryDirectory() as scratch:
         packed, name = Path(scratch) / "model.zip", path.resolve().stem
         packed.touch()
@@ -46,7 +44,7 @@ def read_powsybl(path: Path, dispatched: bool = False) -> Grid:
                 size = sum(
                     _gather(x, archive) for x in (path.iterdir() if path.is_dir() else [path])
                 )
-            return grid_from_tables(name, _read(packed, CGMES, size))
+            return layout_of_tables(name, _read(packed, CGMES, size))
         except InputError as error:
             raise InputError(f"{path}: {str(error).replace(str(packed), 'It')}") from error
 
@@ -93,7 +91,7 @@ def _check_raw(path: Path) -> None:
         raise InputError("It is cut short, or is no PSS/E case: it does not end with a line Q.")
 
 
-def grid_from_tables(name: str, tables: dict[str, pd.DataFrame]) -> Grid:
+def layout_of_tables(name: str, tables: dict[str, pd.DataFrame]) -> Grid:
     every = tables["identifiables"]
     labels = every.type.astype(str).str.lower() + " " + every.id.astype(str)
     require(every.type.isin(MODELLED.split()), labels, "not supported")
@@ -103,7 +101,7 @@ def grid_from_tables(name: str, tables: dict[str, pd.DataFrame]) -> Grid:
         branches, admittances, taps = read_branches(model)
         devices, dc_lines = read_devices(model)
         banks = read_banks(model)
-    layout = Grid(
+    return Grid(
         name,
         BASE_MVA,
         model.buses,
@@ -115,8 +113,9 @@ def grid_from_tables(name: str, tables: dict[str, pd.DataFrame]) -> Grid:
         banks=banks,
         taps=taps,
         dc_lines=dc_lines,
+        notes=(*model.notes, *_held_controls(tables)),
+        first_holds=True,
     )
-    return connect(replace(layout, notes=(*model.notes, *_held_controls(tables))))
 
 
 def _held_controls(tables: dict[str, pd.DataFrame]) -> list[str]:

@@ -10,7 +10,8 @@ from pandapower.control import ContinuousTapControl, DiscreteTapControl
 
 import dss_tf
 from dss_tf.errors import InputError
-from dss_tf.power.read.grids import builtin_net, read_grid
+from dss_tf.power.model.wiring import require_plain
+from dss_tf.power.read.grids import builtin_net
 from dss_tf.power.read.matpower import grid_from_tables
 from tests import grids
 from tests.grids import FEEDER, assert_same_case, assert_same_voltages, runpp, switched
@@ -83,7 +84,7 @@ def test_voltage_dependent_loads_match_pandapower():
     for row, outage in enumerate(result.outage_labels):
         assert_same_case(result, runpp(switched(net, outage), max_iteration=30), row)
     with pytest.raises(InputError, match=r"load 0.*voltage-dependent"):
-        read_grid(net, dispatched=True)
+        require_plain(dss_tf.open_network(net))
 
 
 @pytest.mark.parametrize("q_limits", [False, True])
@@ -95,8 +96,21 @@ def test_dc_lines_match_pandapower(q_limits):
     for row, (scenario, outage) in enumerate(result.index):
         net.dcline["p_mw"] = table.iloc[scenario, 0]
         assert_same_case(result, runpp(switched(net, outage), enforce_q_lims=q_limits), row)
-    with pytest.warns(UserWarning, match="One end of dcline 0 is cut off in 1 cases"):
-        dss_tf.solve_power_flow(net, outages=["trafo 0"])
+
+
+@pytest.mark.parametrize("outage", ["trafo 0", "bus 21", "bus 9"])
+@pytest.mark.parametrize("sent", [5, -3])
+def test_a_dc_line_carries_nothing_when_either_end_is_cut_off(outage, sent):
+    net = grids.substation()
+    net.gen = net.gen[:0]
+    pp.create_dcline(net, 9, 21, sent, 2, 0.1, 1.015, 1.04)
+    result = dss_tf.solve_power_flow(net, outages=[outage])
+    net.dcline[["p_mw", "loss_mw"]] = 0.0
+    assert_same_voltages(result, runpp(switched(net, outage)), 1)
+    idle = dss_tf.solve_power_flow(net, outages=[outage])
+    lost = result.lost_generation_mw - idle.lost_generation_mw
+    assert lost.tolist() == pytest.approx([0, abs(sent) * 0.98 - 0.1])
+    assert result.losses_mw.iloc[1] == pytest.approx(idle.losses_mw.iloc[1])
 
 
 def test_a_matpower_dc_line_is_two_generators(tmp_path):

@@ -4,7 +4,7 @@ import pytest
 
 import dss_tf
 from dss_tf.power.flow.solver import FAILED, FlowSolver
-from dss_tf.power.flow.starts import dc_angles
+from dss_tf.power.model.starts import dc_angles
 from dss_tf.power.read.matpower import grid_from_tables
 from tests import grids
 from tests.grids import SHARED_GRIDS, needs_shared

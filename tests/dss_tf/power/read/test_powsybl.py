@@ -8,7 +8,8 @@ import pytest
 
 import dss_tf
 from dss_tf.errors import InputError
-from dss_tf.power.read.powsybl.reader import grid_from_tables
+from dss_tf.power.model.wiring import as_in_file
+from dss_tf.power.read.powsybl.reader import layout_of_tables
 from tests import grids
 
 pytestmark = pytest.mark.slow
@@ -107,7 +108,9 @@ def test_the_conformity_grids_with_boundaries_and_remote_control(powsybl, tmp_pa
         network.merge(powsybl.network.create_micro_grid_nl_network())
     network.save(tmp_path / "grid.xiidm")  # Its CGMES export lacks the boundary's profiles.
     tables = {name: pd.DataFrame(x) for name, x in read_tables(tmp_path / "grid.xiidm").items()}
-    result = dss_tf.solve_power_flow(grid_from_tables("micro", tables), emergency_rating="B")
+    result = dss_tf.solve_power_flow(
+        as_in_file(layout_of_tables("micro", tables)), emergency_rating="B"
+    )
     assert_as_its_load_flow(powsybl, result, network)
     assert result.grid.branches.limit_b_percent.iloc[0] == pytest.approx(100 * 1574 / 1443)
 

@@ -1,4 +1,4 @@
-"""The solutions of a `PaperGrid`'s scenarios, in the paper's encoding."""
+"""Grids to train on, and the solutions of their scenarios, in the paper's encoding."""
 
 import numpy as np
 
@@ -6,13 +6,31 @@ from dss_tf.errors import InputError
 from dss_tf.instances import Instances
 from dss_tf.power.encoding.grid import BASE_MVA, PaperGrid, Scenarios
 from dss_tf.power.encoding.scenarios import ATTEMPTS, draw_connected
-from dss_tf.power.encoding.view import grid_behind
+from dss_tf.power.encoding.view import grid_behind, paper_view
 from dss_tf.power.flow.angles import walk_angles
-from dss_tf.power.flow.iterations import blank_outcome, newton
-from dss_tf.power.flow.solver import FAILED, FlowSolver
-from dss_tf.power.model.cases import Cases, supplied_nodes
+from dss_tf.power.flow.iterations import Stopping, blank_outcome, newton
+from dss_tf.power.flow.solver import FlowSolver
+from dss_tf.power.model.cases import Cases
+from dss_tf.power.model.grid import NO_OUTAGE, Grid
+from dss_tf.power.model.wiring import require_plain
+from dss_tf.power.read.grids import CASES, GridLike, open_network
 
 FLAT_STEPS = 15
+
+
+def base_supply(grid: Grid) -> float:
+    """The MW that the slacks supply in the base case, losses included."""
+    solver = FlowSolver(grid)
+    if not (base := solver.solve(solver.builder.base_case())).converged[0]:
+        raise InputError("The grid's base case does not converge, so its scenarios would not.")
+    return float(base.slack_power.real.sum())
+
+
+def training_grid(source: GridLike) -> PaperGrid:
+    """A grid to draw scenarios on. The paper's two cases are as in its datasets."""
+    require_plain(grid := open_network(source))
+    is_papers = isinstance(source, str) and source in CASES
+    return paper_view(grid, base_supply(grid), as_listed=is_papers).paper
 
 
 class ScenarioSolver:
@@ -26,18 +44,21 @@ class ScenarioSolver:
         """|V| and the angle from the slack's, `[S × buses, 2]`, and which scenarios converged."""
         grid, solver, count = self.grid, self.solver, len(scenarios.outages)
         outages = -np.sort(-scenarios.outages.astype(np.int64))
-        outages[:, 1:][outages[:, 1:] == outages[:, :-1]] = -1  # A line that was drawn twice.
-        supplied = supplied_nodes(grid.ends, len(grid.shunts), np.array([grid.slack]), outages)
+        outages[:, 1:][outages[:, 1:] == outages[:, :-1]] = (
+            NO_OUTAGE  # A line that was drawn twice.
+        )
+        supplied = solver.builder.supplied(outages)
         power, setpoints = grid.injections(scenarios) / BASE_MVA, scenarios.setpoints.copy()
-        cases = Cases(power, setpoints, supplied, outages, np.zeros(count))
+        outputs = np.zeros((count, len(solver.grid.unit_rows)), complex)
+        cases = Cases(power, setpoints, supplied, outages, np.zeros(count), outputs=outputs)
         if self.flat:
-            outcome, start = blank_outcome(cases), np.ones((1, len(grid.shunts)), complex)
-            every = np.arange(count)
-            newton(solver.equations, cases, start, every, solver.tol, outcome, FLAT_STEPS)
+            outcome = blank_outcome(solver.equations, cases)
+            outcome.voltages[:], stopping = 1, Stopping(solver.tol, FLAT_STEPS)
+            newton(solver.equations, cases, np.arange(count), stopping, outcome)
             voltages, converged = outcome.voltages, outcome.mismatch < solver.tol
         else:
             solved = solver.solve(cases)
-            voltages, converged = solved.voltages, solved.methods != FAILED
+            voltages, converged = solved.voltages, solved.converged
         angles = np.angle(voltages)
         if len(wide := np.flatnonzero((voltages.real < 0).any(axis=1))):
             unshifted = np.zeros(len(grid.ends))

@@ -7,7 +7,6 @@ import scipy.sparse as sp
 from scipy.sparse.linalg import splu
 
 from dss_tf._support.sparse.shared_solve import solve_batch
-from dss_tf.power.flow.equations import bus_matrix
 from dss_tf.power.model.cases import Cases
 from dss_tf.power.model.grid import Grid
 
@@ -25,17 +24,10 @@ def with_slack_angles(grid: Grid, voltages: np.ndarray) -> np.ndarray:
     return np.where(grid.is_slack, np.exp(1j * np.nan_to_num(grid.slack_angles)), voltages)
 
 
-def shifts_of(grid: Grid) -> np.ndarray:
-    """`[branches]`, in radians. A shift of 330° is one of −30°."""
-    shifts = np.nan_to_num(grid.branches["shift"].to_numpy(float) * grid.live)
-    return shifts - 2 * np.pi * np.round(shifts / (2 * np.pi))
-
-
 def open_circuit_voltages(grid: Grid) -> np.ndarray:
     """`[nodes]`: with no load the equations are linear. Long lines and cables raise the voltage."""
     held = grid.setpoints > 0
-    matrix = bus_matrix(grid.ends, grid.admittances, grid.shunts)
-    matrix = sp.diags_array(1.0 - held) @ matrix + sp.diags_array(1.0 * held)
+    matrix = sp.diags_array(1.0 - held) @ grid.bus_matrix + sp.diags_array(1.0 * held)
     try:
         return splu(matrix.tocsc()).solve(grid.setpoints * np.exp(1j * no_load_angles(grid)))
     except RuntimeError:  # The grid resonates, and no start will do.
@@ -51,8 +43,7 @@ def no_load_angles(grid: Grid) -> np.ndarray:
 
 def dc_angles(grid: Grid, cases: Cases, signed: bool = True) -> np.ndarray:
     """`[S, nodes]`: the DC approximation. A case whose system is singular spoils no other."""
-    count, size = cases.power.shape
-    shifts = shifts_of(grid)
+    (count, size), shifts = cases.power.shape, grid.shifts
     across = grid.admittances[:, 0, 1] * np.exp(-1j * shifts)
     weights = np.abs(across) * np.where(signed & (across.imag < 0), -1, 1)
     weights = np.tile(np.append(weights, 0), (count, 1))
