@@ -1,6 +1,7 @@
 from .elements import ElementKind as ElementKind
 from .elements import Elements as Elements
 from .errors import InputError as InputError
+from .fem.solve import mesh_graph as mesh_graph
 from .fem.solve import solve_mesh as solve_mesh
 from .graph import InteractionGraph as InteractionGraph
 from .instances import Instances as Instances

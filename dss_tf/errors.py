@@ -1,5 +1,6 @@
 """Errors that the command line prints as one line, with no traceback."""
 
+from collections.abc import Sequence
 from importlib.util import find_spec
 
 
@@ -19,12 +20,13 @@ class TrainingDiverged(DssError, FloatingPointError):
     """The loss stopped being finite."""
 
 
-class OutOfRangeWarning(UserWarning):
-    """A network was given graphs unlike those that it was trained on."""
-
-
 class SlowPathWarning(UserWarning):
     """The fused engine does not compute this model, so the Keras layers do."""
+
+
+def some_of(names: Sequence[object], shown: int = 5) -> str:
+    more = f" and {len(names) - shown:,} more" * (len(names) > shown)
+    return ", ".join(map(str, names[:shown])) + more
 
 
 def require_extra(module: str, extra: str) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -102,6 +103,12 @@ class InteractionGraph:
         return InteractionGraph(
             self.senders, self.receivers, self.edges, nodes, self.sizes, self.elements
         )
+
+    def seen_as(self, edges: np.ndarray, nodes: np.ndarray) -> InteractionGraph:
+        """With features that were derived from its own, row for row. Nothing is checked again."""
+        view = copy.copy(self)
+        view.edges, view.nodes = edges, nodes
+        return view
 
     @classmethod
     def concatenate(cls, graphs: Sequence[InteractionGraph]) -> InteractionGraph:

@@ -53,7 +53,7 @@ def main(
         for steps in STEPS:
             run = Path(scratch) / f"run{steps}"
             model = dss_tf.train(data, run, steps=steps, updates=updates, validate_every=updates)
-            record(TRAINED, steps, model.infer(batch.graph))
+            record(TRAINED, steps, model.infer(batch.graph, check=False))
     states = dss_tf.load("poisson").infer(batch.graph, all_steps=True)
     for step in range(states.shape[1]):
         record(SHIPPED, step + 1, states[:, step])

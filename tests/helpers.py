@@ -23,6 +23,8 @@ def random_graph(rng, sizes, features=(1, 3), degree=3, loops=True):
     ends = np.concatenate([ends, ends[:3], ends[:2, [0, 0]]])
     ends = rng.permutation(ends if loops else ends[ends[:, 0] != ends[:, 1]])
     edges, nodes = rng.normal(size=(len(ends), features[0])), rng.normal(size=(first, features[1]))
+    if features == (1, 3):  # As Poisson's, whose rows are divided by their sums.
+        edges, nodes[:, 1] = -0.1 - np.abs(edges), nodes[:, 1] > 0.5
     return dss_tf.InteractionGraph(*ends.T, edges, nodes, sizes)
 
 

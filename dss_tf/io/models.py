@@ -7,11 +7,10 @@ from pathlib import Path
 
 from dss_tf._support.files.archives import require_intact
 from dss_tf._support.files.atomic import atomic_file
-from dss_tf._support.files.documents import check_version, read_json
-from dss_tf._support.networks import BEST_MODEL, PRETRAINED, model_file, shipped_names
+from dss_tf._support.files.documents import check_version
+from dss_tf._support.networks import BEST_MODEL, model_file, shipped_names
 from dss_tf.errors import InputError
 from dss_tf.io.original_checkpoint import CONFIG, load_original
-from dss_tf.models import aligner, feedback, opf_start, refiner, solver  # noqa: F401  # A class is known once it is imported.
 from dss_tf.models.stored import StoredModel, model_class
 
 
@@ -30,9 +29,7 @@ def load(model: str | PathLike[str]) -> StoredModel:
         49830
     """
     if isinstance(model, str) and model in shipped_names():
-        shipped = _load_keras(PRETRAINED / f"{model}.keras")
-        shipped.trained_nodes = read_json(PRETRAINED / f"{model}.json").get("graph_nodes")
-        return shipped
+        return _load_keras(model_file(model))
     for folder in (Path(model), Path(model, "model")):
         if (folder / CONFIG).is_file() and not Path(model, BEST_MODEL).is_file():
             return load_original(folder)

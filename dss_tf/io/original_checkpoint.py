@@ -58,13 +58,16 @@ def _model_of(config: dict[str, Any]) -> DeepStatisticalSolver:
         activation=config["non_lin"],
         alpha=config["alpha"],
         constrain=False,
+        rescale=False,
         edge_mean=config["A_mean"][2:],  # The first two entries are for the index columns.
         edge_std=config["A_std"][2:],
         node_mean=config["B_mean"],
         node_std=config["B_std"],
         offset=config["initial_U"],
     )
-    return DeepStatisticalSolver(problems[0], settings)
+    model = DeepStatisticalSolver(problems[0], settings)
+    model.validation_residual = model.problem.assumed_residual
+    return model
 
 
 def _expected_shapes(model: DeepStatisticalSolver, name: str) -> dict[str, list[int] | None]:

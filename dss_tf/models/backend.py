@@ -2,10 +2,16 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING
 
 import keras
 
+from dss_tf.tensor import Inputs, Tensor
+
+if TYPE_CHECKING:
+    import tensorflow as tf
+
+Traced = Callable[[Inputs], Tensor]
 ON_TENSORFLOW = keras.backend.backend() == "tensorflow"
 
 
@@ -38,7 +44,7 @@ def full_precision() -> Iterator[None]:
         config.experimental.enable_tensor_float_32_execution(allowed)
 
 
-def signature_of(batch: dict[str, Any]) -> dict[str, Any]:
+def signature_of(batch: Inputs) -> dict[str, "tf.TensorSpec"]:
     """TensorFlow's description of batches like this one, of any length."""
     import tensorflow as tf
 
@@ -47,22 +53,24 @@ def signature_of(batch: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def compiled(model: keras.Model, example: Any, xla: bool, **options: Any) -> Callable[[Any], Any]:
+def traced(function: Traced, example: Inputs, xla: bool = False) -> Traced:
+    """A function of inputs like `example`, of any length. JAX would compile for each length."""
+    if not ON_TENSORFLOW:
+        return function
+    import tensorflow as tf
+
+    options = {"input_signature": [signature_of(example)], "jit_compile": xla, "autograph": False}
+    return full_precision()(tf.function(function, **options).__call__)
+
+
+def compiled(model: keras.Model, example: Inputs, xla: bool, **options: object) -> Traced:
     """`model(inputs, **options)`, always with the model's current weights. JAX always uses XLA."""
     if ON_TENSORFLOW:
-        import tensorflow as tf
-
-        call = tf.function(
-            lambda inputs: model(inputs, **options),
-            input_signature=[signature_of(example)],
-            jit_compile=xla,
-            autograph=False,
-        )
-        return full_precision()(call.__call__)
+        return traced(lambda inputs: model(inputs, **options), example, xla)
     import jax
 
     @jax.jit
-    def stateless(weights: Any, fixed: Any, inputs: Any) -> Any:
+    def stateless(weights: list[Tensor], fixed: list[Tensor], inputs: Inputs) -> Tensor:
         with full_precision():
             return model.stateless_call(weights, fixed, inputs, **options)[0]
 

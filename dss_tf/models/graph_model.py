@@ -1,7 +1,7 @@
 """What the solver and the Refiner share: Keras's habits, and knowing when the kernels apply."""
 
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import asdict
 from itertools import islice
 from typing import Any, ClassVar, Self
@@ -10,18 +10,26 @@ import keras
 import numpy as np
 from keras import ops
 
-from dss_tf.errors import InputError, OutOfRangeWarning, SlowPathWarning
+from dss_tf.errors import InputError, SlowPathWarning, some_of
 from dss_tf.graph import InteractionGraph
 from dss_tf.models import backend, replicas
+from dss_tf.models.backend import Traced
 from dss_tf.models.changes import attributes_of
 from dss_tf.models.objective import Objective
 from dss_tf.models.precision import in_policy
 from dss_tf.models.stored import StoredModel
 from dss_tf.problems import Problem
-from dss_tf.tensor import Tensor
+from dss_tf.problems.tensors import GraphTensors, as_inputs, cast_inputs
+from dss_tf.tensor import Inputs, Tensor
 
 METRICS = ("metrics", "weighted_metrics")
-RANGE = 1.5  # Times a typical training graph. Past it the shipped networks lose digits quickly.
+MARGIN = 3.0  # Times the validation residual, past which an answer is refused.
+MEASURED_BATCHES = 100  # After `fit`. They hold about as many nodes as `train` validates on.
+REMEDY = (
+    "A network suits only graphs like those that it was trained on. "
+    "`dss_tf.solve(model.problem, graph, model)` solves any graph, and `infer(graph, check=False)` "
+    "gives the raw prediction."
+)
 
 
 class GraphModel(StoredModel):
@@ -30,8 +38,8 @@ class GraphModel(StoredModel):
     problem: Problem
     settings: Any
     settings_class: ClassVar[type]
-    #: Nodes in a typical graph of its training. `load` reads it from a shipped card.
-    trained_nodes: int | None = None
+    #: The largest `relative_residual` that it left in training. With None, nothing is checked.
+    validation_residual: float | None = None
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -66,28 +74,71 @@ class GraphModel(StoredModel):
 
     def _run_layers(self, inputs: dict[str, np.ndarray], xla: bool, **options: Any) -> np.ndarray:
         """`self(inputs, **options)`, traced again whenever a layer or a setting has changed."""
-        memo, key = self._memo, (xla, *inputs, *options.items())
-        structure = (
-            self.settings,
-            self.problem,
-            self.changes(),
-            attributes_of(self),
-            [*map(id, self.weights)],
-        )
+        key = (xla, *inputs, *options.items())
+        traced = self._traced(key, lambda: backend.compiled(self, inputs, xla, **options))
+        return np.asarray(traced(inputs), np.float64)
+
+    def _traced(self, key: Hashable, trace: Callable[[], Traced]) -> Traced:
+        memo, weights = self._memo, [*map(id, self.weights)]
+        structure = (self.settings, self.problem, self.changes(), attributes_of(self), weights)
         if memo.structure != structure:
             memo.structure, memo.functions = structure, {}
         if key not in memo.functions:
-            memo.functions[key] = backend.compiled(self, inputs, xla, **options)
-        return np.asarray(memo.functions[key](inputs), np.float64)
+            memo.functions[key] = trace()
+        return memo.functions[key]
 
-    def _warn_if_out_of_range(self, graph: InteractionGraph) -> None:
-        if self.trained_nodes and (nodes := graph.sizes.max()) > RANGE * self.trained_nodes:
-            warnings.warn(
-                f"This network was trained on graphs of about {self.trained_nodes:,} nodes, and "
-                f"may be far off on one of {nodes:,}. `dss_tf.solve(model.problem, graph, model)` "
-                "gives a checked answer.",
-                OutOfRangeWarning,
-                stacklevel=3,
+    def _answer(self, inputs: dict[str, np.ndarray]) -> np.ndarray:
+        """What `infer` gives by default, on the Keras layers."""
+        return self._run_layers(inputs, xla=False)
+
+    def calibrate(self, graph: InteractionGraph, state: np.ndarray | None = None) -> None:
+        """Let `infer` and the export accept answers that are about as good as on these graphs.
+
+        `train` and `fit` do this themselves. `state` is the model's answer, if it is at hand.
+        """
+        state = self._answer(self.inputs_for(graph)) if state is None else state
+        self._keep_largest([self._residuals(state, self.problem.adopt(graph))])
+
+    def _keep_largest(self, parts: Iterable[np.ndarray]) -> None:
+        figures = np.concatenate([[], *parts])
+        if len(figures := figures[np.isfinite(figures)]):
+            self.validation_residual = float(figures.max())
+
+    def _residuals(self, state: np.ndarray, graph: InteractionGraph) -> np.ndarray:
+        """Each graph's `relative_residual`."""
+        self.problem.check_values(graph)
+        if (figures := self.problem.relative_residuals(state, graph)) is not None:
+            return figures
+        return self._node_residuals(as_inputs(graph) | {"state": state})[graph.offsets[:-1]]
+
+    def _batch_residuals(self, batch: Inputs | tuple[Inputs, ...]) -> np.ndarray:
+        inputs = _as_arrays(batch)
+        figures = self._node_residuals(inputs | {"state": self._answer(inputs)})
+        return _without_padding(figures, inputs)
+
+    def _node_residuals(self, inputs: dict[str, np.ndarray]) -> np.ndarray:
+        key = ("residuals", *((name, rows.dtype) for name, rows in inputs.items()))
+        return np.asarray(self._traced(key, lambda: backend.traced(self.residuals, inputs))(inputs))
+
+    def residuals(self, inputs: Inputs) -> Tensor:
+        """`[N]`: the `relative_residual` of `inputs["state"]`."""
+        state = ops.expand_dims(inputs["state"], 1)
+        graph = GraphTensors(cast_inputs(inputs, state.dtype))
+        return self.problem.relative_residual(state, graph)[:, 0]
+
+    @property
+    def residual_bound(self) -> float | None:
+        return None if self.validation_residual is None else MARGIN * self.validation_residual
+
+    def _require_close(self, state: np.ndarray, graph: InteractionGraph) -> None:
+        if (bound := self.residual_bound) is None:
+            return
+        figures = self._residuals(state, graph)
+        if len(far := np.flatnonzero(~(figures <= bound))):
+            raise InputError(
+                f"The answer for graph {some_of(far.tolist())} may be far off: its relative "
+                f"residual is {figures[far[0]]:.2g}, and validation left at most "
+                f"{self.validation_residual:.2g}. {REMEDY}"
             )
 
     def _compile(
@@ -143,7 +194,11 @@ class GraphModel(StoredModel):
     def fit(self, x: Any = None, y: Any = None, *arguments: Any, **options: Any) -> Any:
         if options.get("validation_split"):
             raise InputError("A batch's rows are not samples: pass `validation_data`.")
-        return super().fit(*self._as_stream(x, y, options), *arguments, **options)
+        x, y = self._as_stream(x, y, options)
+        history = super().fit(x, y, *arguments, **options)
+        held_out = x if options.get("validation_data") is None else options["validation_data"]
+        self._keep_largest(map(self._batch_residuals, islice(held_out, MEASURED_BATCHES)))
+        return history
 
     def evaluate(self, x: Any = None, y: Any = None, *arguments: Any, **options: Any) -> Any:
         return super().evaluate(*self._as_stream(x, y, options), *arguments, **options)
@@ -176,12 +231,9 @@ class GraphModel(StoredModel):
         listeners.on_predict_begin()
         for number, batch in enumerate(islice(x, steps)):
             listeners.on_predict_batch_begin(number)
-            inputs = batch[0] if isinstance(batch, tuple) else batch
-            inputs = {name: np.asarray(rows) for name, rows in inputs.items()}
+            inputs = _as_arrays(batch)
             state = self._run_layers(inputs, xla=False).astype(self.variable_dtype)
-            states.append(
-                state[inputs["node_weights"][:, 0] > 0] if "node_weights" in inputs else state
-            )
+            states.append(_without_padding(state, inputs))
             listeners.on_predict_batch_end(number, {"outputs": states[-1]})
         listeners.on_predict_end()
         return np.concatenate(states)
@@ -190,12 +242,17 @@ class GraphModel(StoredModel):
         """A changed model is saved as it is."""
         return self if self.changes() else super().for_saving()
 
+    def take_over(self, saved: StoredModel) -> None:
+        super().take_over(saved)
+        self.validation_residual = saved.validation_residual
+
     def get_config(self) -> dict[str, Any]:
         config = {
             "format_version": self.format_version,
             "name": self.name,
             "problem": self.problem.name,
             "settings": asdict(self.settings),
+            "validation_residual": self.validation_residual,
         }
         if changes := self.changes():
             config |= {"changes": changes, "dtype": self.dtype_policy.name}
@@ -207,6 +264,8 @@ class GraphModel(StoredModel):
         build: Callable[..., Self] = cls  # A subclass takes a problem and its settings.
         with in_policy(config.get("dtype", "float32")):
             model = build(config["problem"], settings, name=config["name"])
+        figure = config.get("validation_residual", model.problem.assumed_residual)
+        model.validation_residual = None if figure is None else float(figure)
         if lost := [x for x in config.get("changes", []) if x not in model.changes()]:
             raise InputError(
                 f"The model was changed after it was built ({lost[0]}), and a file holds no code. "
@@ -235,7 +294,7 @@ class _Memo:
         self.announced: list[str] = []
         self.compiled_with: dict[str, Any] = {}
         self.structure: object = None
-        self.functions: dict[object, Callable[..., Any]] = {}
+        self.functions: dict[Hashable, Traced] = {}
 
 
 class _OneBatch(keras.utils.PyDataset):
@@ -248,6 +307,15 @@ class _OneBatch(keras.utils.PyDataset):
 
     def __getitem__(self, index: int) -> tuple[dict[str, Any]]:
         return (self._batch,)
+
+
+def _as_arrays(batch: Inputs | tuple[Inputs, ...]) -> dict[str, np.ndarray]:
+    inputs = batch[0] if isinstance(batch, tuple) else batch
+    return {name: np.asarray(rows) for name, rows in inputs.items()}
+
+
+def _without_padding(by_node: np.ndarray, inputs: Inputs) -> np.ndarray:
+    return by_node[inputs["node_weights"][:, 0] > 0] if "node_weights" in inputs else by_node
 
 
 def _is_endless(batches: Any) -> bool:

@@ -188,15 +188,31 @@ class Refiner(GraphModel):
         cycles: int | None = None,
         threads: int | None = None,
         *,
-        warn: bool = True,
+        check: bool = True,
     ) -> np.ndarray:
-        """The state after `cycles`, `[N, d_U]`. Only "fused" computes its residuals in float64."""
+        """The state after `cycles`, `[N, d_U]`. Only "fused" computes its residuals in float64.
+
+        As the paper's network does, it refuses an answer that is far worse than in validation.
+        Fewer cycles than its default are a start, and not an answer, so they are not checked.
+        """
         cycles = self.settings.cycles if cycles is None else cycles
         if engine not in ("fused", "keras") or cycles < 0:
             raise InputError("A Refiner runs 0 or more cycles, on the fused or the keras engine.")
         graph = self.problem.adopt(graph)
-        if warn:
-            self._warn_if_out_of_range(graph)
+        state = self._predict(graph, engine, cycles, threads)
+        if check and cycles >= self.settings.cycles:
+            self._require_close(state, graph)
+        return state
+
+    def _answer(self, inputs: dict[str, np.ndarray]) -> np.ndarray:
+        inputs = inputs | {"start": inputs["start"].astype(np.float64)}
+        for _ in range(self.settings.cycles):
+            inputs["start"] = self._run_layers(inputs, xla=False)
+        return inputs["start"]
+
+    def _predict(
+        self, graph: InteractionGraph, engine: str, cycles: int, threads: int | None
+    ) -> np.ndarray:
         if engine == "keras" or not self._can_fuse():
             inputs, is_changed = self.inputs_for(graph), bool(self.changes())
             inputs = inputs if is_changed else pad_to_bucket(inputs)

@@ -41,6 +41,8 @@ class Settings:
             setpoint, say, is nearly a copy of the flag beside it, and the little that differs is
             what matters. `dss_tf.io.models.save` folds it into the weights.
         offset, output_scale: the state is `offset + output_scale * decoded` (equation 69).
+        rescale: where the problem can, bring each graph to one scale before the network, and undo
+            that after it. The settings above are then of the rescaled graphs.
     """
 
     steps: int = 30
@@ -57,6 +59,7 @@ class Settings:
     node_mixing: tuple[tuple[float, ...], ...] | None = None
     offset: tuple[float, ...] | None = None
     output_scale: tuple[float, ...] | None = None
+    rescale: bool = True
 
     def __post_init__(self) -> None:
         check_counts(self, ("steps", "width", "depth"))
@@ -79,7 +82,7 @@ class Settings:
             "offset": problem.offset(),
             "output_scale": (1.0,) * problem.state_features,
         }
-        filled: dict[str, Any] = {}
+        filled: dict[str, Any] = {"rescale": self.rescale and problem.can_rescale}
         for name, default in defaults.items():
             given = getattr(self, name)
             values = filled[name] = tuple(map(float, default if given is None else given))
@@ -98,6 +101,8 @@ class Settings:
     ) -> "Settings":
         """Fill in the normalisation for graphs like `sample`. No label is needed."""
         problem.check(sample)
+        if self.rescale and problem.can_rescale:
+            sample = sample.seen_as(*problem.rescaled(sample)[:2])
         statistics: dict[str, Any] = {"output_scale": problem.output_scale(sample, self.start)}
         sample = problem.network_view(sample)
         for name, features in (("edge", sample.edges), ("node", sample.nodes)):

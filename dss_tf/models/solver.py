@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import keras
 import numpy as np
@@ -23,7 +23,7 @@ from dss_tf.models.objective import Objective
 from dss_tf.models.settings import Settings
 from dss_tf.models.stored import Signature, StoredModel, graph_signature
 from dss_tf.problems import Problem, problem_named
-from dss_tf.problems.base import squared_distance
+from dss_tf.problems.base import Rescaled, squared_distance
 from dss_tf.problems.tensors import GraphArrays, GraphTensors, as_inputs, cast_inputs
 from dss_tf.tensor import Tensor
 
@@ -45,6 +45,7 @@ class DeepStatisticalSolver(GraphModel):
     on the Keras layers, since the fused kernels compute only the paper's model.
     """
 
+    format_version = 2
     settings_class = Settings
     #: A subclass may name a subclass of `MessagePassing` here.
     message_passing_class = MessagePassing
@@ -128,22 +129,31 @@ class DeepStatisticalSolver(GraphModel):
     def _to_states(self, decoded: Tensor, inputs: Mapping[str, Tensor]) -> Tensor:
         """Equation 69."""
         s, dtype = self.settings, self.variable_dtype
-        start = ops.cast(inputs["start"], dtype)[:, None] if s.start else self._constant(s.offset)
-        if not s.constrain:
-            return decoded + start
-        return self.problem.constrain(decoded + start, GraphTensors(cast_inputs(inputs, dtype)))
+        graph = GraphTensors(cast_inputs(inputs, dtype))
+        start = ops.cast(inputs["start"], dtype) if s.start else None
+        states = self._placed(decoded, start, self._constant(s.offset), self._units(graph))
+        return self.problem.constrain(states, graph) if s.constrain else states
+
+    def _units(self, graph: InteractionGraph | GraphTensors) -> Rescaled | None:
+        return self.problem.rescaled(graph) if self.settings.rescale else None
+
+    @staticmethod
+    def _placed(decoded: Tensor, start: Tensor, offset: Tensor, units: Rescaled | None) -> Tensor:
+        if start is not None:
+            return (units.scale * decoded if units else decoded) + start[:, None]
+        return units.scale * (decoded + offset) + units.offset if units else decoded + offset
 
     def _decode_fused(self, inputs: Mapping[str, Tensor]) -> Tensor:
         from dss_tf.kernels.gradient import decode_all_steps
 
         weights = [ops.copy(stack) for block in self.blocks for stack in block.stacks]
-        seen = {**inputs, "nodes": self._node_inputs(inputs)}
+        seen = self.network_inputs(inputs)
         return decode_all_steps(self.settings.network(self.problem), weights, seen, self.threads)
 
     def _decode(self, inputs: Mapping[str, Tensor], factored: bool) -> Tensor:
-        s, constant, nodes = self.settings, self._constant, self._node_inputs(inputs)
+        s, constant, inputs = self.settings, self._constant, self.network_inputs(inputs)
         a = (inputs["edges"] - constant(s.edge_mean)) / constant(s.edge_std)  # Equation 70.
-        b = (nodes - constant(s.node_mean)) / constant(s.node_std)  # Equation 71.
+        b = (inputs["nodes"] - constant(s.node_mean)) / constant(s.node_std)  # Equation 71.
         b = b if s.node_mixing is None else ops.matmul(b, constant(s.node_mixing))
         latents = self.message_passing(
             inputs["senders"],
@@ -156,10 +166,13 @@ class DeepStatisticalSolver(GraphModel):
         decoded = ops.cast(self.decoder(latents), self.variable_dtype)
         return ops.transpose(decoded, (1, 0, 2)) * constant(s.output_scale)
 
-    def _node_inputs(self, inputs: Mapping[str, Tensor]) -> Tensor:
+    def network_inputs(self, inputs: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
+        """With the A and B that the network sees."""
+        if units := self._units(GraphTensors(inputs)):
+            inputs = {**inputs, "edges": units.edges, "nodes": units.nodes}
         if self.problem.network_features == self.problem.node_features:
-            return inputs["nodes"]
-        return self.problem.network_inputs(GraphTensors(inputs))
+            return inputs
+        return {**inputs, "nodes": self.problem.network_inputs(GraphTensors(inputs))}
 
     def _constant(self, values: Any) -> np.ndarray:
         return np.asarray(values, self.variable_dtype)
@@ -187,6 +200,7 @@ class DeepStatisticalSolver(GraphModel):
 
     def _copy_blocks(self, other: StoredModel) -> None:
         """A replaced layer comes last among the model's weights."""
+        self.validation_residual = other.validation_residual
         for own, theirs in zip(self.blocks, other.blocks, strict=True):
             own.set_weights(theirs.get_weights())
 
@@ -195,6 +209,11 @@ class DeepStatisticalSolver(GraphModel):
         values = first.numpy()
         values[:, rows] = mixing @ values[:, rows]
         first.assign(values)
+
+    @classmethod
+    def from_config(cls, config: Mapping[str, Any]) -> Self:
+        """Version 1 saw its graphs in their own units."""
+        return super().from_config({**config, "settings": {"rescale": False, **config["settings"]}})
 
     def serving_inputs(self) -> Signature:
         return graph_signature(self.problem, bool(self.settings.start), self.variable_dtype)
@@ -215,28 +234,37 @@ class DeepStatisticalSolver(GraphModel):
         all_steps: bool = False,
         threads: int | None = None,
         *,
-        warn: bool = True,
+        check: bool = True,
     ) -> np.ndarray:
         """The predicted state as float64, `[N, d_U]`, or `[N, steps, d_U]` with `all_steps`.
 
         "fused" runs the Numba kernels, on `threads` cores across graphs. "keras" runs the layers
         under XLA, on a GPU if there is one. "unfactored" runs them as the original computes.
-        A changed model always gives what calling it gives. With `warn`, a shipped model says
-        when a graph is far larger than those that it was trained on.
+        A changed model always gives what calling it gives.
+
+        It raises `InputError`, and names the graphs, if an answer leaves a far larger residual
+        than validation did. `check=False` gives the raw prediction.
         """
         _check_engine(engine)
+        states = self._predict(graph, engine, all_steps, threads)
+        if check:
+            self._require_close(states[:, -1] if all_steps else states, graph)
+        return states
+
+    def _predict(
+        self, graph: InteractionGraph, engine: str, all_steps: bool, threads: int | None
+    ) -> np.ndarray:
         inputs, s = self.inputs_for(graph), self.settings
-        if warn:
-            self._warn_if_out_of_range(graph)
         options: dict[str, Any] = {"all_steps": True} if all_steps else {}
         options |= {"engine": engine} if engine == "unfactored" else {}
         if not self._can_fuse() if engine == "fused" else self.changes():
             return self._run_layers(inputs, False, **options)  # It may not ignore padding.
         if engine == "fused":
-            seen = self.problem.network_view(graph)
+            units = self._units(graph)
+            seen = graph.seen_as(units.edges, units.nodes) if units else graph
+            seen = self.problem.network_view(seen)
             decoded = self._fused.engine_for(self).decode(seen, all_steps, threads)
-            start = inputs["start"][:, None] if s.start else np.asarray(s.offset)
-            states = np.add(decoded, start, dtype=np.float64)
+            states = self._placed(decoded, inputs.get("start"), np.asarray(s.offset), units)
         else:
             xla = engine == "keras" or not backend.ON_TENSORFLOW  # The original has no XLA.
             padded = self._run_layers(pad_to_bucket(inputs) if xla else inputs, xla, **options)

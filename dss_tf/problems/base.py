@@ -4,7 +4,7 @@ import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from keras import ops
@@ -13,6 +13,7 @@ from dss_tf.elements import ElementKind
 from dss_tf.errors import InputError
 from dss_tf.graph import InteractionGraph
 from dss_tf.instances import Instances, Source
+from dss_tf.problems import relative_residual
 from dss_tf.problems.tensors import Graph, GraphArrays, GraphTensors, as_inputs, cast_inputs
 from dss_tf.tensor import Tensor
 
@@ -20,6 +21,16 @@ Resampler = Callable[[Instances, np.random.Generator], InteractionGraph]
 SolvedResampler = Callable[[Instances, np.random.Generator], Instances]
 Converter = Callable[[InteractionGraph], InteractionGraph]
 Quantities = dict[str, tuple[np.ndarray, np.ndarray]]
+
+
+class Rescaled(NamedTuple):
+    """A batch in units of its own. If u solves it, `offset + scale * u` solves the original."""
+
+    edges: Tensor  # [E, d_A]
+    nodes: Tensor  # [N, d_B]
+    scale: Tensor  # [N, 1, d_U], as is `offset`.
+    offset: Tensor
+
 
 _KNOWN: dict[str, type["Problem"]] = {}
 
@@ -47,12 +58,15 @@ class Problem(ABC):
     network: ClassVar[str] = "dss"
     #: The shipped model that `dss train --grid` adapts.
     adapted_model: ClassVar[str | None] = None
-    #: The training recipe's peak rate, and the settings of its `Objective`.
+    #: The training recipe's peak rate and `hold`, and the settings of its `Objective`.
     learning_rate: ClassVar[float] = 6e-3
+    hold: ClassVar[int | None] = None
     discount: ClassVar[float] = 0.9
     logarithm: ClassVar[str] = "graph"
     #: Train on float64 features. The state stays float32, so `loss` casts with `graph.like`.
     precise_features: ClassVar[bool] = False
+    #: The validation residual that is assumed of a model which was stored without one.
+    assumed_residual: ClassVar[float | None] = None
 
     def __init_subclass__(cls, register: bool = True) -> None:
         if not register:
@@ -94,6 +108,25 @@ class Problem(ABC):
         It runs on tensors and on arrays, so take functions from `graph.xp`.
         """
         return state
+
+    @property
+    def can_rescale(self) -> bool:
+        return type(self).rescaled is not Problem.rescaled
+
+    def rescaled(self, graph: InteractionGraph | GraphTensors) -> Rescaled:
+        """For a problem whose answer follows a change of units, the form that has none."""
+        raise NotImplementedError
+
+    def relative_residual(self, state: Tensor, graph: Graph) -> Tensor:
+        """How far a state `[N, 1, d_U]` is from solving each node's graph, `[N, 1]`, in no units.
+
+        `infer` and the export refuse an answer that leaves far more than validation did.
+        """
+        return relative_residual.of_loss(self.loss, self.constrain, state, graph)
+
+    def relative_residuals(self, state: np.ndarray, graph: InteractionGraph) -> np.ndarray | None:
+        """The same for `[N, d_U]`, as `[G]`, if the problem has a way that needs no tensors."""
+        return None
 
     def published_settings(self, nodes: float) -> dict[str, Any]:
         """The authors' settings for graphs of about this size, if the paper has the problem."""
@@ -154,6 +187,10 @@ class Problem(ABC):
                 return convert(graph)
         self.check(graph)
         return graph
+
+    def check_values(self, graph: InteractionGraph) -> None:
+        """Refuse features that make no instance of this problem. Every checked answer asks."""
+        return None
 
     def check(self, graph: InteractionGraph) -> None:
         found = (graph.edges.shape[1], graph.nodes.shape[1])

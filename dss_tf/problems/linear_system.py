@@ -8,6 +8,7 @@ import numpy as np
 from dss_tf.graph import InteractionGraph
 from dss_tf.linear.graphs import poisson_as_linear
 from dss_tf.linear.right_sides import fresh_right_sides
+from dss_tf.problems import relative_residual
 from dss_tf.problems.base import Resampler
 from dss_tf.problems.poisson import Poisson
 from dss_tf.problems.residual import ResidualProblem
@@ -65,6 +66,12 @@ class LinearSystem(ResidualProblem):
     def balanced_loss(self, state: Tensor, graph: Graph) -> Tensor:
         """Rows count alike, whatever their coefficient."""
         return self.loss(state, graph) / _divisor(graph)[..., 0] ** 2
+
+    def relative_residual(self, state: Tensor, graph: Graph) -> Tensor:
+        is_free, diagonal = ~self.constrained(graph)[..., 0], _divisor(graph)[..., 0]
+        kept = graph.xp.where(graph.at_receivers(is_free), graph.edges[..., 0], 0)
+        steps, leak = self.jacobi_steps(state, graph), graph.sum_at_senders(kept) / diagonal
+        return relative_residual.of_linear_rows(steps, state, graph, diagonal, leak, is_free)
 
     def resampler(self, folder: Path, extras: Collection[str]) -> Resampler | None:
         return lambda stored, rng: fresh_right_sides(stored.graph, rng)

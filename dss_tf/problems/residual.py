@@ -2,8 +2,12 @@
 
 from abc import abstractmethod
 
+import numpy as np
+
+from dss_tf.graph import InteractionGraph
+from dss_tf.problems import relative_residual
 from dss_tf.problems.base import Problem
-from dss_tf.problems.tensors import Graph
+from dss_tf.problems.tensors import Graph, GraphArrays
 from dss_tf.tensor import Tensor
 
 
@@ -35,6 +39,18 @@ class ResidualProblem(Problem, register=False):
         return (
             graph.xp.stack([graph.xp.zeros_like(graph.nodes[..., 0])] * self.state_features, -1) > 0
         )
+
+    def relative_residual(self, state: Tensor, graph: Graph) -> Tensor:
+        return relative_residual.of_steps(self.jacobi_steps(state, graph), state, graph)
+
+    def relative_residuals(self, state: np.ndarray, graph: InteractionGraph) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            return self.relative_residual(state[:, None], GraphArrays(graph))[graph.offsets[:-1], 0]
+
+    def jacobi_steps(self, state: Tensor, graph: Graph) -> Tensor:
+        xp, diagonal = graph.xp, graph.like(self.diagonal(graph), state)[..., None]
+        steps = self.residual(state, graph) / xp.where(xp.equal(diagonal, 0), 1, diagonal)
+        return xp.where(self.constrained(graph), 0, steps)
 
     def loss(self, state: Tensor, graph: Graph) -> Tensor:
         return graph.xp.sum(graph.xp.square(self.residual(state, graph)), axis=-1)

@@ -77,5 +77,5 @@ def evaluate(model: StoredModel, data: Dataset, engine: str = "fused") -> dict[s
         True
     """
     require_solves(model, data.problem, data.folder)
-    predictions = ((chunk, model.infer(chunk.graph, engine)) for chunk in data.chunks())
+    predictions = ((x, model.infer(x.graph, engine, check=False)) for x in data.chunks())
     return score(problem_named(data.problem), predictions).summary()

@@ -4,7 +4,8 @@ Passing weights, gradients and SOAP's state through TensorFlow at each update ta
 fused kernels do. The result is that of `train_step`, which any other model or optimizer gets.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -33,7 +34,6 @@ def runs_on_host(model: Any, example: Batch) -> bool:
         type(model) is DeepStatisticalSolver
         and not vars(model).keys() & {"train_step", "compute_loss"}
         and model.has_plain_fused_step
-        and model.problem.network_features == model.problem.node_features
         and all(x.trainable and x.constraint is None for x in model.weights)
         and len(model.trainable_weights) == sum(len(block.stacks) for block in model.blocks)
         and type(optimizer) is Soap
@@ -53,21 +53,29 @@ class HostUpdates:
         self.passes = Passes(network, len(self.variables), threads)
         model.optimizer.build(model.trainable_weights)
         decoded = tf.TensorSpec((None, model.settings.steps, model.problem.state_features))
-        self.loss_and_slope = tf.function(
-            lambda x, *arrays: model.loss_and_slope(x, dict(zip(self.names, arrays, strict=True))),
-            jit_compile=True,
-            autograph=False,
-        ).get_concrete_function(decoded, *backend.signature_of(example).values())
+        signature = backend.signature_of(example).values()
+        compiled = tf.function(jit_compile=True, autograph=False)
+        self.loss_and_slope = compiled(
+            lambda x, *arrays: model.loss_and_slope(x, self._named(arrays))
+        ).get_concrete_function(decoded, *signature)
+        self.features = compiled(
+            lambda *arrays: itemgetter("edges", "nodes")(model.network_inputs(self._named(arrays)))
+        ).get_concrete_function(*signature)
+
+    def _named(self, arrays: Sequence[tf.Tensor]) -> dict[str, tf.Tensor]:
+        return dict(zip(self.names, arrays, strict=True))
 
     @backend.full_precision()
     def __call__(self, batches: Iterable[Batch]) -> float:
         weights, losses = [variable.numpy() for variable in self.variables], []
         with self.model.optimizer.updating_arrays(self.variables, weights) as apply:
             for batch in batches:
-                arrays = [*weights, *(batch[name] for name in GRAPH + PADDING)]
+                inputs = [tf.constant(batch[name]) for name in self.names]
+                edges, nodes = (x.numpy() for x in self.features(*inputs))
+                seen = batch | {"edges": edges, "nodes": nodes}
+                arrays = [*weights, *(seen[name] for name in GRAPH + PADDING)]
                 decoded, *tape = self.passes.forward(*arrays)
-                inputs = (decoded, *(batch[name] for name in self.names))
-                loss, slope = self.loss_and_slope(*map(tf.constant, inputs))
+                loss, slope = self.loss_and_slope(tf.constant(decoded), *inputs)
                 apply(self.passes.backward(slope.numpy(), *tape, *arrays))
                 losses.append(float(loss))
         return float(np.mean(losses))

@@ -39,6 +39,7 @@ class Choices(TypedDict, total=False):
     alpha: float
     start: str | None
     constrain: bool
+    rescale: bool
     edge_mean: tuple[float, ...]
     edge_std: tuple[float, ...]
     node_mean: tuple[float, ...]
@@ -52,6 +53,7 @@ class Choices(TypedDict, total=False):
     batch_size: int
     optimizer: str
     warmup: int
+    hold: int | None
     decay: bool
     clip: float
     discount: float
@@ -86,6 +88,7 @@ def plan(
         "steps": 10 if nodes <= SMALL_GRAPH else 30,
         "batch_size": 2 ** max(0, round(math.log2(BATCH_NODES / nodes))),
         "learning_rate": problem.learning_rate,
+        "hold": problem.hold,
         "discount": problem.discount,
         "logarithm": problem.logarithm,
         "minutes": DEFAULT_MINUTES,
@@ -108,7 +111,7 @@ def plan(
         values |= dict(logarithm="none", balanced=False, fresh=False, xavier=True, constrain=False)
         values |= problem.published_settings(nodes)
         values |= {"minutes": None} if "updates" in values else {}
-        values |= {"output_scale": (1.0,) * problem.state_features}
+        values |= dict(output_scale=(1.0,) * problem.state_features, rescale=False, hold=None)
     if choices.keys() & BUDGETS:
         values |= dict.fromkeys(BUDGETS)
     values |= {name: value for name, value in choices.items() if name != "network"}

@@ -21,6 +21,8 @@ class Recipe:
         optimizer: "soap" or "adam".
         warmup: updates over which the rate rises. With `decay` it then falls linearly, to zero
             at the end of the budget.
+        hold: updates after which the rate also falls as one over their root. At a steady rate the
+            weights wander ever further, so that a long run would end worse than a short one.
         clip: the largest global norm of a gradient.
         fresh: draw new instances from the stored ones where the problem can.
         xavier: start as the authors do, with Xavier-normal weights and biases throughout.
@@ -44,9 +46,10 @@ class Recipe:
     updates: int | None = None
     validate_every: int | None = None
     seed: int = 0
+    hold: int | None = None
 
     def __post_init__(self) -> None:
-        for name in ("learning_rate", "batch_size", "clip", "validate_every", *BUDGETS):
+        for name in ("learning_rate", "batch_size", "clip", "hold", "validate_every", *BUDGETS):
             value = getattr(self, name)
             if value is not None and not 0 < value < math.inf:
                 raise InputError(f"`{name}` must be positive and finite, not {value}.")
@@ -66,4 +69,6 @@ class Recipe:
 
     def rate(self, update: int, progress: float) -> float:
         rising = min(1.0, (update + 1) / max(self.warmup, 1))
-        return self.learning_rate * rising * (max(0.0, 1 - progress) if self.decay else 1.0)
+        falling = max(0.0, 1 - progress) if self.decay else 1.0
+        calming = min(1.0, (self.hold or math.inf) / (update + 1)) ** 0.5
+        return self.learning_rate * rising * falling * calming

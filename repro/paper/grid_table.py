@@ -84,7 +84,11 @@ def measure(results: Results, case: str, count: int | None, seed: int, training:
     candidates = training.candidates(names, write_data) | {REFINER: shipped("grid")}
     networks = {
         method: add_network(
-            results, case, method, own, lambda model: scores_on(study, model.infer(graph))
+            results,
+            case,
+            method,
+            own,
+            lambda model: scores_on(study, model.infer(graph, check=False)),
         )
         for method, own in candidates.items()
     }

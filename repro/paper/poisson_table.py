@@ -47,7 +47,11 @@ def measure(instances: list[Instances], training: Training) -> tuple[Results, st
     candidates = training.candidates(NETWORKS, write_data) | {REFINER: shipped("linear")}
     networks = {
         method: add_network(
-            results, "poisson", method, own, lambda model: scores(model.infer(batch.graph))
+            results,
+            "poisson",
+            method,
+            own,
+            lambda model: scores(model.infer(batch.graph, check=False)),
         )
         for method, own in candidates.items()
     }

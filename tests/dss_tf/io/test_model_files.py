@@ -76,7 +76,7 @@ def write_original(folder, width, depth, steps):
 @pytest.mark.parametrize("engine", ENGINES)
 def test_an_original_checkpoint_of_another_shape(engine, tmp_path):
     forward, graph = write_original(tmp_path, 4, 3, 2), random_graph(np.random.default_rng(1), [30])
-    assert_close(dss_tf.load(tmp_path).infer(graph, engine), forward(graph))
+    assert_close(dss_tf.load(tmp_path).infer(graph, engine, check=False), forward(graph))
 
 
 @pytest.mark.parametrize(
@@ -105,9 +105,9 @@ def test_damaged_and_newer_model_files(tmp_path):
     with zipfile.ZipFile(path) as old, zipfile.ZipFile(tmp_path / "newer.keras", "w") as new:
         for name in old.namelist():
             new.writestr(
-                name, old.read(name).replace(b'"format_version": 1', b'"format_version": 2')
+                name, old.read(name).replace(b'"format_version": 2', b'"format_version": 3')
             )
-    with pytest.raises(InputError, match=r"newer.keras has format version 2"):
+    with pytest.raises(InputError, match=r"newer.keras has format version 3"):
         dss_tf.load(tmp_path / "newer.keras")
     path.write_bytes(path.read_bytes()[:2000])
     with pytest.raises(InputError, match=r"good.keras is truncated"):

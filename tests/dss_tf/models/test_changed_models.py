@@ -1,6 +1,5 @@
 """A model that is not the paper's gives its own answer on every path, and Keras's habits work."""
 
-import warnings
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -12,7 +11,7 @@ from keras import ops
 
 import dss_tf
 from dss_tf import DeepStatisticalSolver, InputError, Objective, Settings
-from dss_tf.errors import OutOfRangeWarning, SlowPathWarning
+from dss_tf.errors import SlowPathWarning
 from dss_tf.layers.buckets import pad_to_bucket
 from dss_tf.layers.gated_steps import GatedSteps
 from dss_tf.layers.message_passing import MessagePassing
@@ -277,11 +276,3 @@ def test_train_takes_a_model_and_callbacks(poisson_folder, tmp_path):
 def test_an_aligner_refuses_what_it_cannot_use(option, tmp_path):
     with pytest.raises(InputError, match=f"do not apply to alignment: {next(iter(option))}"):
         dss_tf.train(ROOT / "tests/stored/version1/alignment", tmp_path, **option)
-
-
-def test_a_shipped_network_says_when_a_graph_is_too_large():
-    model, rng = dss_tf.load("poisson"), np.random.default_rng(0)
-    with pytest.warns(OutOfRangeWarning, match="about 555 nodes.*dss_tf.solve"):
-        model.infer(random_graph(rng, [20, 2000]))
-    with warnings.catch_warnings(action="error"):
-        model.infer(random_graph(rng, [600] * 4))
