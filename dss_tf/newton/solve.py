@@ -228,10 +228,7 @@ def _predictions(
     if not hasattr(network, "infer"):
         raise InputError(f"`model` must be a solver or a Refiner, not a {type(network).__name__}.")
     network.problem.adopt(graphs[0])  # Refuses another problem's model.
-    is_shipped = getattr(network, "trained_nodes", None)
-    return _guesses(
-        problem, partial(network.infer, warn=False) if is_shipped else network.infer, graphs
-    )
+    return _guesses(problem, partial(network.infer, check=False), graphs)
 
 
 def _guesses(

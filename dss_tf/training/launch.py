@@ -192,7 +192,8 @@ def _solver_validation(
     """The last step's mean loss; for a proxy, its mean squared error in the output's scale."""
 
     def validate() -> float:
-        state = model.infer(held_out.graph, threads=threads)
+        state = model.infer(held_out.graph, threads=threads, check=False)
+        model.calibrate(held_out.graph, state)
         if model.objective.proxy:
             return float(np.mean(((state - held_out.states) / model.settings.output_scale) ** 2))
         return float(model.problem.losses(state, held_out.graph).mean())
@@ -206,6 +207,7 @@ def _refiner_validation(model: Refiner, held_out: Instances, recipe: Recipe) -> 
     cycles = backend.compiled(model, batches[0], backend.has_gpu(), training=True)
 
     def validate() -> float:
+        model.calibrate(held_out.graph)
         mean = np.mean([model.compute_loss(batch, y_pred=cycles(batch)) for batch in batches])
         return float(mean if recipe.logarithm == "none" else np.exp(mean))
 

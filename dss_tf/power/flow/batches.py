@@ -120,7 +120,7 @@ class BatchSolver:
         if len(whole := np.flatnonzero(cases.supplied.all(axis=1))):
             with np.errstate(all="ignore"):
                 graph = self._as_trained.encode(cases.of(whole))
-                starts[whole] = self._as_trained.voltages(self.predictor.infer(graph, warn=False))
+                starts[whole] = self._as_trained.voltages(self.predictor.infer(graph, check=False))
         stats.network_starts += int(np.isfinite(starts).all(axis=1).sum())
         stats.network_seconds += time.perf_counter() - began
         return starts
