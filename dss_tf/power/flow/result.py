@@ -1,57 +1,24 @@
 """The result of a power-flow study, in the user's ids and units."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from dss_tf._support.simd.threads import run_tasks
-from dss_tf.power.flow.solver import FAILED, METHODS, Solved
-from dss_tf.power.flow.table_solver import Patch
+from dss_tf.power.flow.batches import SolvedBatch
+from dss_tf.power.flow.findings import Findings, Tally, plain
+from dss_tf.power.flow.solver import METHODS
+from dss_tf.power.flow.table_solver import TableSolver
 from dss_tf.power.model import polar
-from dss_tf.power.model.branch_flows import Flows, branch_flows
-from dss_tf.power.model.grid import NOWHERE, Grid
-from dss_tf.power.read.outage_lists import INTACT
-from dss_tf.power.study.findings import (
-    Findings,
-    Limits,
-    Measures,
-    Tally,
-    excess_percent,
-    find_breaches,
-    find_peaks,
-    violation_table,
-)
-from dss_tf.status import Status
+from dss_tf.power.model.grid import Grid
+from dss_tf.power.study.stats import StudyStats
 
 TABLES = ["vm_pu", "va_degree", "loading_percent", "p_from_mw", "q_from_mvar", "p_to_mw"]
-TABLES += ["q_to_mvar", "slack_p_mw", "slack_q_mvar"]
-
-
-@dataclass
-class FlowStats:
-    cases: int = 0
-    network_starts: int = 0  # Cases that started from a model's prediction.
-    finished_by: dict[str, int] = field(default_factory=lambda: dict.fromkeys(METHODS, 0))
-    steps: int = 0  # Chord and Newton steps, over all cases.
-    network_seconds: float = 0.0
-    solver_seconds: float = 0.0  # Summed over the threads.
-
-
-@dataclass(frozen=True)
-class Headings:
-    """What all the batches of a study share."""
-
-    limits: Limits
-    slacks: pd.Index
-    sharers: pd.Index  # Of a distributed slack.
-    taps: pd.Index  # Those that a scenario or a controller moves.
-
-    @classmethod
-    def of(cls, grid: Grid) -> "Headings":
-        return cls(Limits(grid), grid.slacks.index, pd.Index([]), pd.Index([]))
+TABLES += ["q_to_mvar", "slack_p_mw", "slack_q_mvar", "gen_p_mw", "gen_q_mvar"]
+Measure = Callable[[SolvedBatch], np.ndarray]
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -61,230 +28,187 @@ class PowerFlowResult:
     Every other table has a row a case. A case that failed is NaN, as is an unsupplied bus.
     """
 
-    grid: Grid
-    index: pd.Index  # Scenarios, or (scenario, outage) pairs if `outages` was given.
-    outage_labels: np.ndarray  # All that is out in each case.
-    solved: Solved
-    stats: FlowStats
-    notes: tuple[str, ...]
-    patches: Sequence[Patch] = ()
-    headings: Headings | None = None
-    scenarios: np.ndarray | None = None  # [S]: the number of each case's scenario, rising.
-    solve_intact: Callable[[], "PowerFlowResult"] | None = None  # Each scenario with nothing out.
-    threads: int = 1
+    batches: Sequence[SolvedBatch]
+    threads: int = 1  # For making the tables, each when it is first used.
+    notes: tuple[str, ...] = ()
 
     def __repr__(self) -> str:
-        counts = f"{len(self.index):,} cases, {(self.solved.methods != FAILED).sum():,} converged"
+        counts = f"{len(self.index):,} cases, {self.converged.sum():,} converged"
         return f"PowerFlowResult({self.grid.name}: {counts})"
+
+    @property
+    def grid(self) -> Grid:
+        return self.batches[0].solver.grid
+
+    @cached_property
+    def index(self) -> pd.Index:
+        """Scenarios, or (scenario, outage) pairs if `outages` was given."""
+        first, *others = (batch.cases.index for batch in self.batches)
+        return first.append(others) if others else first
+
+    @property
+    def stats(self) -> StudyStats:
+        return sum((batch.stats for batch in self.batches), StudyStats())
+
+    def _joined(self, measure: Measure) -> np.ndarray:
+        return np.concatenate(list(map(measure, self.batches)))
+
+    def _series(self, name: str, measure: Measure) -> pd.Series:
+        return pd.Series(self._joined(measure), self.index, name=name)
+
+    def _table(self, columns: pd.Index, measure: Measure) -> pd.DataFrame:
+        values = np.empty((len(self.index), len(columns)))
+        ends = np.cumsum([batch.stats.cases for batch in self.batches])
+        parts = list(zip(np.split(values, ends[:-1]), self.batches, strict=True))
+        run_tasks(lambda part: np.copyto(part[0], measure(part[1])), parts, self.threads)
+        return pd.DataFrame(values, self.index, columns, copy=False)
 
     @cached_property
     def status(self) -> pd.Series:
-        return pd.Series(self.solved.status, self.index, name="status")
+        return self._series("status", lambda x: x.solved.status)
 
     @cached_property
-    def _headings(self) -> Headings:
-        return self.headings or Headings.of(self.grid)
+    def converged(self) -> pd.Series:
+        return self._series("converged", lambda x: x.solved.converged)
+
+    @cached_property
+    def iterations(self) -> pd.Series:
+        """Chord and Newton steps, over all the attempts at a case."""
+        return self._series("iterations", lambda x: x.solved.steps)
 
     @cached_property
     def mismatch_mva(self) -> pd.Series:
         """The largest error in P or Q at any bus."""
-        mismatch = self.solved.mismatch * self.grid.base_mva
-        return pd.Series(mismatch, self.index, name="mismatch_mva")
+        return self._series("mismatch_mva", lambda x: x.solved.mismatch * self.grid.base_mva)
 
     @cached_property
     def lost_load_mw(self) -> pd.Series:
-        return pd.Series(self.solved.lost_load, self.index, name="lost_load_mw")
+        return self._series("lost_load_mw", lambda x: x.solved.lost_load)
 
     @cached_property
     def lost_generation_mw(self) -> pd.Series:
         """What was scheduled on the generators that fail or are cut off."""
-        return pd.Series(self.solved.lost_generation, self.index, name="lost_generation_mw")
+        return self._series("lost_generation_mw", lambda x: x.solved.lost_generation)
 
-    @cached_property
+    @property
     def losses_mw(self) -> pd.Series:
         """In the branches and the DC lines."""
-        losses = self.p_from_mw.to_numpy().sum(axis=1) + self.p_to_mw.to_numpy().sum(axis=1)
-        losses = np.where(~self.solved.converged, np.nan, losses + self.solved.other_losses)
-        return pd.Series(losses, self.index, name="losses_mw")
+        return self.summary.losses_mw
 
     @cached_property
     def vm_pu(self) -> pd.DataFrame:
-        return self._by_bus(polar.magnitudes)
+        return self._table(self.grid.buses.index, lambda x: x.by_bus(polar.magnitudes))
 
     @cached_property
     def va_degree(self) -> pd.DataFrame:
-        return self._by_bus(polar.degrees)
+        return self._table(self.grid.buses.index, lambda x: x.by_bus(polar.degrees))
 
-    def _by_bus(self, measure: Callable[[np.ndarray, np.ndarray], None]) -> pd.DataFrame:
-        def of(grid: Grid, voltages: np.ndarray) -> np.ndarray:
-            nodes, values = grid.buses.node.to_numpy(), np.empty(voltages.shape)
-            parts = (np.array_split(x.ravel(), self.threads) for x in (voltages, values))
-            run_tasks(lambda pair: measure(*pair), list(zip(*parts, strict=True)), self.threads)
-            if np.array_equal(nodes, np.arange(grid.nodes)):
-                return values
-            return np.where(nodes == NOWHERE, np.nan, values.take(nodes, axis=1))
-
-        values = of(self.grid, self.solved.voltages)
-        for patch in self.patches:
-            values[patch.rows] = of(patch.grid, patch.voltages)
-        return pd.DataFrame(values, self.index, self.grid.buses.index)
-
-    @cached_property
-    def _flows(self) -> Flows:
-        flows = branch_flows(self.grid, self.solved.voltages, self.solved.outages)
-        for rows, *patch in self.patches:
-            flows.power[:, rows], flows.loading[rows] = branch_flows(*patch)  # type: ignore[arg-type]
-        return flows
-
-    def _by_branch(self, values: np.ndarray) -> pd.DataFrame:
-        labels = self.grid.branches.index
-        if self._headings.limits.branches < len(labels):
-            shown = (self.grid.branches.kind != "xward").to_numpy()
-            labels, values = labels[shown], values.compress(shown, axis=1)
-        return pd.DataFrame(values, self.index, labels.rename("branch"))
+    @property
+    def _branches(self) -> pd.Index:
+        return self.grid.branches.index[self.batches[0].solver.shown_branches].rename("branch")
 
     @cached_property
     def loading_percent(self) -> pd.DataFrame:
-        return self._by_branch(self._flows.loading)
+        return self._table(self._branches, lambda x: x.flows().loading)
 
     @cached_property
     def p_from_mw(self) -> pd.DataFrame:
-        return self._by_branch(self._flows.power[0].real)
+        return self._table(self._branches, lambda x: x.flows().power[0].real)
 
     @cached_property
     def q_from_mvar(self) -> pd.DataFrame:
-        return self._by_branch(self._flows.power[0].imag)
+        return self._table(self._branches, lambda x: x.flows().power[0].imag)
 
     @cached_property
     def p_to_mw(self) -> pd.DataFrame:
-        return self._by_branch(self._flows.power[1].real)
+        return self._table(self._branches, lambda x: x.flows().power[1].real)
 
     @cached_property
     def q_to_mvar(self) -> pd.DataFrame:
-        return self._by_branch(self._flows.power[1].imag)
+        return self._table(self._branches, lambda x: x.flows().power[1].imag)
+
+    @property
+    def _solver(self) -> TableSolver:
+        return self.batches[0].solver.solver
 
     @cached_property
     def slack_p_mw(self) -> pd.DataFrame:
-        return pd.DataFrame(self.solved.slack_power.real, self.index, self._headings.slacks)
+        return self._table(self._solver.slacks, lambda x: x.solved.slack_power.real)
 
     @cached_property
     def slack_q_mvar(self) -> pd.DataFrame:
-        return pd.DataFrame(self.solved.slack_power.imag, self.index, self._headings.slacks)
+        return self._table(self._solver.slacks, lambda x: x.solved.slack_power.imag)
+
+    @cached_property
+    def gen_p_mw(self) -> pd.DataFrame:
+        """What each unit injects, of those that hold a voltage or share the slack."""
+        return self._table(self._solver.units, lambda x: x.solved.unit_power.real)
+
+    @cached_property
+    def gen_q_mvar(self) -> pd.DataFrame:
+        return self._table(self._solver.units, lambda x: x.solved.unit_power.imag)
 
     @cached_property
     def balancing_mw(self) -> pd.DataFrame:
         """What each generator adds to its schedule, as its part of a distributed slack."""
-        return pd.DataFrame(self.solved.balancing, self.index, self._headings.sharers)
+        return self._table(self.batches[0].solver.sharers, lambda x: x.solved.balancing)
 
     @cached_property
     def tap_pos(self) -> pd.DataFrame:
         """Of the transformers whose taps a scenario or a controller moves."""
-        return pd.DataFrame(self.solved.positions, self.index, self._headings.taps)
+        taps = [f"{self.grid.taps[x].kind} {self.grid.taps[x].id}" for x in self._solver.moving]
+        return self._table(pd.Index(taps, dtype=object), lambda x: x.solved.positions)
 
     @cached_property
-    def _scenarios(self) -> np.ndarray:
-        given = self.scenarios
-        return pd.factorize(self.index.get_level_values(0))[0] if given is None else given
+    def tallies(self) -> list[Tally]:
+        return run_tasks(SolvedBatch.tally, self.batches, self.threads)
 
     @cached_property
-    def _intact(self) -> tuple["PowerFlowResult | None", np.ndarray]:
-        """The result that has each case's scenario with nothing out, if not this, and its row."""
-        which = np.unique(self._scenarios, return_inverse=True)[1]
-        own = np.flatnonzero(self.outage_labels == INTACT)
-        if np.array_equal(which[own], np.arange(which.max() + 1)):
-            return None, own[which]
-        return (self.solve_intact(), which) if self.solve_intact else (None, np.arange(len(which)))
-
-    @cached_property
-    def _measures(self) -> Measures:
-        return Measures(self.loading_percent.to_numpy(), self.vm_pu.to_numpy())
-
-    @property
-    def _compared(self) -> tuple[Limits, Measures, np.ndarray, Measures, np.ndarray]:
-        (intact, twins), has_outage = self._intact, self.outage_labels != INTACT
-        return self._headings.limits, self._measures, has_outage, (intact or self)._measures, twins
-
-    @cached_property
-    def _breaches(self) -> np.ndarray:
-        return find_breaches(*self._compared)
-
-    @cached_property
-    def _extremes(self) -> dict[str, np.ndarray]:
-        loading, voltages = self._measures
-        return {
-            "losses_mw": self.losses_mw.to_numpy(),
-            "max_loading_percent": np.fmax.reduce(loading, axis=1, initial=np.nan),
-            "min_vm_pu": np.fmin.reduce(voltages, axis=1),
-            "max_vm_pu": np.fmax.reduce(voltages, axis=1),
-        }
-
-    @cached_property
-    def _figures(self) -> dict[str, np.ndarray]:
-        cases, count = self._breaches["case"], len(self.index)
-        return {
-            "cases": np.ones(count, int),
-            "failures": ~self.solved.converged,
-            "hunting": self.solved.status == Status.HUNTING,
-            "no_slack": self.solved.status == Status.NO_SLACK,
-            "violations": np.bincount(cases, minlength=count),
-            "new_violations": np.bincount(cases[self._breaches["is_new"]], minlength=count),
-            "lost_load_mw": self.solved.lost_load,
-            "lost_generation_mw": self.solved.lost_generation,
-        } | self._extremes
-
-    @cached_property
-    def tally(self) -> Tally:
-        """What `Findings` adds up over the batches of a study."""
-        (intact, twins), labels = self._intact, (self.index.get_level_values(0), self.outage_labels)
-        before = {f"intact_{name}": x[twins] for name, x in (intact or self)._extremes.items()}
-        peaks = find_peaks(*self._compared, labels)
-        return Tally(self._scenarios, *labels, self._figures | before, self._breaches, peaks)
-
-    @cached_property
-    def _findings(self) -> Findings:
-        (findings := Findings(self.grid)).add(self.tally)
-        return findings
+    def _findings(self) -> tuple[Findings, np.ndarray]:
+        firsts = np.unique(self._joined(lambda x: x.cases.scenarios), return_index=True)[1]
+        findings = Findings(self.batches[0].solver.limits, self.index[firsts].get_level_values(0))
+        return findings, np.concatenate(list(map(findings.add, self.tallies)))
 
     @cached_property
     def worst(self) -> pd.DataFrame:
-        """A row for each bus and rated branch, in its worst case. Violations come first.
+        """A row for each bus, rated branch and unit past a limit, in its worst case.
 
-        `intact_value` is from the same scenario with nothing out. `scenarios` and `cases` count
-        those in which it is past a limit, and `new_cases` those in which it is not when intact.
+        Violations come first. `intact_value` is from the same scenario with nothing out.
+        `scenarios` and `cases` count those in which it is past a limit, and `new_cases` those in
+        which it is not when intact.
         """
-        return self._findings.worst
+        return self._findings[0].worst.reset_index(drop=True)
 
     @cached_property
     def by_outage(self) -> pd.DataFrame:
         """A row an outage: its failures and violations summed, and its extremes, over scenarios."""
-        return self._findings.by_outage
+        return self._findings[0].by_outage
 
     @cached_property
     def violations(self) -> pd.DataFrame:
         """The worst first, by the excess as a percentage of the limit."""
-        own = self._breaches[np.argsort(-excess_percent(self._breaches), kind="stable")]
-        labels = self.index.get_level_values(0)[own["case"]], self.outage_labels[own["case"]]
-        return violation_table(self._headings.limits, own, *labels)
+        findings, breaches = self._findings
+        return plain(findings.violations(breaches[np.argsort(-breaches["excess"], kind="stable")]))
 
     @cached_property
     def summary(self) -> pd.DataFrame:
-        solved, figures = self.solved, self._figures
-
-        def count(name: str) -> pd.arrays.IntegerArray:
-            return pd.arrays.IntegerArray(figures[name], figures["failures"].copy())
+        def figure(name: str) -> np.ndarray:
+            return np.concatenate([tally.figures[name] for tally in self.tallies])
 
         columns = {
-            **({"outage": self.outage_labels} if self.index.nlevels == 1 else {}),
+            "outage": self._joined(lambda x: x.cases.outage_labels),
             "status": self.status.to_numpy(),
-            "finished_by": np.array(METHODS, object)[solved.methods],
+            "finished_by": np.array(METHODS, object)[self._joined(lambda x: x.solved.methods)],
             "mismatch_mva": self.mismatch_mva.to_numpy(),
-            "violations": count("violations"),
-            **{x: figures[x] for x in ("max_loading_percent", "min_vm_pu", "max_vm_pu")},
-            "lost_load_mw": solved.lost_load,
-            "slack_p_mw": solved.slack_power.real.sum(axis=1),
-            "slack_q_mvar": solved.slack_power.imag.sum(axis=1),
-            "buses_at_q_limit": solved.limited,
-            "new_violations": count("new_violations"),
-            **{x: figures[x] for x in ("lost_generation_mw", "losses_mw")},
+            "violations": pd.arrays.IntegerArray(figure("violations"), figure("failures")),
+            **{x: figure(x) for x in ("max_loading_percent", "min_vm_pu", "max_vm_pu")},
+            "lost_load_mw": figure("lost_load_mw"),
+            "slack_p_mw": self._joined(lambda x: x.solved.slack_power.real.sum(axis=1)),
+            "slack_q_mvar": self._joined(lambda x: x.solved.slack_power.imag.sum(axis=1)),
+            "buses_at_q_limit": self._joined(lambda x: x.solved.limited),
+            "new_violations": pd.arrays.IntegerArray(figure("new_violations"), figure("failures")),
+            **{x: figure(x) for x in ("lost_generation_mw", "losses_mw")},
         }
-        return pd.DataFrame(columns, self.index)
+        if self.index.nlevels > 1:
+            del columns["outage"]
+        return pd.DataFrame(columns, self.index, copy=False)

@@ -1,19 +1,47 @@
-"""Apply a study's choice of limits and of slack to a grid."""
+"""A power-flow study's settings, and what they do to its grid."""
 
-from dataclasses import replace
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from numbers import Real
-from typing import Any
 
 import numpy as np
 
 from dss_tf.errors import InputError
+from dss_tf.power.flow.batches import ModelSource
 from dss_tf.power.model.grid import RATINGS, Grid, some_of
 from dss_tf.power.model.wiring import with_slack
 
 RATED_BY, SLACKS = ("current", "power"), ("single", "distributed")
 
 
-def choose_slack(grid: Grid, slack: str | None) -> Grid:
+@dataclass(frozen=True)
+class FlowSettings:
+    """`solve_power_flow` explains each field."""
+
+    tol: float
+    model: ModelSource
+    q_limits: bool
+    voltage_limits: tuple[float, float] | None
+    rating: str | None
+    max_loading: float | None
+    emergency_rating: str | float | None
+    also: Iterable[str]
+    slack: str | None
+    fixed_taps: bool
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.tol, float | np.floating) or not 0 < self.tol < 1:
+            raise InputError(
+                f"The tolerance is per unit, and must be between 0 and 1: {self.tol!r}."
+            )
+
+    def applied_to(self, grid: Grid) -> Grid:
+        grid = _with_limits(_choose_slack(grid, self.slack), self)
+        controls = () if self.fixed_taps else grid.tap_controls
+        return replace(grid, tap_controls=controls, q_limits=self.q_limits or grid.q_limits)
+
+
+def _choose_slack(grid: Grid, slack: str | None) -> Grid:
     if slack not in (None, *SLACKS):
         raise InputError(f"The slack must be {' or '.join(SLACKS)}: {slack!r}.")
     if slack is not None and (slack == "distributed") != grid.distributed:
@@ -24,13 +52,9 @@ def choose_slack(grid: Grid, slack: str | None) -> Grid:
     return grid
 
 
-def with_limits(
-    grid: Grid,
-    voltage_limits: Any,
-    rating: str | None,
-    max_loading: float | None,
-    emergency_rating: str | float | None,
-) -> Grid:
+def _with_limits(grid: Grid, settings: FlowSettings) -> Grid:
+    rating, voltage_limits = settings.rating, settings.voltage_limits
+    max_loading, emergency_rating = settings.max_loading, settings.emergency_rating
     branches, buses, notes = grid.branches.copy(), grid.buses, list[str]()
     if rating is not None:
         if rating not in RATED_BY:

@@ -4,24 +4,23 @@ import os
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Executor
-from dataclasses import asdict, replace
-from functools import partial
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-
-from dss_tf.errors import InputError, require_extra
-from dss_tf.power.flow.batches import ModelSource
-from dss_tf.power.flow.result import TABLES, PowerFlowResult
-from dss_tf.power.flow.study import Study
-from dss_tf.power.flow.table_solver import stacked
-from dss_tf.power.read.case_table import OutageSource, ScenarioSource
-from dss_tf.power.read.grids import GridLike
-from dss_tf.power.study.flow_folder import Digest, FlowReport, check_folder, flow_folder
-from dss_tf.power.study.table_folder import BYTES_A_NUMBER, TABLE_FORMATS
+from dss_tf._support.simd.threads import thread_count
+from dss_tf.errors import InputError
+from dss_tf.power.flow.batches import BatchSolver, ModelSource, SolvedBatch
+from dss_tf.power.flow.findings import add_remarks, notes_of
+from dss_tf.power.flow.report import FlowReport, FlowReporter
+from dss_tf.power.flow.result import PowerFlowResult
+from dss_tf.power.flow.settings import FlowSettings
+from dss_tf.power.read.case_table import CaseTable, OutageSource, ScenarioSource
+from dss_tf.power.read.grids import GridLike, open_network
+from dss_tf.power.study.driver import Study
+from dss_tf.power.study.folder import Output
+from dss_tf.power.study.totals import Totals
 
 MAX_VOLTAGES = 100_000_000  # Cases × nodes, in memory.
+BATCH_VOLTAGES = 2**18  # Cases × nodes in a batch, which sets the memory of a streamed study.
 
 
 def solve_power_flow(
@@ -75,51 +74,20 @@ def solve_power_flow(
         >>> print(result.vm_pu.loc[("base", "line 3")].min().round(2))
         1.01
     """
-    study = Study(
-        grid,
-        scenarios,
-        outages,
-        tol,
-        model=model,
-        q_limits=q_limits,
-        voltage_limits=voltage_limits,
-        rating=rating,
-        also=also,
-        slack=slack,
-        max_loading=max_loading,
-        emergency_rating=emergency_rating,
-        fixed_taps=fixed_taps,
-        threads=threads,
-    )
-    if study.count * study.grid.nodes > MAX_VOLTAGES:
+    limits = voltage_limits, rating, max_loading, emergency_rating
+    settings = FlowSettings(tol, model, q_limits, *limits, also, slack, fixed_taps)
+    study, solver = _study(grid, scenarios, outages, settings, threads)
+    if study.cases.count * solver.grid.nodes > MAX_VOLTAGES:
         raise InputError(
-            f"{study.count:,} cases of {study.grid.nodes:,} buses are past the limit of "
+            f"{study.cases.count:,} cases of {solver.grid.nodes:,} buses are past the limit of "
             f"{MAX_VOLTAGES:,} voltages in memory. Use write_power_flow or `dss powerflow`."
         )
-    voltages = np.empty((study.count, study.grid.nodes), complex)
-    parts, patches, done = list[Any](), [], 0
-    for part in study.map(lambda result: result):
-        voltages[done : done + len(part.index)] = part.solved.voltages
-        patches += [patch._replace(rows=patch.rows + done) for patch in part.patches]
-        parts.append(replace(part, solved=replace(part.solved, voltages=np.zeros(0))))
-        done += len(part.index)
-    for note in study.notes:
+    batches, totals = study.results(), Totals()
+    for batch in batches:
+        add_remarks(totals, batch.remarks)
+    for note in (notes := (*study.cases.notes, *notes_of(totals))):
         warnings.warn(note, stacklevel=2)
-    return PowerFlowResult(
-        study.grid,
-        parts[0].index.append([part.index for part in parts[1:]]),
-        np.concatenate([part.outage_labels for part in parts]),
-        replace(stacked([part.solved for part in parts]), voltages=voltages),
-        study.stats,
-        study.notes,
-        patches,
-        study.headings,
-        np.concatenate([part.scenarios for part in parts]),
-        partial(
-            study.solver.solve_intact, [x for part in parts for x in part.solve_intact.args[0]]
-        ),
-        study.threads,
-    )
+    return PowerFlowResult(batches, study.threads, notes)
 
 
 def write_power_flow(
@@ -144,6 +112,7 @@ def write_power_flow(
     threads: int | None = None,
     table_format: str = "csv",
     helpers: Sequence[Executor] = (),
+    resume: bool = False,
 ) -> FlowReport:
     """`solve_power_flow`, written to a folder batch by batch, in memory that does not grow.
 
@@ -154,6 +123,7 @@ def write_power_flow(
         progress: called after each batch, with the cases done and the cases in all.
         table_format: "csv" or "parquet".
         helpers: executors of other processes, each of which takes a batch in its turn.
+        resume: go on with a study that was cut short there, if there is one.
         The others are those of `solve_power_flow`.
 
     Returns:
@@ -167,52 +137,29 @@ def write_power_flow(
         >>> report.details["cases"]
         21
     """
-    out = Path(out)
-    if table_format not in TABLE_FORMATS:
-        raise InputError(f"The format must be {' or '.join(TABLE_FORMATS)}: {table_format!r}.")
-    if table_format == "parquet":
-        require_extra("pyarrow", "parquet")
-    check_folder(out, overwrite, (grid, scenarios, outages, model))
-    study = Study(
-        grid,
-        scenarios,
-        outages,
-        tol,
-        model=model,
-        q_limits=q_limits,
-        voltage_limits=voltage_limits,
-        rating=rating,
-        also=also,
-        slack=slack,
-        max_loading=max_loading,
-        emergency_rating=emergency_rating,
-        fixed_taps=fixed_taps,
-        threads=threads,
-    )
-    grid, headings = study.grid, study.headings
-    tables = TABLES + ["balancing_mw"] * grid.distributed + ["tap_pos"] * bool(len(headings.taps))
-    numbers = 15 + (0 if brief else 2 * len(grid.buses) + 5 * len(grid.branches))
-    size, digest = (
-        study.count * numbers * BYTES_A_NUMBER,
-        partial(_digest, () if brief else tables, table_format),
-    )
-    with flow_folder(out, overwrite, grid, size, table_format) as folder:
-        for part in study.map(digest, helpers):
-            folder.add_digest(part)
-            if progress:
-                progress(study.stats.cases, study.count)
-        settings = {
-            "tolerance_pu": study.tol,
-            "q_limits": study.q_limits,
-            "slack": "distributed" if grid.distributed else "single",
-            "max_loading": max_loading and str(max_loading),
-            "emergency_rating": emergency_rating and str(emergency_rating),
-            "fixed_taps": fixed_taps,
-            "table_format": table_format,
-            "notes": study.notes,
-        }
-        return folder.finish(settings | asdict(study.stats))
+    output = Output(Path(out), brief, overwrite, resume, table_format, progress, helpers)
+    output.check((grid, scenarios, outages, model))
+    limits = voltage_limits, rating, max_loading, emergency_rating
+    settings = FlowSettings(tol, model, q_limits, *limits, also, slack, fixed_taps)
+    study, solver = _study(grid, scenarios, outages, settings, threads, len(helpers))
+    return study.write(output, FlowReporter(solver, study.cases, settings, brief))
 
 
-def _digest(tables: Sequence[str], table_format: str, result: PowerFlowResult) -> Digest:
-    return Digest.of(result, {name: getattr(result, name) for name in tables}, table_format)
+def _study(
+    source: GridLike,
+    scenarios: ScenarioSource,
+    outages: OutageSource,
+    settings: FlowSettings,
+    threads: int | None,
+    helpers: int = 0,
+) -> tuple[Study[SolvedBatch], BatchSolver]:
+    threads = thread_count(threads) if settings.model is None else 1  # A model has its own.
+    grid = settings.applied_to(open_network(source))
+    cases = CaseTable(grid, scenarios, outages, switching=True, also=settings.also)
+    solver = BatchSolver(grid, cases.table.targets, float(settings.tol), settings.model)
+    # Their refusals should come before any output, and threads must not race to build them.
+    _ = solver.predictor, solver.limits
+    workers, largest = threads + helpers, max(64, BATCH_VOLTAGES // grid.nodes)
+    rounds = -(-cases.count // (workers * largest))
+    size = max(64, -(-cases.count // (workers * rounds)))
+    return Study(cases, solver, size, threads, (solver.tol, settings.model)), solver

@@ -2,19 +2,21 @@
 
 import os
 import warnings
-from collections.abc import Callable
-from dataclasses import asdict
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
 from pathlib import Path
 
 from dss_tf.errors import InputError
 from dss_tf.power.model.economics import Economics
-from dss_tf.power.opf.result import TABLES, OpfResult
+from dss_tf.power.opf.batches import OpfBatchSolver
+from dss_tf.power.opf.report import OpfReport, OpfReporter
+from dss_tf.power.opf.result import OpfResult
 from dss_tf.power.opf.starts.selection import StartSource
-from dss_tf.power.opf.study import OpfStudy
-from dss_tf.power.read.case_table import OutageSource, ScenarioSource
+from dss_tf.power.read.case_table import CaseTable, OutageSource, ScenarioSource
 from dss_tf.power.read.grids import GridLike
-from dss_tf.power.study.opf_folder import MARKER, OpfFolder, OpfReport
-from dss_tf.power.study.table_folder import BYTES_A_NUMBER, check_out, table_folder
+from dss_tf.power.read.opf.grids import open_economics
+from dss_tf.power.study.driver import Study
+from dss_tf.power.study.folder import Output
 
 MAX_NUMBERS = 100_000_000  # Cases × unknowns, in memory.
 
@@ -53,16 +55,15 @@ def solve_opf(
         >>> print(result.status.iloc[0], round(result.cost.iloc[0]))
         converged 8082
     """
-    study = OpfStudy(grid, scenarios, outages, tol, start, threads)
-    if study.count * study.solver.program.unknowns > MAX_NUMBERS:
+    study, solve = _study(grid, scenarios, outages, tol, start, threads)
+    if study.cases.count * solve.numbers_a_case > MAX_NUMBERS:
         raise InputError(
-            f"{study.count:,} cases of {study.solver.program.unknowns:,} unknowns are past the "
+            f"{study.cases.count:,} cases of {solve.numbers_a_case:,} unknowns are past the "
             f"limit of {MAX_NUMBERS:,} numbers in memory. Use write_opf or `dss opf`."
         )
-    parts = list(study)
-    for note in study.notes:
+    for note in (notes := (*study.cases.notes, *solve.notes)):
         warnings.warn(note, stacklevel=2)
-    return OpfResult.joined(parts, study.notes)
+    return OpfResult.joined(study.results(), notes)
 
 
 def write_opf(
@@ -77,6 +78,9 @@ def write_opf(
     brief: bool = False,
     overwrite: bool = False,
     progress: Callable[[int, int], None] | None = None,
+    table_format: str = "csv",
+    helpers: Sequence[Executor] = (),
+    resume: bool = False,
 ) -> OpfReport:
     """`solve_opf`, written to a folder batch by batch, in memory that does not grow.
 
@@ -85,11 +89,14 @@ def write_opf(
         brief: leave out the tables by bus and by generator, and each case's binding limits.
         overwrite: replace an earlier study's files there.
         progress: called after each batch, with the cases done and the cases in all.
+        table_format: "csv" or "parquet".
+        helpers: executors of other processes, each of which takes a batch in its turn.
+        resume: go on with a study that was cut short there, if there is one.
         The others are those of `solve_opf`.
 
     Returns:
-        The `details` that study.json holds, the `limits` that bind, the largest `shortfall`s and
-        the first `failed` cases.
+        The `details` that study.json holds, the `limits` that bind, the largest `shortfall`s,
+        the first `failed` cases, and the table `by_outage`.
 
     Example:
         >>> import tempfile, dss_tf
@@ -98,16 +105,22 @@ def write_opf(
         >>> report.details["cases"]
         21
     """
-    out = Path(out)
-    check_out(out, overwrite, MARKER, (grid, scenarios, outages, start))
-    study = OpfStudy(grid, scenarios, outages, tol, start, threads)
-    numbers = 12 + (0 if brief else 2 * study.solver.program.unknowns)
-    with table_folder(out, overwrite, MARKER, study.count * numbers * BYTES_A_NUMBER) as tables:
-        folder = OpfFolder(tables, study.solver, study.count)
-        for part in study:
-            folder.add(part, () if brief else (*TABLES, "binding"))
-            if progress:
-                progress(study.stats.cases, study.count)
-        return folder.finish(
-            {"tolerance": study.solver.tol, "notes": study.notes} | asdict(study.stats)
-        )
+    output = Output(Path(out), brief, overwrite, resume, table_format, progress, helpers)
+    output.check((grid, scenarios, outages, start))
+    study, solve = _study(grid, scenarios, outages, tol, start, threads)
+    return study.write(output, OpfReporter(solve, study.cases, brief))
+
+
+def _study(
+    grid: GridLike | Economics,
+    scenarios: ScenarioSource,
+    outages: OutageSource,
+    tol: float,
+    start: StartSource,
+    threads: int | None,
+) -> tuple[Study[OpfResult], OpfBatchSolver]:
+    economics = open_economics(grid)
+    cases = CaseTable(economics.grid, scenarios, outages)
+    solve = OpfBatchSolver(economics, cases, tol, start, threads)
+    # One batch at a time, since each learns from the last, and has threads of its own.
+    return Study(cases, solve, solve.batch_size, 1, (economics, tol, start)), solve

@@ -1,1 +1,1 @@
-"""A study's large tables as text, its ranked violations, its charts and its page."""
+"""What every kind of study shares: batches, threads, ranks, the folder and the report."""

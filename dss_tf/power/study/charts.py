@@ -1,188 +1,118 @@
-"""A study's charts, as plain shapes that become SVG in its page and pixels in its picture.
+"""The two kinds of chart that a report has. Ticks and automatic layout are few, being slow."""
 
-Importing matplotlib and drawing with it would take longer than solving a year of hours.
-"""
-
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+import io
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
-import pandas as pd
+from numpy.typing import ArrayLike
 
-from dss_tf.power.read.outage_lists import INTACT
-from dss_tf.power.study.findings import Findings
+from dss_tf.power.study.wording import short
 
-ROWS_SHOWN, CURVE_POINTS = 15, 400
-SAFE, UNSAFE, DARK, FAINT = "#4477aa", "#cc3311", "#333333", "#dddddd"
-WIDTH, TOP, ROW, LABELS = 640, 34, 22, 200
-Scale = Callable[[Any], Any]
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+ROWS = 15
+SAFE, UNSAFE, DARK = "#4477aa", "#cc3311", "#333333"
+WIDTH, HEIGHT, HEADER = 6.4, 4.2, 0.4  # Inches: of a chart, and of the line above them all.
+STYLE = {
+    "text.parse_math": False,  # Users' names are text, even with dollar signs.
+    "svg.fonttype": "none",
+    "svg.hashsalt": "dss_tf",  # The same study gives the same file.
+    "font.size": 8.5,
+    "axes.titley": 1.02,
+    "axes.axisbelow": True,
+    "axes.formatter.useoffset": False,
+    "axes.prop_cycle": f"cycler(color={[UNSAFE, SAFE, '#ee7733', '#009988']})",
+    "grid.color": "#dddddd",
+}
 
 
-@dataclass
-class Chart:
+@dataclass(frozen=True)
+class Bars:
+    """A row an element, with a bar from `low` to `high` and a remark beside it."""
+
     title: str
-    height: int
-    lines: list[tuple[list[tuple[float, float]], str, float]] = field(default_factory=list)
-    texts: list[tuple[float, float, str, str, str]] = field(default_factory=list)
+    caption: str
+    labels: Sequence[str]
+    remarks: Sequence[str]
+    high: ArrayLike
+    low: ArrayLike = 0.0
+    is_past: ArrayLike = False
+    limits: Iterable[ArrayLike] = ()  # Black marks.
+    dots: ArrayLike = np.nan
+    span = 0.3, 0.45  # The left edge of its axes and their width, as shares of the chart's.
 
-    def line(self, x: Sequence, y: Sequence, colour: str = DARK, width: float = 1) -> None:
-        points = np.round(np.transpose(np.broadcast_arrays(x, y)), 1)
-        if np.isfinite(points).all():
-            self.lines.append((list(map(tuple, points.tolist())), colour, width))
-
-    def text(
-        self, x: float, y: float, text: str, anchor: str = "start", colour: str = DARK
-    ) -> None:
-        self.texts.append((round(x, 1), round(y, 1), text, anchor, colour))
-
-
-def short(text: object, width: int) -> str:
-    text = "".join(letter for letter in " ".join(str(text).split()) if letter.isprintable())
-    return text if len(text) <= width else text[: width - 1] + "…"
-
-
-def _axis(low: float, high: float, start: float, end: float) -> tuple[Scale, np.ndarray]:
-    """A scale, and round ticks, which span the values."""
-    rough = max(high - low, 1e-3) / 6
-    power = 10 ** np.floor(np.log10(rough))
-    step = power * next(x for x in (1, 2, 5, 10) if x * power >= rough)
-    first = np.floor(low / step + 1e-9)
-    ticks = step * np.arange(first, max(np.ceil(high / step - 1e-9), first + 1) + 1)
-    return lambda x: start + (end - start) * (x - ticks[0]) / (ticks[-1] - ticks[0]), ticks
-
-
-def _rows(
-    title: str, table: pd.DataFrame, span: tuple[float, float], right: int, caption: str
-) -> tuple[Chart, Scale, np.ndarray]:
-    chart, bottom = Chart(title, TOP + ROW * len(table) + 46), TOP + ROW * len(table)
-    x, ticks = _axis(*span, LABELS, WIDTH - right)
-    for tick in ticks:
-        chart.line([x(tick)] * 2, [TOP, bottom], FAINT)
-        chart.text(x(tick), bottom + 11, f"{tick:g}", "middle")
-    chart.text(WIDTH / 2, bottom + 32, caption, "middle")
-    heights = TOP + ROW * (np.arange(len(table)) + 0.5)
-    for y, label, name in zip(heights, table.element, table["name"], strict=True):
-        own = f"{short(label, 14)} ({name})" if name and name not in label else label
-        chart.text(LABELS - 8, y, short(own, 28), "end")
-    return chart, x, heights
+    def draw(self, axes: "Axes") -> None:
+        if not len(rows := np.arange(len(self.labels))):
+            axes.text(0.5, 0.5, "None", ha="center")
+            axes.set(xticks=[], yticks=[])
+            return
+        colours = np.where(self.is_past, UNSAFE, SAFE).ravel().tolist()
+        axes.hlines(rows, self.low, self.high, colours, linewidth=10)
+        for ends in (self.low, self.high):  # A bar with no length still shows.
+            axes.scatter(np.broadcast_to(ends, len(rows)), rows, 100, colours, marker="|")
+        for limits in self.limits:
+            axes.plot(limits, rows, "|", color=DARK, markersize=14, markeredgewidth=1.5)
+        axes.plot(np.broadcast_to(self.dots, len(rows)), rows, "o", color=DARK, mfc="white", ms=4.5)
+        beside = {"va": "center", "transform": axes.get_yaxis_transform()}
+        for row, label, remark in zip(rows, self.labels, self.remarks, strict=True):
+            axes.text(-0.02, row, short(label, 28), ha="right", **beside)
+            axes.text(1.02, row, short(remark, 24), **beside)
+        axes.set(yticks=[], ylim=(max(len(rows), 5) - 0.4, -0.6))
+        axes.grid(axis="x")
 
 
-def _empty(title: str, cause: str) -> Chart:
-    chart = Chart(title, 80)
-    chart.text(WIDTH / 2, 50, cause, "middle")
-    return chart
+@dataclass(frozen=True)
+class Curves:
+    """A step for each value, in their order."""
+
+    title: str
+    caption: str
+    curves: Mapping[str, ArrayLike]
+    limits: Iterable[float] = ()
+    labels: Sequence[object] = ()  # Of the steps, which are otherwise counted.
+    span = 0.13, 0.82
+
+    def draw(self, axes: "Axes") -> None:
+        for name, values in self.curves.items():
+            steps = np.append(values, np.asarray(values)[-1:])
+            axes.plot(steps, drawstyle="steps-post", label=name, linewidth=1.2)
+        for limit in self.limits:
+            axes.axhline(limit, color=DARK, linewidth=1, linestyle="--")
+        axes.locator_params("x", integer=True)
+        if places := range(0, len(self.labels), len(self.labels) // 5 + 1):
+            axes.set_xticks(np.add(places, 0.5), [short(self.labels[x], 16) for x in places])
+        axes.legend(loc="upper right")
+        axes.grid(axis="y")
 
 
-def is_bus(worst: pd.DataFrame) -> np.ndarray:
-    return np.array([label.startswith("bus ") for label in worst.element], bool)
+Chart = Bars | Curves
 
 
-def loading_bars(worst: pd.DataFrame) -> Chart:
-    title, shown = (
-        "Most loaded branches, each in its worst case",
-        worst[~is_bus(worst)][:ROWS_SHOWN],
-    )
-    if shown.empty:
-        return _empty(title, "No branch has a rating, or no case converged")
-    caption = "Loading (%). White mark: the intact grid. Black mark: the limit."
-    span = 0, max(shown.value.max(), shown.limit.max())
-    chart, x, heights = _rows(title, shown, span, 150, caption)
-    for y, row in zip(heights, shown.itertuples(), strict=True):
-        chart.line([x(0), x(row.value)], [y, y], UNSAFE if row.violation else SAFE, 14)
-        chart.line([x(row.limit)] * 2, [y - 9, y + 9], DARK, 2)
-        if row.outage != INTACT:
-            chart.line([x(row.intact_value)] * 2, [y - 5, y + 5], "#ffffff", 3)
-        cause = row.scenario if row.outage == INTACT else f"{row.outage} out"
-        chart.text(x(max(row.value, row.limit)) + 6, y, short(f"{row.value:.0f}%, {cause}", 26))
-    return chart
+def draw(charts: Sequence[Chart], picture: Path | None = None, heading: str = "") -> str:
+    """Two abreast, as SVG. The `picture` is the same as a PNG, under a `heading`."""
+    from matplotlib import rc_context, rcParamsDefault
+    from matplotlib.figure import Figure
 
-
-def voltage_ranges(findings: Findings, worst: pd.DataFrame) -> Chart:
-    title, shown = "Voltages furthest from their band", worst[is_bus(worst)][:ROWS_SHOWN]
-    if shown.empty:
-        return _empty(title, "No case converged")
-    limits = findings.limits
-    rows = pd.Index(limits.labels[limits.branches :]).get_indexer(shown.element)
-    ranges = findings.peaks.value[limits.branches :].reshape(2, -1)[:, rows]
-    bands = np.array([limits.low[rows], limits.high[rows]])
-    span = np.nanmin([ranges, bands]), np.nanmax([ranges, bands])
-    caption = "|V| per unit, lowest to highest over all cases. Black marks: the limits."
-    chart, x, heights = _rows(title, shown, span, 110, caption)
-    for y, (low, high), band, is_past in zip(
-        heights, ranges.T, bands.T, shown.violation, strict=True
-    ):
-        chart.line([x(low) - 1.5, x(high) + 1.5], [y, y], UNSAFE if is_past else SAFE, 10)
-        for limit in band:
-            chart.line([x(limit)] * 2, [y - 9, y + 9], DARK, 2)
-        chart.text(WIDTH - 100, y, f"{low:.3f} to {high:.3f}")
-    return chart
-
-
-def sorted_curves(
-    title: str, caption: str, curves: Sequence[tuple[str, str, np.ndarray]], limits: np.ndarray
-) -> Chart:
-    """Each curve has a name, a colour and sorted values. A limit that all share is drawn."""
-    curves = [(*own, values[np.isfinite(values)]) for *own, values in curves]  # type: ignore[misc]
-    if not (curves := [curve for curve in curves if len(curve[2])]):
-        return _empty(title, "There are no values")
-    chart, left, bottom = Chart(title, 330), 56, 280
-    every = np.concatenate([limits, *(values for *_, values in curves)])
-    y, heights = _axis(every.min(), every.max(), bottom, TOP + 26)
-    count = max(len(values) for *_, values in curves)
-    for tick in heights:
-        chart.line([left, WIDTH - 20], [y(tick)] * 2, FAINT)
-        chart.text(left - 6, y(tick), f"{tick:g}", "end")
-    places = left + (WIDTH - 20 - left) / count * np.arange(count + 1)
-    for tick in _axis(0, max(count, 6), 0, 1)[1].round().astype(int):
-        if tick <= count:
-            chart.text(float(places[tick]), bottom + 12, f"{tick:,}", "middle")
-    chart.text(WIDTH / 2, bottom + 34, caption, "middle")
-    for limit in limits:
-        chart.line([left, WIDTH - 20], [y(limit)] * 2)
-        chart.text(WIDTH - 22, y(limit) - 8, "limit", "end")
-    for number, (name, colour, values) in enumerate(curves):
-        # The ends of a duration curve matter most, so the points crowd there.
-        share = (1 - np.cos(np.linspace(0, np.pi, CURVE_POINTS))) / 2
-        at = np.unique((share * (len(values) - 1)).round().astype(int))
-        steps = np.stack([places[at], places[at + 1]], axis=1).ravel()
-        chart.line(steps.tolist(), y(values[at].repeat(2)).tolist(), colour, 2)
-        chart.text(left + 145 * number, TOP + 6, f"— {name}", colour=colour)
-    return chart
-
-
-def duration_curves(findings: Findings) -> list[Chart]:
-    """How many scenarios lie beyond each value, and how many buses."""
-    table, limits = findings.by_scenario, findings.limits
-    has_outages = set(findings.outages) != {INTACT}
-
-    def curves(
-        name: str, column: str, colours: tuple[str, str]
-    ) -> list[tuple[str, str, np.ndarray]]:
-        sign = 1 if "min" in column else -1
-        after, intact = (sign * np.sort(sign * table[x + column]) for x in ("", "intact_"))
-        both = [(f"{name}, any outage", colours[0], after), (f"{name}, intact", colours[1], intact)]
-        return both if has_outages else [(name, colours[1], intact)]
-
-    def shared(*rows: np.ndarray) -> np.ndarray:
-        return np.array([row[0] for row in rows if len(row) and (row == row[0]).all()])
-
-    band, along = shared(limits.low, limits.high), "Scenarios (hours), the worst first"
-    low, high = findings.peaks.value[limits.branches :].reshape(2, -1)
-    profile = [("Lowest", UNSAFE, np.sort(low)), ("Highest", SAFE, np.sort(high))]
-    charts = [
-        sorted_curves(
-            "Every bus's extreme voltages (per unit)", "Buses, in rising order", profile, band
-        )
-    ]
-    if len(table) > 1:
-        loading = curves("Highest", "max_loading_percent", (UNSAFE, SAFE))
-        voltage = curves("Lowest", "min_vm_pu", (UNSAFE, SAFE))
-        voltage += curves("Highest", "max_vm_pu", ("#ee7733", "#009988"))
-        losses, limit = curves("Losses", "losses_mw", (UNSAFE, SAFE)), shared(*limits.loading)
-        charts[:0] = [
-            sorted_curves("Duration curve of the loading (%)", along, loading, np.unique(limit)),
-            sorted_curves("Duration curve of the voltage (per unit)", along, voltage, band),
-            sorted_curves("Duration curve of the losses (MW)", along, losses, np.zeros(0)),
-        ]
-    return charts
+    # A user's own style must not reach the report, nor a warning of letters that the font lacks.
+    plain = {name: rcParamsDefault[name] for name in rcParamsDefault if name != "backend"}
+    with rc_context(plain | STYLE), warnings.catch_warnings(action="ignore"):
+        height = HEADER + HEIGHT * -(-len(charts) // 2)
+        figure, svg = Figure((2 * WIDTH, height)), io.StringIO()
+        for number, chart in enumerate(charts):
+            (row, column), (left, width) = divmod(number, 2), chart.span
+            bottom = height - HEADER - HEIGHT * (row + 1) + 0.6
+            axes = figure.add_axes(((column + left) / 2, bottom / height, width / 2, 3.25 / height))
+            axes.locator_params(nbins=5)
+            axes.set_title(chart.title)
+            axes.text(0.5, -0.13, chart.caption, ha="center", transform=axes.transAxes)
+            chart.draw(axes)
+        figure.savefig(svg, format="svg", metadata={"Date": None})
+        if picture:
+            figure.text(0.5, 1 - 0.3 / height, heading, ha="center", size=12)
+            figure.savefig(picture, dpi=110, pil_kwargs={"compress_level": 3})
+    return svg.getvalue()[svg.getvalue().index("<svg") :]

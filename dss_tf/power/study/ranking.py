@@ -1,62 +1,46 @@
-"""Sort more violations than fit in memory: sorted runs in a temporary file, merged by ranges."""
+"""Sort more records than fit in memory: sorted runs in a second file, merged range by range."""
 
-from collections.abc import Iterator
-from typing import IO
+from collections.abc import Callable, Iterator
+from pathlib import Path
 
 import numpy as np
 
-from dss_tf.power.study.findings import BREACH, excess_percent
+from dss_tf.power.study.driver import Answer, in_order
 
-RUN, SAMPLE = 2**19, 2**9  # Records in memory at once, and between two samples of a run.
-# NumPy sorts complex numbers by their real parts first, so a key is −excess + 1j × serial.
-RECORD = np.dtype([("key", "c16"), ("outage", "i4"), *BREACH.descr])
+RUN, RANGE, SAMPLE = 2**18, 2**16, 2**8  # Records in a run, in a range, and between two samples.
 
 
-class Ranking:
-    def __init__(self, file: IO[bytes]) -> None:
-        self.file, self.count = file, 0
-        self.waiting: list[np.ndarray] = []
-        self.borders = [0]  # Of the runs in the file.
-        self.samples: list[np.ndarray] = []
+def largest_first(
+    path: Path, kind: np.dtype, field: str, finish: Callable[[np.ndarray], Answer], threads: int
+) -> Iterator[Answer]:
+    """`finish` of each range, of which there is at least one. Equal records keep their order."""
+    runs, raw = path.with_suffix(".runs"), np.dtype((np.void, kind.itemsize))  # Raw ones copy fast.
+    starts = range(0, max(1, path.stat().st_size // kind.itemsize), RUN)
 
-    def add(self, breaches: np.ndarray, scenarios: np.ndarray, outages: np.ndarray) -> None:
-        """A record's `case` becomes the number of its scenario."""
-        records = np.empty(len(breaches), RECORD)
-        records[list(BREACH.names or ())] = breaches
-        records["key"] = 1j * (self.count + np.arange(len(records))) - excess_percent(breaches)
-        records["case"], records["outage"] = scenarios[breaches["case"]], outages[breaches["case"]]
-        self.waiting.append(records)
-        self.count += len(records)
-        if self.count - self.borders[-1] >= RUN:
-            self._spill()
+    def read(source: Path, first: int, count: int) -> np.ndarray:
+        return np.fromfile(source, raw, count, offset=first * kind.itemsize)
 
-    def _spill(self) -> None:
-        run = _sorted(self.waiting)
-        self.file.write(run.tobytes())
-        self.samples.append(run["key"][::SAMPLE].copy())
-        self.waiting, self.borders = [], [*self.borders, self.count]
+    def keys(first: int) -> np.ndarray:
+        """NumPy orders complex numbers by their real parts first, so no two of these tie."""
+        values = read(path, first, RUN).view(kind)[field]
+        return 1j * np.arange(first, first + len(values)) - values
 
-    def __iter__(self) -> Iterator[np.ndarray]:
-        """The worst first, in at least one part."""
-        if not self.samples:
-            yield _sorted(self.waiting)
-            return
-        self._spill()
-        step, starts = RUN // SAMPLE // 2, self.borders[:-1]
-        for end in [*np.sort(np.concatenate(self.samples))[step::step], np.inf]:
-            parts = []
-            for run, samples in enumerate(self.samples):
-                reach = self.borders[run] + SAMPLE * int(np.searchsorted(samples, end))
-                count = max(0, min(reach, self.borders[run + 1]) - starts[run])
-                self.file.seek(starts[run] * RECORD.itemsize)
-                records = np.frombuffer(self.file.read(count * RECORD.itemsize), RECORD)
-                parts.append(records[: np.searchsorted(records["key"], end)])
-                starts[run] += len(parts[-1])
-            yield _sorted(parts)
+    def order(records: np.ndarray) -> np.ndarray:
+        return np.argsort(-records.view(kind)[field], kind="stable")
 
+    def sort_run(first: int) -> tuple[np.ndarray, np.ndarray]:
+        rows = order(records := read(path, first, RUN))
+        return records[rows], first + np.r_[0, np.searchsorted(keys(first)[rows], cuts), len(rows)]
 
-def _sorted(parts: list[np.ndarray]) -> np.ndarray:
-    """Among equal excesses the parts are in the order of their serials already."""
-    raw = np.dtype((np.void, RECORD.itemsize))  # Copied whole, and not field by field.
-    records = np.concatenate([np.zeros(0, raw), *(part.view(raw) for part in parts)])
-    return records[np.argsort(records.view(RECORD)["key"].real, kind="stable")].view(RECORD)
+    def merge(edges: np.ndarray) -> Answer:
+        records = np.concatenate([read(runs, first, end - first) for first, end in edges])
+        return finish(records[order(records)].view(kind))
+
+    samples = np.sort(np.concatenate([keys(first)[::SAMPLE].copy() for first in starts]))
+    cuts, borders = samples[RANGE // SAMPLE :: RANGE // SAMPLE], []
+    with runs.open("wb") as file:
+        for records, own in in_order(sort_run, starts, threads):
+            file.write(records)
+            borders.append(own)
+    table = np.array(borders)
+    return in_order(merge, (table[:, x : x + 2] for x in range(len(cuts) + 1)), threads)

@@ -10,6 +10,7 @@ from dss_tf.power.opf import batches
 from tests import grids
 from tests.economies import CASE30, TWO_BUSES, economics, scenarios
 from tests.helpers import run_command
+from tests.studies import study_files, under_mpirun
 
 
 def test_a_streamed_study_holds_what_one_in_memory_does(tmp_path, monkeypatch, capsys):
@@ -24,10 +25,39 @@ def test_a_streamed_study_holds_what_one_in_memory_does(tmp_path, monkeypatch, c
         written = pd.read_csv(out / f"{name}.csv", index_col=0)
         np.testing.assert_allclose(written, getattr(result, name), rtol=1e-8, atol=1e-9)
     np.testing.assert_allclose(pd.read_csv(out / "shortfall.csv").amount, result.shortfall.amount)
-    assert pd.read_csv(out / "limits.csv").cases.sum() == len(pd.read_csv(out / "binding.csv"))
+    binding = result.binding.replace({"limit": "loading_.*"}, "loading", regex=True)
+    prices = binding.groupby(["element", "limit", "scenario"]).shadow_price.sum()
+    expected = prices.groupby(["element", "limit"]).agg(["size", "mean"])
+    limits = pd.read_csv(out / "limits.csv", index_col=["element", "limit"]).sort_index()
+    np.testing.assert_allclose(limits[["cases", "mean_shadow_price"]], expected, rtol=1e-6)
+    ends = result.binding[result.binding.unit == "MVA"].groupby("element").limit.nunique()
+    assert limits.index.equals(expected.index) and ends.max() == 2
     details = json.loads((out / "study.json").read_text())
     assert details["total_cost"] == pytest.approx(result.cost.sum())
     assert (out / "overview.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_n_1_gives_the_intact_cost_and_the_worst_outages(tmp_path, capsys):
+    assert run_command(app, "opf", CASE30, "--n-1", "--format", "parquet", "--out", tmp_path) == 0
+    screen, cost = (
+        capsys.readouterr().out,
+        pd.read_parquet(tmp_path / "summary.parquet").set_index("outage").cost,
+    )
+    alone = dss_tf.solve_opf(economics(CASE30)).cost.item()
+    assert f"Cost of the intact grid: {alone:,.2f} an hour" in screen and "Mean" not in screen
+    assert f"Costliest outages: {cost.idxmax()} (" in screen
+    outages = pd.read_parquet(tmp_path / "by_outage.parquet").set_index("outage")
+    np.testing.assert_allclose(outages.extra_cost[cost.index], cost - alone, atol=1e-2)
+    assert cost.idxmax() in (tmp_path / "report.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.slow
+def test_two_ranks_write_the_same_files_as_one(tmp_path):
+    scenarios(CASE30, 9000).rename_axis("scenario").to_csv(table := tmp_path / "year.csv")
+    command = "opf", CASE30, "--scenarios", table, "--start", "cold", "--brief", "--out"
+    assert under_mpirun(*command, tmp_path / "two").returncode == 0
+    assert run_command(app, *command, tmp_path / "one") == 0
+    assert study_files(tmp_path / "one") == study_files(tmp_path / "two")
 
 
 def test_names_stay_text_and_only_our_own_files_are_replaced(tmp_path):

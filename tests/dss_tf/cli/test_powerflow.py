@@ -1,12 +1,9 @@
 import json
-import os
 import re
-import shutil
 import subprocess
 import sys
 import time
 from html.parser import HTMLParser
-from pathlib import Path
 
 import numpy as np
 import pandapower as pp
@@ -20,6 +17,7 @@ from dss_tf.errors import InputError
 from tests import grids
 from tests.grids import FEEDER
 from tests.helpers import ROOT, run_command
+from tests.studies import study_files, under_mpirun
 
 TABLE = "scenario,load.0.p_mw,load.1.q_mvar,outage\nwinter,25.5,18.25,line 3\nsummer,12.5,9.5,\n"
 
@@ -78,7 +76,7 @@ def test_a_faulty_table_is_named(grid, tmp_path, old, new, message):
 
 
 def test_the_command_streams_the_tables_that_the_function_returns(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr("dss_tf.power.flow.study.BATCH_VOLTAGES", 1)
+    monkeypatch.setattr("dss_tf.power.flow.solve.BATCH_VOLTAGES", 1)
     grid, out, table = tmp_path / "net.json", tmp_path / "study", tmp_path / "table.csv"
     pp.to_json(grids.substation(), str(grid))
     assert run_command(app, "powerflow", grid, "--template", table) == 0
@@ -101,12 +99,6 @@ def test_the_command_streams_the_tables_that_the_function_returns(tmp_path, monk
     assert "--overwrite" in capsys.readouterr().err
 
 
-def study_files(out):
-    """Only the times in study.json may differ between runs."""
-    files = {path.name: path.read_bytes() for path in out.iterdir()}
-    return files | {"study.json": re.sub(rb'_seconds": [^,]*', b"", files["study.json"])}
-
-
 @pytest.fixture
 def heavy_study(tmp_path):
     table = pd.DataFrame({"load.*.scaling": np.linspace(0.5, 3.4, 40)})
@@ -117,11 +109,11 @@ def heavy_study(tmp_path):
 
 @pytest.mark.parametrize("ending", ["csv", "parquet"])
 def test_the_files_do_not_depend_on_threads_or_batches(tmp_path, heavy_study, monkeypatch, ending):
-    pytest.importorskip("pyarrow")
     flags = (*heavy_study, "--format", ending, "--out")
     assert run_command(app, *flags, tmp_path / "one", "--threads", 1) == 0
-    monkeypatch.setattr("dss_tf.power.flow.study.BATCH_VOLTAGES", 1)
+    monkeypatch.setattr("dss_tf.power.flow.solve.BATCH_VOLTAGES", 1)
     monkeypatch.setattr("dss_tf.power.study.ranking.RUN", 256)
+    monkeypatch.setattr("dss_tf.power.study.ranking.RANGE", 128)
     monkeypatch.setattr("dss_tf.power.study.ranking.SAMPLE", 8)
     assert run_command(app, *flags, tmp_path / "three", "--threads", 3) == 0
     assert study_files(tmp_path / "one") == study_files(tmp_path / "three")
@@ -138,18 +130,11 @@ def test_the_files_do_not_depend_on_threads_or_batches(tmp_path, heavy_study, mo
 
 @pytest.mark.slow
 def test_two_ranks_write_the_same_files_as_one(tmp_path, heavy_study):
-    pytest.importorskip("mpi4py")
-    if not (mpirun := shutil.which("mpirun", path=Path(sys.executable).parent)):
-        pytest.skip("needs mpirun")
+    command = *heavy_study, "--out", tmp_path / "two"
+    assert under_mpirun(*command).stdout.count(b"cases converged") == 1
     assert run_command(app, *heavy_study, "--out", tmp_path / "one") == 0
-    allowed = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
-    allowed["PRTE_MCA_rmaps_default_mapping_policy"] = ":oversubscribe"
-    program = [sys.executable, "-c", "from dss_tf.cli.main import main; main()", *heavy_study]
-    command = [mpirun, "-n", "2", *program, "--out", tmp_path / "two"]
-    options = {"cwd": ROOT, "env": os.environ | allowed, "timeout": 300, "capture_output": True}
-    assert subprocess.run(command, **options).stdout.count(b"cases converged") == 1
     assert study_files(tmp_path / "one") == study_files(tmp_path / "two")
-    refused = subprocess.run(command, **options)
+    refused = under_mpirun(*command)
     assert refused.returncode and refused.stderr.count(b"--overwrite") == 1
 
 
@@ -158,9 +143,9 @@ def test_the_first_screen_names_ten_elements_the_failures_and_the_lost_load(
 ):
     assert run_command(app, *heavy_study, "--brief", "--out", tmp_path / "study") == 0
     screen = capsys.readouterr().out
-    assert len(set(re.findall(r"^ *((?:branch|bus) \d+) ", screen, re.MULTILINE))) == 10
+    assert len(list(re.findall(r"^ *((?:branch|bus|gen) \d+) ", screen, re.MULTILINE))) == 10
     assert re.search(r"Not converged.*: (branch|bus) \d+ \(\d+ of 40\)", screen)
-    assert "Most lost load: bus 35 (306 MW)" in screen and len(screen.splitlines()) <= 24
+    assert "Most lost load: bus 35 (306 MW)" in screen and len(screen.splitlines()) <= 28
 
 
 def test_names_stay_text_in_the_page(tmp_path):

@@ -98,7 +98,7 @@ def test_an_operating_solution_may_span_more_than_a_half_turn():
     case["branch"], case["bus"][-1, 2] = case["branch"][:-1], 500
     result = dss_tf.solve_power_flow(grid_from_tables("chain", case))
     np.testing.assert_allclose(
-        result.solved.voltages[0], np.exp(-1j * np.radians(30 * np.arange(12)))
+        result.batches[0].solved.voltages[0], np.exp(-1j * np.radians(30 * np.arange(12)))
     )
 
 
@@ -123,6 +123,6 @@ def test_a_singular_start_spoils_no_other():
 def test_large_grids_reach_the_solution_of_their_own_state(name):
     result = dss_tf.solve_power_flow(SHARED_GRIDS / name)
     expected = grids.matpower_newton(grids.matpower_tables(SHARED_GRIDS / name))
-    np.testing.assert_allclose(result.solved.voltages[0], expected, rtol=0, atol=1e-6)
+    np.testing.assert_allclose(result.batches[0].solved.voltages[0], expected, rtol=0, atol=1e-6)
     if name == "case13659pegase.m":
-        assert result.solved.slack_power.item() == pytest.approx(76.9 + 15.8j, abs=0.05)
+        assert result.batches[0].solved.slack_power.item() == pytest.approx(76.9 + 15.8j, abs=0.05)

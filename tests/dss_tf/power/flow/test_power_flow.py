@@ -67,7 +67,9 @@ def test_an_update_of_shared_factors_gives_what_a_cases_own_factors_give(monkeyp
     own = dss_tf.solve_power_flow(network, outages="n-1", also=["circuit", "switch"])
     monkeypatch.setattr("dss_tf.power.flow.solver.SMALL_FACTORS", 0)
     shared = dss_tf.solve_power_flow(network, outages="n-1", also=["circuit", "switch"])
-    np.testing.assert_allclose(shared.solved.voltages, own.solved.voltages, atol=1e-7)
+    np.testing.assert_allclose(
+        shared.batches[0].solved.voltages, own.batches[0].solved.voltages, atol=1e-7
+    )
     assert shared.stats.finished_by["shared_factors"] > own.stats.finished_by["shared_factors"] + 3
 
 
@@ -111,8 +113,8 @@ def test_a_network_start_gives_the_same_answer_in_fewer_steps(case14):
         for model in (None, "grid")
     )
     np.testing.assert_allclose(started.va_degree, plain.va_degree, atol=1e-6)
-    assert (plain.stats.network_starts, started.stats.network_starts) == (0, 3)
-    assert started.stats.steps < plain.stats.steps
+    assert [x.stats.started_from["network"] for x in (plain, started)] == [0, 3]
+    assert started.stats.iterations < plain.stats.iterations
     with pytest.raises(InputError, match="must solve power_flow, and solves poisson"):
         dss_tf.solve_power_flow(case14, model="poisson")
 

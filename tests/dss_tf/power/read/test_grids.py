@@ -105,12 +105,6 @@ def test_the_overloads_of_case1354pegase():
     assert (violations.violation == "overload").sum() == 10
 
 
-def test_a_slack_past_its_reactive_limits_is_noted(tmp_path):
-    assert dss_tf.solve_power_flow(grids.save(tmp_path, FEEDER), q_limits=True).notes == ()
-    path = grids.save(tmp_path, FEEDER.replace("300 -300", "1 -1"))
-    assert dss_tf.solve_power_flow(path).notes == ()
-    with pytest.warns(UserWarning, match="gen 1 is past its reactive limits in 1 of 1 cases"):
-        dss_tf.solve_power_flow(path, q_limits=True)
 
 
 def test_pandapower_json_is_read_and_loads_no_code(tmp_path):

@@ -1,15 +1,19 @@
 """The tables of worst cases and of outages, and the limits that they are judged by."""
 
+import copy
+import itertools
+
 import numpy as np
 import pandapower as pp
+import pandapower.networks
 import pandas as pd
 import pytest
 
 import dss_tf
 from dss_tf.errors import InputError
 from dss_tf.power.read.matpower import grid_from_tables
-from dss_tf.power.study.csv_text import csv_rows
 from tests import grids
+from tests.economies import CASE30, economics
 
 NETWORK = grid_from_tables("feeder", grids.matpower_tables(grids.FEEDER))
 TWINS = {
@@ -30,7 +34,8 @@ def result():
 
 
 def test_each_element_has_its_worst_case_and_its_counts(result):
-    worst, violations = result.worst.set_index("element"), result.violations
+    worst = result.worst[result.worst.quantity.isin(["loading_percent", "vm_pu"])]
+    worst, violations = worst.set_index("element"), result.violations
     values = pd.concat([result.loading_percent, result.vm_pu.add_prefix("bus ")], axis=1)
     assert sorted(worst.index) == sorted(values.dropna(axis=1, how="all"))
     for element, row in worst.iterrows():
@@ -105,11 +110,55 @@ def test_a_wrong_setting_is_refused(options):
         dss_tf.solve_power_flow(NETWORK, **options)
 
 
-def test_numbers_are_written_as_printf_writes_them():
-    rng = np.random.default_rng(0)
-    values = rng.normal(size=5000) * 10.0 ** rng.choice([*range(-12, 13), -300, 300], 5000)
-    values = np.r_[
-        values, 10.0 ** np.arange(-20, 20), 0.99999999999, 9999999999.7, 0, -np.inf, 5e-324
+@pytest.fixture(scope="module")
+def case118():
+    return pp.networks.case118()
+
+
+@pytest.mark.parametrize("q_limits", [False, True])
+@pytest.mark.parametrize("slack", ["single", "distributed"])
+def test_units_past_their_limits_are_the_violations_that_pandapower_shows(case118, slack, q_limits):
+    net = copy.deepcopy(case118)
+    net.gen["slack_weight"], net.ext_grid["max_q_mvar"] = 1.0, -100
+    net.load["scaling"], net.gen["max_p_mw"] = 1.1, net.gen.p_mw + np.arange(len(net.gen))
+    found = dss_tf.solve_power_flow(net, slack=slack, q_limits=q_limits)
+    options = {"enforce_q_lims": q_limits, "distributed_slack": slack == "distributed"}
+    pp.runpp(net, numba=False, **options)
+    expected = {}
+    for kind, quantity in itertools.product(("gen", "ext_grid"), ("p_mw", "q_mvar")):
+        for side, word, sign in (("min", "below", -1), ("max", "above", 1)):
+            values = net[f"res_{kind}"][quantity]
+            past = values[sign * (values - net[kind][f"{side}_{quantity}"]) > 1e-3]
+            name = f"{quantity[0]}_{word}_{side}"
+            expected |= {(f"{kind} {x}", name): value for x, value in past.items()}
+    assert expected
+    for table in (found.violations, found.worst):
+        own = table[table.violation.str.match("[pq]_")].set_index(["element", "violation"])
+        assert own.value.to_dict() == pytest.approx(expected, abs=1e-4)
+    assert found.summary.violations.item() == len(found.violations)
+
+
+def test_case118_has_six_units_past_their_reactive_limits(case118):
+    assert dss_tf.solve_power_flow(case118).violations.violation.str.match("q_").sum() == 6
+
+
+def test_an_optimum_violates_nothing_so_an_outages_overload_is_new():
+    loads = pd.DataFrame({"load.*.scaling": np.linspace(0.9, 1.01, 6)})
+    best, grid = dss_tf.solve_opf(economics(CASE30), loads), dss_tf.open_network(CASE30)
+    units = grid.regulators
+    voltages = best.vm_pu[grid.buses.index[units.node]].set_axis(units.index, axis=1)
+    columns = [
+        best.gen_p_mw.drop(columns=grid.slacks.index).add_suffix(".p_mw"),
+        voltages.add_suffix(".vm_pu"),
     ]
-    written = csv_rows([], pd.DataFrame({"x": values})).decode().split()
-    assert written == [f"{value:.10g}" for value in values]
+    table = pd.concat([loads, *columns], axis=1).rename(columns=lambda x: x.replace(" ", "."))
+    flow = dss_tf.solve_power_flow(grid, table[best.converged], "n-1")
+    at_limit = flow.loading_percent.xs("intact", level="outage").max().idxmax()
+    assert flow.loading_percent[at_limit].xs("intact", level="outage").max() == pytest.approx(100)
+    assert flow.by_outage.violations["intact"] == 0 and flow.violations.is_new.all()
+    assert at_limit in set(flow.violations.element)
+
+
+def test_results_share_their_four_fields(result):
+    assert result.converged.equals((result.status == "converged").rename("converged"))
+    assert result.iterations.sum() == result.stats.iterations > result.stats.cases
