@@ -1,19 +1,21 @@
-"""The part of `repro.speed` that times `solve_power_flow` against other tools."""
+"""The part of `repro.speed` that times `solve_power_flow` against other tools, and on two cores."""
 
 import copy
 import os
 import sys
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 import dss_tf
-from dss_tf.power.flow.solve import solve_power_flow
+from dss_tf.power.flow.batches import ModelSource
+from dss_tf.power.flow.solve import solve_power_flow, write_power_flow
 from dss_tf.power.model.cases import CaseBuilder
 from dss_tf.power.model.grid import NO_OUTAGE, Grid
 from dss_tf.power.read.grids import builtin_net, open_network
@@ -23,14 +25,18 @@ from repro.common.timing import interleaved, spread
 from repro.peers.feeders import Feeder
 from repro.peers.grids import TOLERANCE, lightsim_sweep
 
+if TYPE_CHECKING:
+    from pandapower import pandapowerNet
+
 CASES = ("case118", "case1354pegase")
 OURS, WITH_NETWORK = "solve_power_flow", "solve_power_flow, network start"
-TWO_CORES, FEEDER_BUSES, HOURS = "solve_power_flow, two cores", (100, 1000), 8760
+FEEDER_BUSES, HOURS, N_1_SCENARIOS = (100, 1000), 8760, 20
 SCENARIOS, SEED, SECOND_OUTAGE = 10_000, 7, 0.25
 # The slow contenders solve the first scenarios only.
 PANDAPOWER_SCENARIOS, NETWORK_VOLTAGES = 20, 500_000
 LIGHTSIM_ALGORITHMS = ("NRSing_KLU", "FDPF_XB_KLU")
-Solve = Callable[[], Any]
+Voltages = np.ndarray | tuple[pd.DataFrame, pd.DataFrame] | dict[str, np.ndarray]
+Solve = Callable[[], Voltages]
 
 
 @dataclass(frozen=True)
@@ -38,7 +44,7 @@ class Contingencies:
     """Injections as in `encoding.scenarios`. One line is out, or two, and never so as to leave
     an island, which lightsim2grid skips at its fastest settings."""
 
-    net: Any
+    net: "pandapowerNet"
     grid: Grid
     values: dict[tuple[str, str], np.ndarray]  # [scenarios, elements], by table and column.
     lines_out: np.ndarray  # [scenarios, lines]
@@ -109,13 +115,34 @@ class Contingencies:
         return lambda: np.array([solve_one(number) for number in range(count)])
 
 
-def _ours(
-    grid: Grid, table: pd.DataFrame, model: Any, threads: int = 1
-) -> tuple[pd.DataFrame, ...]:
+def _ours(grid: Grid, table: pd.DataFrame, model: ModelSource) -> Voltages:
     """The whole public call, from the table to the tables of voltages."""
-    with _on_cores(threads):
-        result = solve_power_flow(grid, table, tol=TOLERANCE, model=model, threads=threads)
-        return result.vm_pu, result.va_degree
+    result = solve_power_flow(grid, table, tol=TOLERANCE, model=model, threads=1)
+    return result.vm_pu, result.va_degree
+
+
+def two_cores(results: Results, grid: Grid, scenarios: int, rounds: int = 3) -> None:
+    """An N-1 study on one core and on two, in turns: to its worst cases, and to its report."""
+    table = pd.DataFrame({"load.*.scaling": np.linspace(0.9, 1.02, scenarios)})
+
+    def in_memory(threads: int, _: int) -> pd.DataFrame:
+        with _on_cores(threads):
+            return solve_power_flow(grid, table, "n-1", threads=threads).worst
+
+    def written(threads: int, _: int) -> None:
+        with _on_cores(threads), tempfile.TemporaryDirectory() as out:
+            write_power_flow(out, grid, table, "n-1", brief=True, threads=threads)
+
+    with tempfile.TemporaryDirectory() as out:
+        write_power_flow(out, grid, table[:1], [grid.branches.index[0]])  # It loads the code.
+    for name, study in {OURS: in_memory, "write_power_flow": written}.items():
+        turns = {f"{name}, {x} of 2 cores": partial(study, x) for x in (1, 2)}
+        times = [interleaved(turns, rounds=1, warm_up=False) for _ in range(rounds)]
+        figures = {x: spread(np.concatenate([own[x] for own in times])) for x in turns}
+        slowest = next(iter(figures.values()))["time ms"]
+        for method, own in figures.items():
+            dataset = f"{grid.name}, {scenarios} scenarios × N-1"
+            results.add(dataset, method, own | {"speed-up": slowest / own["time ms"]})
 
 
 @contextmanager
@@ -132,7 +159,7 @@ def _on_cores(count: int) -> Iterator[None]:
         os.sched_setaffinity(0, pinned)
 
 
-def _phasors(answer: Any) -> np.ndarray:
+def _phasors(answer: Voltages) -> np.ndarray:
     if isinstance(answer, dict):
         return answer["u_pu"] * np.exp(1j * answer["u_angle"])
     if isinstance(answer, tuple):
@@ -152,7 +179,6 @@ def contingencies(
         drawn, dataset = Contingencies.draw(case, count), f"{case}, outages"
         table = drawn.table()
         contenders: dict[str, Solve] = {OURS: partial(_ours, drawn.grid, table, None)}
-        contenders[TWO_CORES] = partial(_ours, drawn.grid, table, None, 2)
         few = table[: NETWORK_VOLTAGES // drawn.grid.nodes]
         model = dss_tf.load("grid")
         contenders[WITH_NETWORK] = partial(_ours, drawn.grid, few, model)
@@ -161,6 +187,7 @@ def contingencies(
         contenders |= {f"lightsim2grid, {x}": drawn.lightsim(x) for x in LIGHTSIM_ALGORITHMS}
         contenders["pandapower"] = drawn.pandapower(min(count, PANDAPOWER_SCENARIOS))
         _time(results, dataset, contenders)
+    two_cores(results, open_network(cases[-1]), min(count, N_1_SCENARIOS))
     for buses in feeders:
         feeder = Feeder.draw(buses, min(count, HOURS), SEED)
         contenders = {OURS: partial(_ours, open_network(feeder.net()), feeder.table(), None)}
@@ -172,7 +199,7 @@ def contingencies(
 
 
 def _time(results: Results, dataset: str, contenders: dict[str, Solve]) -> None:
-    answers: dict[str, Any] = {}
+    answers: dict[str, Voltages] = {}
     turns = {name: partial(_keep, answers, name, solve) for name, solve in contenders.items()}
     times = interleaved(turns, rounds=5, warm_up=False)
     ours = _phasors(answers[OURS])
@@ -180,7 +207,7 @@ def _time(results: Results, dataset: str, contenders: dict[str, Solve]) -> None:
         results.add(dataset, name, _figures(times[name], _phasors(answer), ours))
 
 
-def _keep(answers: dict[str, Any], name: str, solve: Solve, _: int) -> None:
+def _keep(answers: dict[str, Voltages], name: str, solve: Solve, _: int) -> None:
     answers[name] = solve()
 
 

@@ -23,7 +23,7 @@ STYLE = {
     "svg.fonttype": "none",
     "svg.hashsalt": "dss_tf",  # The same study gives the same file.
     "font.size": 8.5,
-    "axes.titley": 1.02,
+    "axes.titley": 1.06,
     "axes.axisbelow": True,
     "axes.formatter.useoffset": False,
     "axes.prop_cycle": f"cycler(color={[UNSAFE, SAFE, '#ee7733', '#009988']})",
@@ -86,7 +86,8 @@ class Curves:
         axes.locator_params("x", integer=True)
         if places := range(0, len(self.labels), len(self.labels) // 5 + 1):
             axes.set_xticks(np.add(places, 0.5), [short(self.labels[x], 16) for x in places])
-        axes.legend(loc="upper right")
+        above = {"loc": "lower center", "bbox_to_anchor": (0.5, 0.99), "columnspacing": 1}
+        axes.legend(ncols=4, frameon=False, handlelength=1, **above)
         axes.grid(axis="y")
 
 
@@ -106,7 +107,7 @@ def draw(charts: Sequence[Chart], picture: Path | None = None, heading: str = ""
         for number, chart in enumerate(charts):
             (row, column), (left, width) = divmod(number, 2), chart.span
             bottom = height - HEADER - HEIGHT * (row + 1) + 0.6
-            axes = figure.add_axes(((column + left) / 2, bottom / height, width / 2, 3.25 / height))
+            axes = figure.add_axes(((column + left) / 2, bottom / height, width / 2, 3.15 / height))
             axes.locator_params(nbins=5)
             axes.set_title(chart.title)
             axes.text(0.5, -0.13, chart.caption, ha="center", transform=axes.transAxes)

@@ -30,8 +30,7 @@ def test_a_streamed_study_holds_what_one_in_memory_does(tmp_path, monkeypatch, c
     expected = prices.groupby(["element", "limit"]).agg(["size", "mean"])
     limits = pd.read_csv(out / "limits.csv", index_col=["element", "limit"]).sort_index()
     np.testing.assert_allclose(limits[["cases", "mean_shadow_price"]], expected, rtol=1e-6)
-    ends = result.binding[result.binding.unit == "MVA"].groupby("element").limit.nunique()
-    assert limits.index.equals(expected.index) and ends.max() == 2
+    assert limits.index.equals(expected.index)
     details = json.loads((out / "study.json").read_text())
     assert details["total_cost"] == pytest.approx(result.cost.sum())
     assert (out / "overview.png").read_bytes().startswith(b"\x89PNG")
@@ -58,6 +57,14 @@ def test_two_ranks_write_the_same_files_as_one(tmp_path):
     assert under_mpirun(*command, tmp_path / "two").returncode == 0
     assert run_command(app, *command, tmp_path / "one") == 0
     assert study_files(tmp_path / "one") == study_files(tmp_path / "two")
+
+
+def test_a_branch_that_binds_at_both_ends_has_one_row_of_limits(tmp_path):
+    report = dss_tf.write_opf(tmp_path / "out", grids.save(tmp_path, TWO_BUSES))
+    assert (pd.read_csv(tmp_path / "out" / "binding.csv").element == "branch 1").sum() == 2
+    (row,) = report.limits[report.limits.element == "branch 1"].itertuples()
+    assert (row.limit, row.bound, row.cases) == ("loading", pytest.approx(60), 1)
+    assert row.mean_shadow_price == pytest.approx(30 - 10, rel=1e-3)
 
 
 def test_names_stay_text_and_only_our_own_files_are_replaced(tmp_path):

@@ -66,7 +66,7 @@ def test_csv_excel_parquet_and_frames_agree(grid, tmp_path):
         ("summer", "Total", "row of totals"),
         ("12.5", "", "row 3, load.0.p_mw is blank"),
         ("12.5", "high", "not a number"),
-        ("25.5", '"25,500"', "decimals or thousands"),
+        ("25.5", '"25,500"', "25,500"),
         ("line 3", "line 300", "row 2, outage"),
     ],
 )
