@@ -1,7 +1,7 @@
 """Solve one batch of a power-flow study, in any thread or process."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Protocol, Self
@@ -12,9 +12,10 @@ import pandas as pd
 from dss_tf._support.networks import Source, open_model
 from dss_tf.errors import InputError
 from dss_tf.graph import InteractionGraph
-from dss_tf.power.encoding.view import PaperView, base_supply, paper_view
+from dss_tf.power.encoding.view import PaperView, paper_view
 from dss_tf.power.flow.findings import Tally
 from dss_tf.power.flow.limits import Limits
+from dss_tf.power.flow.references import base_supply
 from dss_tf.power.flow.solver import METHODS, Solved
 from dss_tf.power.flow.table_solver import Patch, TableSolver
 from dss_tf.power.model import polar
@@ -111,22 +112,7 @@ class BatchSolver:
         )
         if len(firsts := np.flatnonzero(np.diff(batch.scenarios, prepend=-1))) < count:
             batch = batch._replace(values=batch.values[firsts])
-        result = SolvedBatch(self, batch, solved, patches, stats, {})
-        result.remarks.update(self._remarks(result))
-        return result
-
-    def _remarks(self, result: "SolvedBatch") -> Iterator[tuple[str, np.ndarray]]:
-        grid, has_no_band = self.grid, np.isnan(self.limits.limits[0][:, self.limits.is_bus]).all()
-        if not (has_no_band or grid.dc_lines):
-            return
-        voltages = result.by_bus(polar.magnitudes)
-        for line in grid.dc_lines:
-            ends = (grid.layout or grid).devices.iloc[line.device : line.device + 2]
-            is_stranded = np.isnan(voltages[:, ends.node]).sum(axis=1) == 1
-            yield f"dcline {ends.id.iloc[0]}", is_stranded & ends.in_service.all()
-        if has_no_band:
-            yield "min_vm_pu", np.fmin.reduce(voltages, axis=1)
-            yield "max_vm_pu", np.fmax.reduce(voltages, axis=1)
+        return SolvedBatch(self, batch, solved, patches, stats)
 
 
 @dataclass(frozen=True)
@@ -136,7 +122,6 @@ class SolvedBatch:
     solved: Solved
     patches: list[Patch]
     stats: StudyStats
-    remarks: dict[str, np.ndarray]  # [S] each, for the study's notes.
 
     def by_bus(self, measure: Callable[[np.ndarray, np.ndarray], None]) -> np.ndarray:
         def of(grid: Grid, voltages: np.ndarray) -> np.ndarray:
@@ -179,7 +164,7 @@ class SolvedBatch:
         else:
             nothing_out = np.full((len(cases.values), 1), NO_OUTAGE)
             again = self.solver.solver.solve(cases.values, nothing_out)
-            intact, before = SolvedBatch(self.solver, cases, *again, self.stats, {})._measures()
+            intact, before = SolvedBatch(self.solver, cases, *again, self.stats)._measures()
         breaches, peaks = self.solver.limits.judge(values, has_outage, intact, twins)
         figures = {
             "cases": np.ones(count, int),

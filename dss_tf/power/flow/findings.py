@@ -113,25 +113,3 @@ def plain(table: pd.DataFrame) -> pd.DataFrame:
     return table.astype(
         {x: y.cat.categories.dtype for x, y in table.items() if y.dtype == "category"}
     )
-
-
-def add_remarks(totals: Totals, remarks: dict[str, np.ndarray]) -> None:
-    for name, values in remarks.items():
-        totals.reduce("remarks", np.zeros(len(values), int), {name: values})
-
-
-def notes_of(totals: Totals) -> list[str]:
-    remarks = totals.table("remarks", pd.RangeIndex(1)).loc[0]
-    notes = [
-        f"One end of {line} is cut off in {count:,.0f} cases. As in pandapower, the other end "
-        "runs on, unless the outage names the line too."
-        for line, count in remarks.items()
-        if str(line).startswith("dcline") and count
-    ]
-    if remarks.get("min_vm_pu", 0) > 0:
-        notes.append(
-            "No bus has a voltage limit, so none is checked. The voltages range from "
-            f"{remarks.min_vm_pu:.3f} to {remarks.max_vm_pu:.3f} per unit. "
-            "Set limits with --voltage-limits, or voltage_limits in Python."
-        )
-    return notes

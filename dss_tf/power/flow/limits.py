@@ -1,5 +1,7 @@
 """The limits that a power flow is judged by, and what one batch does to them."""
 
+from collections.abc import Callable
+
 import numpy as np
 import pandas as pd
 
@@ -59,6 +61,16 @@ class Limits:
         self.thresholds = np.where(np.isnan(self.limits[0]), np.inf, 1 + margins)
         # A bus with no limit is still ranked, as if it had these.
         self.bounds = np.where(self.is_bus & np.isnan(self.limits), [[0.9], [1.1]], self.limits)
+
+    def notes(self, voltages: Callable[[], np.ndarray]) -> list[str]:
+        """The study's `voltages` are asked for only if none is checked."""
+        if np.isfinite(self.limits[0][:, self.is_bus]).any() or np.isnan(own := voltages()).all():
+            return []
+        return [
+            "No bus has a voltage limit, so none is checked. The voltages range from "
+            f"{np.nanmin(own):.3f} to {np.nanmax(own):.3f} per unit. "
+            "Set limits with --voltage-limits, or voltage_limits in Python."
+        ]
 
     def judge(
         self, values: np.ndarray, has_outage: np.ndarray, intact: np.ndarray, twins: np.ndarray

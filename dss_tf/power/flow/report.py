@@ -10,7 +10,7 @@ import pandas as pd
 
 from dss_tf._support.simd.threads import run_tasks
 from dss_tf.power.flow.batches import BatchSolver, SolvedBatch
-from dss_tf.power.flow.findings import Findings, Tally, add_remarks, notes_of
+from dss_tf.power.flow.findings import Findings, Tally
 from dss_tf.power.flow.limits import BREACH
 from dss_tf.power.flow.result import TABLES, PowerFlowResult
 from dss_tf.power.flow.settings import FlowSettings
@@ -40,7 +40,6 @@ OUTAGE_COLUMNS = {
     "min_vm_pu": "Lowest |V|",
     "losses_mw": "Losses MW",
 }
-Digested = tuple[Tally, dict[str, np.ndarray]]
 
 
 @dataclass(frozen=True)
@@ -52,9 +51,9 @@ class FlowReport:
     headlines: list[str]
 
 
-def _digest(names: Sequence[str], batch: SolvedBatch) -> tuple[dict[str, pd.DataFrame], Digested]:
+def _digest(names: Sequence[str], batch: SolvedBatch) -> tuple[dict[str, pd.DataFrame], Tally]:
     result = PowerFlowResult([batch])
-    return {name: getattr(result, name) for name in names}, (result.tallies[0], batch.remarks)
+    return {name: getattr(result, name) for name in names}, result.tallies[0]
 
 
 class FlowReporter:
@@ -80,17 +79,19 @@ class FlowReporter:
             "fixed_taps": settings.fixed_taps,
         }
 
-    def add(self, tally: Digested, folder: Folder) -> None:
-        add_remarks(self.totals, tally[1])
+    def add(self, tally: Tally, folder: Folder) -> None:
         with (folder.work / BREACHES).open("ab") as file:
-            file.write(self.findings.add(tally[0]))
+            file.write(self.findings.add(tally))
 
     def finish(self, folder: Folder, threads: int) -> FlowReport:
         totals, findings, name = self.totals, self.findings, self.cases.grid.name
         worst, outages = findings.worst, findings.by_outage
         scenarios = totals.table("scenario", findings.scenarios)
         losses = scenarios.intact_losses_mw
-        notes = (*self.cases.notes, *notes_of(totals))
+        notes = (
+            *self.cases.notes,
+            *findings.limits.notes(scenarios[["min_vm_pu", "max_vm_pu"]].to_numpy),
+        )
         details = folder.details(totals, grid=name, **self.settings, notes=notes) | {
             "violations": int(outages.violations.sum()),
             "cases_with_violations": int(totals.arrays["with_violations"]),

@@ -21,7 +21,7 @@ TABLES += ["q_to_mvar", "slack_p_mw", "slack_q_mvar", "gen_p_mw", "gen_q_mvar"]
 Measure = Callable[[SolvedBatch], np.ndarray]
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@dataclass(repr=False, eq=False)
 class PowerFlowResult:
     """Start with `worst` and `by_outage`. `violations` has a row a violation.
 

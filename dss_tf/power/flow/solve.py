@@ -9,7 +9,6 @@ from pathlib import Path
 from dss_tf._support.simd.threads import thread_count
 from dss_tf.errors import InputError
 from dss_tf.power.flow.batches import BatchSolver, ModelSource, SolvedBatch
-from dss_tf.power.flow.findings import add_remarks, notes_of
 from dss_tf.power.flow.report import FlowReport, FlowReporter
 from dss_tf.power.flow.result import PowerFlowResult
 from dss_tf.power.flow.settings import FlowSettings
@@ -17,7 +16,6 @@ from dss_tf.power.read.case_table import CaseTable, OutageSource, ScenarioSource
 from dss_tf.power.read.grids import GridLike, open_network
 from dss_tf.power.study.driver import Study
 from dss_tf.power.study.folder import Output
-from dss_tf.power.study.totals import Totals
 
 MAX_VOLTAGES = 100_000_000  # Cases × nodes, in memory.
 BATCH_VOLTAGES = 2**18  # Cases × nodes in a batch, which sets the memory of a streamed study.
@@ -82,12 +80,11 @@ def solve_power_flow(
             f"{study.cases.count:,} cases of {solver.grid.nodes:,} buses are past the limit of "
             f"{MAX_VOLTAGES:,} voltages in memory. Use write_power_flow or `dss powerflow`."
         )
-    batches, totals = study.results(), Totals()
-    for batch in batches:
-        add_remarks(totals, batch.remarks)
-    for note in (notes := (*study.cases.notes, *notes_of(totals))):
+    result = PowerFlowResult(study.results(), study.threads)
+    result.notes = (*study.cases.notes, *solver.limits.notes(lambda: result.vm_pu.to_numpy()))
+    for note in result.notes:
         warnings.warn(note, stacklevel=2)
-    return PowerFlowResult(batches, study.threads, notes)
+    return result
 
 
 def write_power_flow(

@@ -36,7 +36,7 @@ class Totals:
         self.arrays |= {name: self.arrays.get(name, 0) + own for name, own in values.items()}
 
     def table(self, name: str, index: pd.Index) -> pd.DataFrame:
-        own = ((*key.split(".", 1), values) for key, values in self.arrays.items() if "." in key)
+        own = ((*key.split("."), values) for key, values in self.arrays.items() if "." in key)
         return pd.DataFrame({x: y[: len(index)] for table, x, y in own if table == name}, index)
 
     def by_outage(self, gravest: list[str]) -> pd.DataFrame:

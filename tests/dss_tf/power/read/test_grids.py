@@ -105,8 +105,6 @@ def test_the_overloads_of_case1354pegase():
     assert (violations.violation == "overload").sum() == 10
 
 
-
-
 def test_pandapower_json_is_read_and_loads_no_code(tmp_path):
     net, path = grids.substation(), tmp_path / "net.json"
     pp.to_json(net, str(path))
