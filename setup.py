@@ -28,7 +28,6 @@ setup(
         "openpyxl>=3.1",
         "pandapower>=3.5.2",
         "pandas>=2.3",
-        "pillow>=10.1",
         "pyamg>=5.3",
         "pyarrow>=17",
         "rich>=13",

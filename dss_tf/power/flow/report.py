@@ -1,9 +1,8 @@
 """The folder of a power-flow study: its tables, its headlines and its charts."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from operator import call
 
 import numpy as np
 import pandas as pd
@@ -17,6 +16,7 @@ from dss_tf.power.flow.settings import FlowSettings
 from dss_tf.power.read.case_table import CaseTable
 from dss_tf.power.read.outage_lists import INTACT
 from dss_tf.power.study.charts import ROWS, Bars, Chart, Curves
+from dss_tf.power.study.driver import Digest
 from dss_tf.power.study.folder import Folder
 from dss_tf.power.study.page import Page, Section
 from dss_tf.power.study.ranking import largest_first
@@ -66,7 +66,9 @@ class FlowReporter:
         names = (
             TABLES + ["balancing_mw"] * grid.distributed + ["tap_pos"] * bool(solver.solver.moving)
         )
-        self.digest = partial(_digest, ["summary", *([] if brief else names)])
+        self.digest: Digest[SolvedBatch, Tally] = partial(
+            _digest, ["summary", *([] if brief else names)]
+        )
         numbers = 2 * len(grid.buses) + 5 * len(grid.branches) + 2 * len(solver.solver.units)
         self.numbers_a_case = 15 + (0 if brief else numbers)
         self.settings = {
@@ -114,7 +116,8 @@ class FlowReporter:
             for part in largest_first(folder.work / BREACHES, BREACH, "excess", rows, threads):
                 folder.append("violations", part)
 
-        run_tasks(call, [partial(page.write, folder.path), write_violations], threads)
+        jobs: list[Callable[[], None]] = [partial(page.write, folder.path), write_violations]
+        run_tasks(lambda job: job(), jobs, threads)
         folder.finish({"worst": worst, "by_outage": outages}, details, threads)
         return FlowReport(details, worst.reset_index(drop=True), totals.failed, outages, lines)
 

@@ -15,6 +15,7 @@ from dss_tf.power.opf.result import TABLES, OpfResult
 from dss_tf.power.read.case_table import CaseTable
 from dss_tf.power.read.outage_lists import INTACT
 from dss_tf.power.study.charts import ROWS, Bars, Chart, Curves
+from dss_tf.power.study.driver import Digest
 from dss_tf.power.study.folder import Folder
 from dss_tf.power.study.page import Page, Section
 from dss_tf.power.study.totals import KEPT, Totals
@@ -54,7 +55,7 @@ class OpfReporter:
 
     def __init__(self, solve: OpfBatchSolver, cases: CaseTable, brief: bool) -> None:
         self.solve, self.cases, self.totals = solve, cases, Totals()
-        self.digest = partial(
+        self.digest: Digest[OpfResult, Tally] = partial(
             _digest, ["summary", "shortfall", *([] if brief else [*TABLES, "binding"])]
         )
         self.numbers_a_case = 12 + (0 if brief else 2 * solve.numbers_a_case)
@@ -93,11 +94,8 @@ class OpfReporter:
             extremes = {"min_value": np.fmin.reduce(rows), "max_value": np.fmax.reduce(rows)}
             totals.reduce(name, np.arange(rows.shape[1]), extremes)
             totals.sum(**{name: np.array([np.nansum(rows, axis=0), np.isfinite(rows).sum(axis=0)])})
-        texts = {
-            x: y if x == "amount" else np.array(y.astype(str), str)
-            for x, y in tally.shortfall.items()
-        }
-        worst = np.rec.fromarrays(list(texts.values()), names=list(texts))
+        worst = tally.shortfall.to_records(index=False)
+        worst = worst.astype([(x, float if x == "amount" else "U200") for x in tally.shortfall])
         worst = np.concatenate([arrays.get("shortfall", worst[:0]), worst])
         arrays["shortfall"] = worst[np.argsort(-worst["amount"], kind="stable")[:KEPT]]
 

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 ROWS = 15
 SAFE, UNSAFE, DARK = "#4477aa", "#cc3311", "#333333"
 WIDTH, HEIGHT, HEADER = 6.4, 4.2, 0.4  # Inches: of a chart, and of the line above them all.
-STYLE = {
+STYLE: dict = {
     "text.parse_math": False,  # Users' names are text, even with dollar signs.
     "svg.fonttype": "none",
     "svg.hashsalt": "dss_tf",  # The same study gives the same file.
@@ -58,10 +58,10 @@ class Bars:
         for limits in self.limits:
             axes.plot(limits, rows, "|", color=DARK, markersize=14, markeredgewidth=1.5)
         axes.plot(np.broadcast_to(self.dots, len(rows)), rows, "o", color=DARK, mfc="white", ms=4.5)
-        beside = {"va": "center", "transform": axes.get_yaxis_transform()}
-        for row, label, remark in zip(rows, self.labels, self.remarks, strict=True):
-            axes.text(-0.02, row, short(label, 28), ha="right", **beside)
-            axes.text(1.02, row, short(remark, 24), **beside)
+        beside = axes.get_yaxis_transform()
+        for row, (label, remark) in enumerate(zip(self.labels, self.remarks, strict=True)):
+            axes.text(-0.02, row, short(label, 28), ha="right", va="center", transform=beside)
+            axes.text(1.02, row, short(remark, 24), va="center", transform=beside)
         axes.set(yticks=[], ylim=(max(len(rows), 5) - 0.4, -0.6))
         axes.grid(axis="x")
 

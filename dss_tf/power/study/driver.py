@@ -35,13 +35,14 @@ Tally = TypeVar("Tally")
 Report = TypeVar("Report", covariant=True)
 Task = TypeVar("Task")
 Answer = TypeVar("Answer")
+Digest = Callable[[Result], tuple[Mapping[str, pd.DataFrame], Tally]]
 
 
 class Reporter(Protocol[Result, Tally, Report]):
     """What one kind of study makes of its batches' results."""
 
     # A batch's tables, by file, and what `add` needs of it. It runs in any thread or process.
-    digest: Callable[[Result], tuple[Mapping[str, pd.DataFrame], Tally]]
+    digest: Digest[Result, Tally]
     numbers_a_case: int  # In those tables.
     totals: Totals  # All that `add` remembers, so that the study can resume.
 
@@ -89,7 +90,7 @@ class Study(Generic[Result]):
 
 def _digest(
     solve: Callable[[CaseBatch], Result],
-    digest: Callable[[Result], tuple[Mapping[str, pd.DataFrame], Tally]],
+    digest: Digest[Result, Tally],
     table_format: str,
     batch: CaseBatch,
 ) -> tuple[StudyStats, dict[str, Rows], Tally]:

@@ -114,7 +114,9 @@ class Folder:
             "outages": totals.outages,
         }
         with atomic_file(self.work / CHECKPOINT) as draft:
-            np.savez(draft, np.array(json.dumps(state).encode()), **totals.arrays)
+            np.savez(
+                draft, np.array(json.dumps(state).encode()), allow_pickle=False, **totals.arrays
+            )
 
     def restore(self, totals: Totals) -> None:
         subject, files = f"The unfinished study for {self.output.out}", self._files()

@@ -41,7 +41,7 @@ def encode(table: pd.DataFrame, table_format: str) -> Rows:
 
 
 def _joined(texts: pa.Array, count: int, separator: str) -> pa.Array:
-    starts = np.arange(0, len(texts) + 1, count, np.int32)
+    starts = np.arange(0, len(texts) + 1, count, dtype=np.int32)
     return pc.binary_join(pa.ListArray.from_arrays(starts, texts), separator)
 
 

@@ -36,8 +36,8 @@ class Totals:
         self.arrays |= {name: self.arrays.get(name, 0) + own for name, own in values.items()}
 
     def table(self, name: str, index: pd.Index) -> pd.DataFrame:
-        own = ((*key.split("."), values) for key, values in self.arrays.items() if "." in key)
-        return pd.DataFrame({x: y[: len(index)] for table, x, y in own if table == name}, index)
+        own = {x: y[: len(index)] for x, y in self.arrays.items() if x.startswith(f"{name}.")}
+        return pd.DataFrame(own, index).rename(columns=lambda key: key.partition(".")[2])
 
     def by_outage(self, gravest: list[str]) -> pd.DataFrame:
         table = self.table("outage", pd.Index(list(self.outages), name="outage"))
