@@ -103,23 +103,54 @@ def _transformers(model: Model) -> list[pd.DataFrame]:
 
 
 def _limits(model: Model, own: pd.DataFrame) -> dict[str, np.ndarray]:
-    """The permanent limit is the rating. The lowest and highest temporary ones are B and C."""
-    limits = model.tables["operational_limits"]
-    limits = limits[limits.selected.astype(bool) & (limits.value > 0) & (limits.value < 1e30)]
-    by_current = own.id.isin(limits.element_id[limits.type == "CURRENT"]).to_numpy()
-    keys, is_lasting = ["element_id", "side", "type"], limits.acceptable_duration < 0
-    lasting = limits[is_lasting].groupby(keys).value.min()
-    brief = limits[~is_lasting].groupby(keys).value.agg(["min", "max"])
-    columns, shares = {"by_current": by_current}, []
-    for end, name in zip(("from", "to"), RATINGS, strict=True):
-        types = np.where(by_current, "CURRENT", "APPARENT_POWER")
-        wanted = pd.MultiIndex.from_arrays([own.id, own[f"{end}_side"], types])
-        value = lasting.reindex(wanted).to_numpy(float)
-        to_mva = np.where(by_current, np.sqrt(3) * own[f"{end}_kv"].to_numpy(float) / 1e3, 1)
-        columns[name] = np.nan_to_num(value * to_mva / BASE_MVA, nan=np.inf, posinf=np.inf)
-        shares.append(100 * brief.reindex(wanted).to_numpy(float) / value[:, None])
-    percents = np.c_[np.full(len(own), 100.0), np.fmin(*shares)]
-    return columns | dict(zip(LOADING_LIMITS, percents.T, strict=True))
+    """An end's lowest permanent limit is its rating, among the selected set's or else among all.
+
+    The lowest and highest temporary limits that go with it are B and C.
+    """
+    limits, keys = (
+        model.tables["limits"].astype({"selected": bool, "value": float}),
+        ["element_id", "side"],
+    )
+    limits = limits[limits.selected | ~limits.groupby(keys).selected.transform("any").astype(bool)]
+    ends = pd.concat(
+        pd.DataFrame(
+            {
+                "element_id": own.id,
+                "side": own[f"{x}_side"],
+                "kv": own[f"{x}_kv"],
+                "row": own.index,
+                "end": end,
+            }
+        )
+        for end, x in enumerate(("from", "to"))
+    )
+    limits = (
+        limits[limits.value.between(0, 1e30, "neither")]
+        .astype(dict.fromkeys(keys, object))
+        .merge(ends, on=keys)
+    )
+    limits["mva"] = limits.value * np.where(
+        limits.type == "CURRENT", limits.kv * np.sqrt(3) / 1e3, 1
+    )
+    lasting = (
+        limits[limits.acceptable_duration < 0].sort_values("mva").drop_duplicates(["row", "end"])
+    )
+    for is_meant, note in (
+        (~lasting.selected, "Of several sets of limits the file selects none, so the lowest holds"),
+        (lasting.type == "ACTIVE_POWER", "A limit in MW is checked as one in MVA"),
+    ):
+        if ids := lasting.element_id[is_meant].unique().tolist():
+            model.notes.append(f"{note}: {some_of(ids)}.")
+    ratings = np.full((len(own), 2), np.inf)
+    ratings[lasting.row, lasting.end] = lasting.mva / BASE_MVA
+    brief = limits[limits.acceptable_duration >= 0].merge(
+        lasting, on=["row", "end", "type", "group_name"]
+    )
+    shares = (100 * brief.mva_x / brief.mva_y).groupby([brief.row, brief.end]).agg(["min", "max"])
+    percents = np.c_[np.full(len(own), 100.0), shares.groupby("row").min().reindex(own.index)]
+    kinds = lasting.drop_duplicates("row").set_index("row").type.reindex(own.index)
+    columns = zip([*RATINGS, *LOADING_LIMITS], np.c_[ratings, percents].T, strict=True)
+    return {"by_current": (kinds == "CURRENT").to_numpy(), **dict(columns)}
 
 
 def _taps(model: Model, own: pd.DataFrame) -> tuple[Stepped, ...]:

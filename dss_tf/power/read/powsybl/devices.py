@@ -1,7 +1,6 @@
 """Loads, generators, compensators and converters, as pypowsybl's load flow treats them."""
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -31,14 +30,16 @@ def read_devices(model: Model) -> tuple[pd.DataFrame, tuple[DcLine, ...]]:
     return pd.concat([table for table in (*parts, *terminals) if len(table)]), dc_lines
 
 
-def _table(model: Model, kind: str, table: pd.DataFrame, **columns: Any) -> pd.DataFrame:
+def _table(model: Model, kind: str, table: pd.DataFrame, **columns: object) -> pd.DataFrame:
     points, _, is_on = model.terminals(table)
     own = {"name": table["name"], "node": points, "in_service": is_on} | columns
     own = {key: x.to_numpy() if isinstance(x, pd.Series) else x for key, x in own.items()}
     return device_table(kind, table.id.to_numpy(), **own)
 
 
-def _control(model: Model, table: pd.DataFrame, allowed: Any = True) -> dict[str, Any]:
+def _control(
+    model: Model, table: pd.DataFrame, allowed: np.ndarray | bool = True
+) -> dict[str, np.ndarray]:
     """A device holds the voltage of its own bus or of another, or else gives a fixed Q."""
     holds = table.regulating.astype(bool) & (table.regulation_mode == "VOLTAGE") & allowed
     points, kv, _ = model.terminals(table)
@@ -59,11 +60,17 @@ def _control(model: Model, table: pd.DataFrame, allowed: Any = True) -> dict[str
 
 def _generators(model: Model) -> pd.DataFrame:
     own = model.tables["generators"]
+    priorities = model.tables["referencePriorities"].set_index("id").priority
+    own = own.assign(
+        is_named=own.bus_id.isin(model.tables["slackTerminal"].bus_id),
+        rank=-own.id.map(priorities[priorities > 0]).fillna(np.inf),
+    )
     is_stopped = (own.target_p == 0) & (own.min_p > 0) & ~own.condenser.astype(bool)
+    is_stopped &= ~own.is_named & np.isinf(own["rank"])  # A slack's schedule says nothing.
     if len(idle := own.id[is_stopped & own.voltage_regulator_on & own.connected]):
         note = "At 0 MW and below their minimum, and so holding no voltage, as in pypowsybl"
         model.notes.append(f"{note}: {some_of(idle.tolist())}.")
-    control = _control(model, own, ~is_stopped)
+    control = _control(model, own, ~is_stopped.to_numpy())
     is_slack = _slacks(model, own, np.isfinite(control["vm_pu"]) & own.connected.to_numpy(bool))
     takes_part = (own.target_p != 0) & (own.max_p > 0) & (own.max_p <= LARGEST_PLAUSIBLE)
     return _table(
@@ -101,10 +108,7 @@ def _reactive_weights(model: Model, own: pd.DataFrame, there: np.ndarray) -> np.
 def _slacks(model: Model, own: pd.DataFrame, holds: np.ndarray) -> np.ndarray:
     """The file's choice for each synchronous part, or else the main grid's largest generator."""
     buses = model.tables["bus_breaker_view_buses"].iloc[model.terminals(own)[0]]
-    priorities = model.tables["referencePriorities"].set_index("id").priority
     units = own.assign(
-        is_named=own.bus_id.isin(model.tables["slackTerminal"].bus_id),
-        rank=-own.id.map(priorities[priorities > 0]).fillna(np.inf),
         part=buses.synchronous_component.to_numpy(),
         is_main=buses.connected_component.to_numpy() == 0,
     )[holds]
@@ -170,18 +174,16 @@ def _dc_lines(model: Model, first: int) -> tuple[list[pd.DataFrame], tuple[DcLin
         own.converters_mode.str.startswith("SIDE_1_RECT").values[:, None], ids, ids[:, ::-1]
     )
     ends = {key: x.to_numpy().reshape(-1, 2) for key, x in stations.loc[ids.ravel()].items()}
+    rectifier, inverter = ends["kept"].T
+    share, sent = rectifier * inverter, own.target_p.to_numpy(float)
+    resistance = inverter * (rectifier / own.nominal_v) ** 2 * own.r
+    needed = 2 * sent / (share + np.sqrt(share**2 - 4 * resistance * sent))  # To deliver as much.
+    sent = np.where(own.get("is_delivered", False), needed, sent)
     lines = tuple(
-        DcLine(
-            first + 2 * row,
-            own.target_p[row],
-            loss_mw=0.0,
-            loss_share=1 - rectifier * inverter,
-            is_symmetric=True,
-            resistance=inverter * (rectifier / own.nominal_v[row]) ** 2 * own.r[row],
-            fixed_mvar=tuple(ends["q_mvar"][row]),
-            tangents=tuple(ends["tangent"][row]),
+        DcLine(first + 2 * row, sent[row], 0.0, 1 - share[row], True, resistance[row])._replace(
+            fixed_mvar=tuple(ends["q_mvar"][row]), tangents=tuple(ends["tangent"][row])
         )
-        for row, (rectifier, inverter) in enumerate(ends["kept"])
+        for row in range(len(own))
     )
     used = ("node", "in_service", "vm_pu", "min_q_mvar", "max_q_mvar", "regulated_bus")
     columns = {key: ends[key] for key in used} | {"name": own[["name"]].to_numpy()}
@@ -196,10 +198,12 @@ def read_banks(model: Model) -> tuple[Stepped, ...]:
         number, scale = row["id"], kv**2 / BASE_MVA
         if number in even.index:
             each = complex(even.g_per_section[number], even.b_per_section[number])
-            admittance: Any = partial(np.multiply, each * scale)
+            admittance = partial(np.multiply, each * scale)
         else:
             steps = uneven[uneven.id == number].sort_values("section")
             values = np.r_[0, steps.g.fillna(0) + 1j * steps.b] * scale
+            if np.isfinite(present := row.get("present_b", np.nan)):
+                values[row["section_count"]] = 1j * present * scale
             admittance = partial(look_up, np.arange(len(values), dtype=float), values)
         span = float(row["section_count"]), 0, row["max_section_count"]
         banks.append(Stepped("shunt", number, row["name"], (point,), *span, admittance, is_on))

@@ -6,10 +6,12 @@ import pandas as pd
 from dss_tf.power.model.wiring import switch_table
 
 BASE_MVA = 100.0
+UNREAD = "pypowsybl does not read it. Take it out of service to study the grid without it"
+Tables = dict[str, pd.DataFrame]
 
 
 class Model:
-    def __init__(self, tables: dict[str, pd.DataFrame]) -> None:
+    def __init__(self, tables: Tables) -> None:
         self.tables, self.notes = tables, list[str]()
         self.levels, own = (
             tables["voltage_levels"].set_index("id"),
@@ -23,7 +25,7 @@ class Model:
                 "node": np.arange(len(own)),
                 "min_vm_pu": levels.low_voltage_limit.to_numpy(float) / self.kv,
                 "max_vm_pu": levels.high_voltage_limit.to_numpy(float) / self.kv,
-                "in_service": True,
+                "in_service": own.get("in_service", pd.Series(True, own.index)).to_numpy(),
             },
             pd.Index(own.id, name="bus"),
         )
