@@ -1,6 +1,7 @@
 """Small problems and meshes for the tests of `solve`."""
 
 import numpy as np
+import skfem
 from keras import ops
 from scipy.spatial import Delaunay
 
@@ -27,7 +28,7 @@ def membrane(side, seed=0, dimension=2):
 
 
 class Membrane(dss_tf.Problem):
-    node_features, logarithm = 3, "none"
+    node_features = 3
     elements = {"cells": dss_tf.ElementKind(corners=3, features=1, dimension=2)}  # noqa: RUF012
 
     def loss(self, state, graph):
@@ -37,6 +38,38 @@ class Membrane(dss_tf.Problem):
 
     def constrain(self, state, graph):
         return graph.xp.where(graph.nodes[..., :1] > 0.5, graph.nodes[..., 1:2], state)
+
+
+AIR, K1, K2, K3 = 1 / (4e-7 * np.pi), 3.8, 2.17, 396.2
+
+
+class Magnet(dss_tf.Problem):
+    """Brauer's steel. A cell holds a flag for iron, and its current density."""
+
+    elements = {"cells": dss_tf.ElementKind(corners=3, dimension=2, features=2)}  # noqa: RUF012
+
+    def loss(self, state, graph):
+        cells, xp, potential = graph.elements("cells"), graph.xp, state[..., 0]
+        b2 = xp.sum(cells.gradient(potential) ** 2, axis=-1)
+        iron, current = cells.features[..., 0], cells.features[..., 1]
+        steel = K1 / (2 * K2) * (xp.exp(K2 * b2 * iron) - 1) + K3 * b2 / 2
+        return cells.integral(
+            iron * steel + (1 - iron) * AIR * b2 / 2 - current * cells.mean(potential)
+        )
+
+    def constrain(self, state, graph):
+        return state * (1 - graph.nodes)
+
+    def output_scale(self, sample, start):
+        return (0.005,)
+
+
+def magnet(side, current):
+    mesh = skfem.MeshTri.init_tensor(*[np.linspace(-0.05, 0.05, side)] * 2)
+    r = abs(mesh.p[:, mesh.t].mean(1)).max(0)
+    rim = np.isin(np.arange(mesh.nvertices), mesh.boundary_nodes())
+    features = np.c_[(r > 0.02) & (r < 0.04), current * (r < 0.01)]
+    return InteractionGraph.from_mesh(mesh.p.T, mesh.t.T, rim[:, None], features)
 
 
 def chain(*columns):
@@ -56,9 +89,17 @@ def springs(u, graph):
     return graph.sum_at_senders(graph.edges[..., 0] * gaps(u, graph) ** 2) / 4
 
 
+def load(graph, column=0):
+    return graph.nodes[..., column]
+
+
+def quadratic(u, graph):
+    return springs(u, graph) + u**2 / 20 - load(graph) * u
+
+
 def energy(loss, **members):
     """A problem from `loss(u, graph)`, for a state of one column."""
-    own = {"loss": lambda _, state, graph: loss(state[..., 0], graph), "logarithm": "none"}
+    own = {"loss": lambda _, state, graph: loss(state[..., 0], graph)}
     return type("Energy", (dss_tf.Problem,), own | members)
 
 

@@ -3,11 +3,14 @@
 import sys
 from importlib import import_module
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from dss_tf.errors import InputError
+
+if TYPE_CHECKING:
+    from dss_tf.problems import Problem
 
 ProblemFlag = Annotated[
     str | None,
@@ -15,7 +18,7 @@ ProblemFlag = Annotated[
 ]
 
 
-def import_problem(flag: str | None) -> Any:
+def import_problem(flag: str | None) -> "Problem | None":
     """A module is looked for in the current folder first, as `python -m` does."""
     if flag is None:
         return None

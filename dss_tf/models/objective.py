@@ -25,6 +25,7 @@ class Objective:
         logarithm: "none" is equation 4 as printed, in which the first steps' large losses drown
             the last's. "graph" takes the logarithm of each graph's loss at each step, so that all
             count alike. "batch" takes it after the mean over graphs, which favours the hard ones.
+            An energy that is negative has no logarithm, so each graph's is divided by its own size.
         proxy: use the squared distance to the batch's `references`, not the problem's loss.
         balanced: use the problem's `balanced_loss` in place of its `loss`, or for a proxy its
             `balanced_distance`.
@@ -58,10 +59,15 @@ class Objective:
 
         if self.logarithm == "none":
             return ops.sum(discounts * over_graphs(losses))
+        is_energy = replicas.total(ops.sum(ops.cast(losses < 0, losses.dtype))) > 0
+        positive, plain = ops.where(is_energy, 1, losses), ops.stop_gradient(losses)
         if self.logarithm == "graph":
-            by_step = over_graphs(ops.log(losses + FLOOR))
+            by_step = over_graphs(ops.log(positive + FLOOR))
         else:
-            by_step = ops.log(over_graphs(losses) + FLOOR)
+            by_step = ops.log(over_graphs(positive) + FLOOR)
+        # It has the energy's value, and like the logarithm a gradient with no units.
+        relative = plain + (losses - plain) / (ops.max(ops.abs(plain), 1, keepdims=True) + FLOOR)
+        by_step = ops.where(is_energy, over_graphs(relative), by_step)
         return ops.sum(discounts * by_step) / ops.sum(discounts)
 
     def get_config(self) -> dict[str, Any]:

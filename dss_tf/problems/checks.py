@@ -1,12 +1,12 @@
 """Test a problem's loss before hours of training do."""
 
-from typing import Any
+from collections.abc import Callable, Mapping
 
 import keras
 import numpy as np
 from keras import ops
 
-from dss_tf.elements import Elements
+from dss_tf.elements import ElementKind, Elements
 from dss_tf.errors import InputError
 from dss_tf.graph import InteractionGraph
 from dss_tf.problems.base import Problem, problem_named
@@ -34,13 +34,12 @@ def check_problem(
         >>> dss_tf.check_problem(dss_tf.LinearSystem)
     """
     problem, rng = problem_named(problem), np.random.default_rng(seed)
-    graph = _random_graph(problem, rng) if graph is None else graph
+    if graph is None:
+        graph = random_graph(problem.edge_features, problem.node_features, problem.elements, rng)
     problem.check(graph)
     count, shape = len(graph.nodes), (len(graph.nodes), STEPS, problem.state_features)
-    start = np.broadcast_to(problem.offset(), shape).astype(np.float32)
-    state = start + rng.normal(0, 0.1, shape).astype(np.float32)
 
-    def require(holds: Any, fault: str) -> None:
+    def require(holds: bool | np.bool_, fault: str) -> None:
         if not holds:
             raise InputError(f"The loss of the {problem.name} problem {fault}.")
 
@@ -53,17 +52,31 @@ def check_problem(
         found = graph.total(np.asarray(shares(graph, state)))[: len(wanted)]
         return np.allclose(found, wanted, rtol=0, atol=TOLERANCE * np.abs(wanted).max())
 
+    def constrained(state: np.ndarray) -> np.ndarray:
+        """As a network's output is, before the loss sees it."""
+        with np.errstate(all="ignore"):
+            found = np.asarray(problem.constrain(state, GraphArrays(graph)))
+        if found.shape != shape:
+            raise InputError(
+                f"`constrain` of the {problem.name} problem changes the state's shape."
+            )
+        return np.where(np.isfinite(found), found, state).astype(np.float32)
+
+    offset, guess = np.broadcast_to(problem.offset(), shape), next(iter(problem.starts), None)
+    if guess and not np.isfinite(shares(graph, constrained(offset))).all():
+        offset = np.broadcast_to(problem.starts[guess](graph).reshape(count, 1, -1), shape)
+    noise = rng.normal(0, 0.1, shape) * problem.output_scale(graph, None)
+    start, state = constrained(offset), constrained(offset + noise)
     values = np.asarray(shares(graph, state))
     require(
         values.shape == (count, STEPS),
         f"must have the shape [nodes, steps], here {[count, STEPS]}, and has {list(values.shape)}",
     )
-    require(np.isfinite(values).all(), "is not finite")
-    totals = graph.total(values)
     require(
-        problem.logarithm == "none" or (totals >= 0).all(),
-        'is negative, and training takes its logarithm: for an energy, set logarithm = "none"',
+        np.isfinite(values).all(),
+        "is not finite near its start: give the state's `offset` and `output_scale`",
     )
+    totals = graph.total(values)
     slope, first_slope = (_gradient(lambda x: ops.sum(shares(graph, x)), x) for x in (state, start))
     require(slope.any(), "has no gradient: write it with keras.ops, as a function of the state")
     require(np.isfinite(slope).all(), "has a gradient that is not finite")
@@ -93,18 +106,22 @@ def check_problem(
         "changes with the other graphs of a batch: sum over a graph with `graph.total`",
     )
     require(same(graph, state[:, :1], totals[:, :1]), "mixes the steps, which are axis 1")
-    if np.shape(problem.constrain(state, GraphArrays(graph))) != shape:
-        raise InputError(f"`constrain` of the {problem.name} problem changes the state's shape.")
 
 
-def _random_graph(problem: Problem, rng: np.random.Generator, size: int = 12) -> InteractionGraph:
+def random_graph(
+    edge_features: int,
+    node_features: int,
+    kinds: Mapping[str, ElementKind],
+    rng: np.random.Generator,
+    size: int = 12,
+) -> InteractionGraph:
     """A ring with chords, each in both directions."""
     first = np.tile(np.arange(size), 2)
     second = (first + np.r_[np.ones(size, int), rng.integers(2, size - 1, size)]) % size
-    edges = np.tile(rng.uniform(0.2, 0.8, (len(first), problem.edge_features)), (2, 1))
-    nodes = rng.uniform(0.2, 0.8, (size, problem.node_features))
+    edges = np.tile(rng.uniform(0.2, 0.8, (len(first), edge_features)), (2, 1))
+    nodes = rng.uniform(0.2, 0.8, (size, node_features))
     elements = {}
-    for name, kind in problem.elements.items():
+    for name, kind in kinds.items():
         corners = (np.arange(size)[:, None] + np.arange(kind.corners)) % size
         features = rng.uniform(0.2, 0.8, (size, kind.features))
         if kind.dimension:  # Each is a unit simplex, so that a small state has a small gradient.
@@ -116,7 +133,7 @@ def _random_graph(problem: Problem, rng: np.random.Generator, size: int = 12) ->
     return InteractionGraph(*ends, edges, nodes, None, elements)
 
 
-def _gradient(function: Any, state: np.ndarray) -> np.ndarray:
+def _gradient(function: Callable[[Tensor], Tensor], state: np.ndarray) -> np.ndarray:
     if keras.backend.backend() == "jax":
         import jax
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 from operator import add
-from typing import Any
+from types import ModuleType
 
 from dss_tf.errors import InputError
 from dss_tf.tensor import Tensor
@@ -21,7 +21,7 @@ class ElementTerms:
     """
 
     def __init__(
-        self, inputs: Mapping[str, Tensor], name: str, xp: Any, sum_at: Callable[..., Tensor]
+        self, inputs: Mapping[str, Tensor], name: str, xp: ModuleType, sum_at: Callable[..., Tensor]
     ) -> None:
         self._inputs, self._name, self._xp, self._sum_at = inputs, name, xp, sum_at
         corners = inputs[f"{name}_corners"]

@@ -1,9 +1,11 @@
 """A batch of graphs as tensors or arrays, with the gathers and sums that a problem uses."""
 
+import inspect
 import math
 from collections.abc import Callable, Mapping
 from functools import cached_property
-from typing import Any
+from types import ModuleType
+from typing import TypeVar
 
 import numpy as np
 from keras import ops
@@ -14,6 +16,8 @@ from dss_tf.graph import InteractionGraph
 from dss_tf.problems.element_terms import ElementTerms
 from dss_tf.tensor import Tensor
 
+T = TypeVar("T")
+
 
 def as_inputs(graph: InteractionGraph) -> dict[str, np.ndarray]:
     """The dictionary that a model is called with."""
@@ -21,7 +25,7 @@ def as_inputs(graph: InteractionGraph) -> dict[str, np.ndarray]:
     return {name: getattr(graph, name) for name in names} | element_inputs(graph.elements)
 
 
-def cast_inputs(inputs: Mapping[str, Tensor], dtype: Any) -> dict[str, Tensor]:
+def cast_inputs(inputs: Mapping[str, Tensor], dtype: str) -> dict[str, Tensor]:
     return {**inputs, **{name: ops.cast(inputs[name], dtype) for name in real_inputs(inputs)}}
 
 
@@ -32,7 +36,7 @@ class Graph:
     Index features as `graph.nodes[..., 0]`, and the steps take care of themselves.
     """
 
-    xp: Any  # The functions for its arrays: `keras.ops` or NumPy.
+    xp: ModuleType  # The functions for its arrays: `keras.ops` or NumPy.
     senders: Tensor
     receivers: Tensor
     edges: Tensor
@@ -79,7 +83,7 @@ class Graph:
         """`[E, 1]`, true for the entries A_ii."""
         return self.xp.equal(self.senders, self.receivers)[:, None]
 
-    def once(self, derive: Callable[["Graph"], Any]) -> Any:
+    def once(self, derive: Callable[["Graph"], T]) -> T:
         """`derive(self)`, computed once for this batch."""
         known = vars(self).setdefault("_known", {})
         if derive not in known:
@@ -107,9 +111,33 @@ class GraphArrays(Graph):
         return sums.reshape(count, *values.shape[1:])
 
 
-class GraphTensors(Graph):
-    xp = ops
+class _Float64Ops(ModuleType):
+    """`keras.ops`, where that would make float32 of plain numbers, as in `where(c, 0.1, 0.3)`."""
 
+    def __getattr__(self, name: str) -> Callable[..., Tensor]:
+        function = getattr(ops, name)
+
+        def precise(*arguments: Tensor, **options: Tensor) -> Tensor:
+            result, given = function(*arguments, **options), (*arguments, *options.values())
+            if not _is_float32(result) or any(map(_is_float32, given)):
+                return result
+            if "dtype" in inspect.signature(function).parameters:
+                return function(*arguments, **options | {"dtype": "float64"})
+            wide = [
+                ops.convert_to_tensor(x, "float64") if n == 0 or isinstance(x, float) else x
+                for n, x in enumerate(arguments)
+            ]
+            return function(*wide, **options)
+
+        return precise if inspect.isfunction(function) else function
+
+
+def _is_float32(value: Tensor) -> bool:
+    """For a tensor, a type or a type's name."""
+    return getattr(value, "dtype", value) == "float32"
+
+
+class GraphTensors(Graph):
     def __init__(self, inputs: Mapping[str, Tensor]) -> None:
         self._inputs = inputs
         self.senders = ops.convert_to_tensor(inputs["senders"])
@@ -117,6 +145,7 @@ class GraphTensors(Graph):
         self.sizes = ops.convert_to_tensor(inputs["sizes"])
         self.edges = ops.expand_dims(inputs["edges"], 1)
         self.nodes = ops.expand_dims(inputs["nodes"], 1)
+        self.xp = _Float64Ops("xp") if self.nodes.dtype == "float64" else ops
         self.node_count = ops.shape(self.nodes)[0]
 
     def like(self, values: Tensor, other: Tensor) -> Tensor:

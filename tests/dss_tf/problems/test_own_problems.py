@@ -5,12 +5,14 @@ import networkx as nx
 import numpy as np
 import pytest
 import scipy.sparse as sp
+import tensorflow as tf
 from keras import ops
 
 import dss_tf
 from dss_tf import InputError, InteractionGraph
 from dss_tf.cli.main import app
 from tests.helpers import ROOT, assert_close, random_graph, run_command, run_python
+from tests.problems import Magnet, chain, energy, gaps, magnet
 
 DSS = ("-c", "from dss_tf.cli.main import main; main()")
 MODULE = """
@@ -22,20 +24,11 @@ class Doubling(dss_tf.Problem):
 """
 
 
-def problem_with(loss):
-    return type("Trial", (dss_tf.Problem,), {"loss": lambda _, u, graph: loss(u[..., 0], graph)})
-
-
-def gaps(u, graph):
-    return graph.at_senders(u) - graph.at_receivers(u)
-
-
 @pytest.mark.parametrize(
     ("loss", "message"),
     [
         (lambda u, g: ops.sum(u**2, 0), r"shape \[nodes, steps\]"),
         (lambda u, g: ops.log(u) ** 2, "is not finite"),
-        (lambda u, g: u**2 - 1, "is negative"),
         (lambda u, g: ops.stop_gradient(u**2), "has no gradient"),
         (lambda u, g: g.sum_at_senders(ops.sqrt(gaps(u, g) ** 2)), "all nodes have one state"),
         (lambda u, g: (u - ops.roll(u, 1, 0)) ** 2, "permutation"),
@@ -45,7 +38,7 @@ def gaps(u, graph):
 )
 def test_check_problem_names_the_fault(loss, message):
     with pytest.raises(InputError, match=message):
-        dss_tf.check_problem(problem_with(loss))
+        dss_tf.check_problem(energy(loss))
 
 
 def test_the_built_in_problems_pass_the_check(poisson_folder, grid_folder):
@@ -53,6 +46,44 @@ def test_the_built_in_problems_pass_the_check(poisson_folder, grid_folder):
         data = dss_tf.read_dataset(folder)
         assert dss_tf.check_problem(data.problem, data.take([0, 1]).graph) is None
     assert dss_tf.check_problem(dss_tf.LinearSystem) is None
+
+
+def test_the_check_takes_a_problem_in_its_own_units_and_domain():
+    def steel(u, graph):  # In SI units, a potential of 0.1 overflows.
+        return graph.sum_at_senders(ops.exp((gaps(u, graph) / 0.005) ** 2)) - 1e3 * u
+
+    def entropy(u, graph):
+        return u * ops.log(u)
+
+    with pytest.raises(InputError, match="output_scale"):
+        dss_tf.check_problem(energy(steel))
+    for problem in (
+        energy(steel, output_scale=lambda *_: (0.005,)),
+        energy(entropy, constrain=lambda _, state, graph: graph.xp.exp(state)),
+        energy(entropy, starts={"ones": lambda graph: np.ones_like(graph.nodes)}),
+    ):
+        assert dss_tf.check_problem(problem) is None
+
+
+@pytest.mark.parametrize("logarithm", ["graph", "batch"])
+def test_a_negative_energy_has_an_objective_whose_gradient_has_no_units(logarithm):
+    objective = dss_tf.Objective(1, logarithm)
+    for unit in 1, 1e9:
+        with tf.GradientTape() as tape:
+            tape.watch(energies := tf.constant([[2.0, -4], [0, -1], [5, 1]]))
+            value = objective(unit * energies)
+        assert float(value) == pytest.approx(unit * np.mean(energies), 1e-5)
+        assert_close(6 * tape.gradient(value, energies), np.outer([1 / 4, 1, 1 / 5], [1, 1]))
+
+
+def test_plain_numbers_keep_their_digits_in_a_float64_loss():
+    def loss(u, graph):
+        xp = graph.xp
+        level = xp.where(graph.nodes[..., 0] > 0, 0.1, 0.3) * xp.sqrt(2) * xp.ones((1, 1))
+        return (u - level) ** 2
+
+    exact = np.sqrt(2) * np.array([[0.1], [0.3]])
+    assert energy(loss)().losses(exact, chain([1, -1])) < 1e-30
 
 
 def test_a_problem_cannot_take_a_built_in_name_or_lack_its_loss():
@@ -87,6 +118,17 @@ def test_the_command_line_trains_evaluates_and_exports(tmp_path, monkeypatch, ca
     assert refused.returncode == 1
     assert "--problem module:Class" in refused.stderr
     assert not (tmp_path / "imported").exists()
+
+
+@pytest.mark.slow
+def test_a_negative_energy_in_si_units_trains_under_the_defaults(tmp_path):
+    rng = np.random.default_rng(0)
+    graphs = [magnet(11, rng.uniform(2e5, 2e6)) for _ in range(45)]
+    dss_tf.write_dataset(tmp_path / "data", Magnet, {"train": graphs[5:], "val": graphs[1:5]})
+    options = {"updates": 300, "steps": 8, "batch_size": 4, "threads": 1}
+    model = dss_tf.train(tmp_path / "data", tmp_path / "run", problem=Magnet, **options)
+    least = Magnet().losses(dss_tf.solve(Magnet, graphs[0]).value, graphs[0])
+    assert Magnet().losses(model.infer(graphs[0]), graphs[0]) < least / 2 < 0
 
 
 def test_rows_of_zeros_survive_in_a_users_dataset(tmp_path):
