@@ -4,58 +4,74 @@ With x = constrain(z), the equations are G(z) = 0: the gradient of the loss of x
 z, or the residual of x. Every array here is `[N, S, d_U]`, so one call takes S directions at once.
 """
 
-from collections.abc import Callable, Mapping
-from typing import Any
+import copy
+from collections.abc import Callable, Mapping, Sequence
+from typing import Literal
 
 import numpy as np
 import tensorflow as tf
 
-from dss_tf.elements import real_inputs
 from dss_tf.errors import InputError
+from dss_tf.graph import InteractionGraph
 from dss_tf.newton.squares import count_squares
 from dss_tf.problems import Problem, ResidualProblem
-from dss_tf.problems.tensors import GraphTensors
+from dss_tf.problems.tensors import GraphTensors, as_inputs
 from dss_tf.tensor import Tensor
 
 Inputs = Mapping[str, Tensor]
+Method = Literal["evaluate", "projections", "products", "forward_products"]
+
+
+class NotInvertible(Exception):
+    """The problem's own code met a singular matrix, in one of several graphs."""
 
 
 class Derivatives:
-    """`run(name, inputs, *arrays)` calls one of the public methods, traced once for all sizes."""
+    """`run(name, inputs, *arrays)` calls a `Method`, which is traced once for all sizes."""
 
     def __init__(self, problem: Problem) -> None:
         self.problem, self.finds_root = problem, isinstance(problem, ResidualProblem)
         #: The loss is the square of one expression an unknown, so it stands for equations.
         self.is_squares = False
-        self._traced: dict[str, Callable[..., Any]] = {}
+        #: Those that the problem reads. A trace freezes all its other parameters.
+        self.variables: Sequence[tf.Variable] = ()
+        self._traced: dict[Method, tf.types.experimental.ConcreteFunction] = {}
 
-    def run(self, name: str, inputs: Inputs, *arrays: np.ndarray) -> list[np.ndarray]:
-        if name not in self._traced:
-            graph = {x: tf.TensorSpec((None, *y.shape[1:]), y.dtype) for x, y in inputs.items()}
-            states = [tf.TensorSpec((None, None, x.shape[2]), tf.float64) for x in arrays]
-            function = tf.function(getattr(self, name), autograph=False)
-            self._traced[name] = function.get_concrete_function(graph, *states)
-        return [x.numpy() for x in self._traced[name](inputs, *map(tf.constant, arrays))]
+    def run(self, name: Method, inputs: Inputs, *arrays: np.ndarray) -> list[np.ndarray]:
+        trace = self._traced.get(name) or traced(getattr(self, name), inputs, arrays)
+        if self.variables or not trace.variables:  # Not a variable that equals a constant for now.
+            self._traced[name] = trace
+        # A plain call spends longer checking its arguments than a small graph takes to run.
+        tensors = [*map(inputs.get, sorted(inputs)), *map(tf.constant, arrays)]
+        try:
+            with tf.init_scope():  # Pauses the caller's tapes, which would record the variables.
+                return [x.numpy() for x in trace._call_flat(tensors, trace.captured_inputs)]
+        except tf.errors.InvalidArgumentError as error:
+            if "not invertible" not in error.message:
+                raise
+            if len(inputs["sizes"]) > 1:
+                raise NotInvertible from error
+            return [arrays[-1][..., : x.shape[-1]] * np.nan for x in trace.structured_outputs]
 
-    def is_current(self, inputs: Inputs, z: np.ndarray) -> bool:
-        """Whether the trace, which froze the problem's parameters, still gives its equations.
+    def values(self) -> tuple[bytes, ...]:
+        return tuple(variable.numpy().tobytes() for variable in self.variables)
 
-        Beside a solution the equations are only rounding, so each is judged by its largest value
-        over the S states.
-        """
-        traced, fresh = self.run("evaluate", inputs, z), self.evaluate(inputs, tf.constant(z))
-        for old, new in zip(traced, map(np.asarray, fresh), strict=True):
-            size = np.abs(new).max(axis=1, keepdims=True, where=np.isfinite(new), initial=0)
-            if not np.allclose(old, new, rtol=0, atol=1e-11 * size, equal_nan=True):
-                return False
-        return True
+    def forward(self, inputs: Inputs, z: Tensor) -> list[Tensor]:
+        """All that the problem's own code computes."""
+        x = self.constrain(z, graph := GraphTensors(inputs))
+        if self.finds_root:
+            return [x, self._residual(x, graph), self._call("constrained", graph)]
+        return [x, self._shares(x, graph)]
+
+    def constrain(self, z: Tensor, graph: GraphTensors) -> Tensor:
+        return self._checked("constrain", z, graph, z.shape)
 
     def evaluate(self, inputs: Inputs, z: Tensor) -> list[Tensor]:
         """x, G, the loss's gradient before `constrain`, and each node's share of the loss."""
         graph = GraphTensors(inputs)
         with tf.GradientTape() as tape:
             tape.watch(z)
-            x = self.problem.constrain(z, graph)
+            x = self.constrain(z, graph)
             if self.finds_root:
                 residual = self._residual(x, graph)
                 return [x, residual, residual, tf.zeros_like(z[..., :1])]
@@ -67,8 +83,8 @@ class Derivatives:
     def projections(self, inputs: Inputs, z: Tensor, v: Tensor) -> list[Tensor]:
         """x; P v and Pᵀ v for the derivative P of `constrain`; and a residual's fixed entries."""
         graph = GraphTensors(inputs)
-        fixed = self.problem.constrained(graph) if isinstance(self.problem, ResidualProblem) else 0
-        x, forward, backward = _both_products(lambda at: self.problem.constrain(at, graph), z, v)
+        fixed = self._call("constrained", graph) if self.finds_root else 0
+        x, forward, backward = _both_products(lambda at: self.constrain(at, graph), z, v)
         return [x, forward, backward, tf.zeros_like(z) + tf.cast(fixed, z.dtype)]
 
     def products(
@@ -78,52 +94,74 @@ class Derivatives:
         graph, z = _GatedTotals(inputs, through), z + tf.zeros_like(v)
         with tf.GradientTape() as tape:
             tape.watch(z)
-            equations = self._equations(z, graph, gauge)[1]
+            equations = self.equations(z, graph, gauge)[1]
         graph.is_last_pass = True
         return _gradients(tape, equations, [z], v)
 
     def forward_products(self, inputs: Inputs, z: Tensor, gauge: Tensor, v: Tensor) -> list[Tensor]:
         """dG/dz v."""
         graph = GraphTensors(inputs)
-        return [_both_products(lambda at: self._equations(at, graph, gauge)[1], z, v)[1]]
+        return [_both_products(lambda at: self.equations(at, graph, gauge)[1], z, v)[1]]
 
-    def pulled_back(
-        self, inputs: Inputs, z: Tensor, of_state: Tensor, of_equations: Tensor
-    ) -> list[Tensor]:
-        """The gradient of `of_state` · x + `of_equations` · G, for the sorted `real_inputs`."""
-        features = [inputs[name] for name in sorted(real_inputs(inputs))]
-        with tf.GradientTape() as tape:
-            tape.watch(features)
-            x, equations = self._equations(z, GraphTensors(inputs), tf.zeros_like(z))
-            total = of_state * x + of_equations * equations
-        return _gradients(tape, total, features)
-
-    def _equations(self, z: Tensor, graph: GraphTensors, gauge: Tensor) -> tuple[Tensor, Tensor]:
-        """A `gauge` holds z to x along the directions that `constrain` discards, as a mean."""
+    def equations(self, z: Tensor, graph: GraphTensors, gauge: Tensor) -> tuple[Tensor, Tensor]:
+        """x and G. A `gauge` holds z to x where `constrain` discards a direction, as a mean."""
         with tf.GradientTape() as tape:
             tape.watch(z)
-            x = self.problem.constrain(z, graph)
+            x = self.constrain(z, graph)
             if self.finds_root:
                 return x, self._residual(x, graph) + gauge * (z - x)
             loss = self._shares(x, graph) + tf.reduce_sum(gauge * tf.square(z - x), -1)
         return x, _gradients(tape, loss, [z])[0]
 
     def _residual(self, x: Tensor, graph: GraphTensors) -> Tensor:
-        return self._checked("residual", x, graph, x.shape, "[nodes, steps, state_features]")
+        return self._checked("residual", x, graph, x.shape)
 
     def _shares(self, x: Tensor, graph: GraphTensors) -> Tensor:
-        return self._checked("loss", x, graph, x.shape[:2], "[nodes, steps]")
+        return self._checked("loss", x, graph, x.shape[:2])
 
-    def _checked(self, method: str, x: Tensor, graph: Any, shape: Any, wanted: str) -> Tensor:
-        values = getattr(self.problem, method)(x, graph)
+    def _checked(
+        self, method: str, x: Tensor, graph: GraphTensors, shape: tf.TensorShape
+    ) -> Tensor:
+        values = self._call(method, x, graph)
         if not (tf.is_tensor(values) and values.shape.is_compatible_with(shape)):
-            raise InputError(f"The {method} of {self.problem.name} must be a tensor of {wanted}.")
+            axes = ", ".join(["nodes", "steps", "state_features"][: len(shape)])
+            raise InputError(f"The {method} of {self.problem.name} must be a tensor of [{axes}].")
         if values.dtype != tf.float64:
-            raise InputError(
-                f"The {method} of {self.problem.name} is {values.dtype.name}, and a checked solve "
-                "needs float64: cast with `graph.like(values, state)`."
-            )
+            raise self._not_float64(method, f"is {values.dtype.name}")
         return values
+
+    def _call(self, method: str, *arguments: Tensor) -> Tensor:
+        """On a copy whose own tensors are float64, since `tf.Variable(2.0)` is not."""
+        problem = copy.copy(self.problem)
+        members = {x: y for own in type(problem).__mro__[-2::-1] for x, y in vars(own).items()}
+        for name, value in (members | vars(problem)).items():
+            if isinstance(value, tf.Tensor | tf.Variable) and value.dtype == tf.float32:
+                vars(problem)[name] = tf.cast(value, tf.float64)
+        try:
+            return getattr(problem, method)(*arguments)
+        except TypeError as error:
+            if "float64" not in str(error):
+                raise
+            raise self._not_float64(method, f"mixes types ({error})") from error
+
+    def _not_float64(self, method: str, fault: str) -> InputError:
+        return InputError(
+            f"The {method} of {self.problem.name} {fault}, and a checked solve needs float64: "
+            "take functions from `graph.xp`, or cast with `graph.like(values, state)`."
+        )
+
+
+def as_tensors(graph: InteractionGraph) -> dict[str, Tensor]:
+    return {name: tf.constant(array) for name, array in as_inputs(graph).items()}
+
+
+def traced(
+    function: Callable[..., list[Tensor]], inputs: Inputs, arrays: Sequence[np.ndarray]
+) -> tf.types.experimental.ConcreteFunction:
+    """For graphs and arrays like these, of any length."""
+    graph = {x: tf.TensorSpec((None, *y.shape[1:]), y.dtype) for x, y in inputs.items()}
+    states = [tf.TensorSpec((None, None, x.shape[2]), tf.float64) for x in arrays]
+    return tf.function(function, autograph=False).get_concrete_function(graph, *states)
 
 
 class _GatedTotals(GraphTensors):
@@ -151,7 +189,7 @@ class _GatedTotals(GraphTensors):
 
 
 def _gradients(
-    tape: Any, target: Tensor, sources: list[Tensor], seed: Tensor = None
+    tape: tf.GradientTape, target: Tensor, sources: list[Tensor], seed: Tensor = None
 ) -> list[Tensor]:
     slopes = tape.gradient(target, sources, seed, unconnected_gradients="zero")
     return [tf.convert_to_tensor(slope) for slope in slopes]

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.sparse.linalg import LinearOperator, cg, gmres, splu
+from scipy.sparse.linalg import LinearOperator, SuperLU, cg, gmres, splu
 
 Product = Callable[[np.ndarray], np.ndarray]
 WORST_CONDITION = 1e14  # After scaling. A matrix past it is singular within rounding.
@@ -36,14 +36,11 @@ class Inverse:
         matrix = jacobian.sparse
         self._left, self._right, entries = _equilibrated(matrix, is_hessian)
         self._scaled = sp.csc_array((entries, matrix.indices, matrix.indptr), matrix.shape)
-        self._shift, self._is_whole = 0.0, jacobian.times is not None
+        self._is_whole = jacobian.times is not None
         self._factors = self._factorised(0)
-        self.is_regular = self._factors is not None and self._is_conditioned(self._factors.solve)
+        self.is_regular = self._is_conditioned(self._sparse_solve)
         if not self.is_regular and (is_hessian or self._is_whole):
-            for self._shift in SHIFTS:
-                if (factors := self._factorised(self._shift)) is not None:
-                    break
-            self._factors = factors
+            self._factors = next(filter(None, map(self._factorised, SHIFTS)), None)
         if self._is_whole:  # The sparse factors only precondition.
             self.is_regular = self._is_whole = self._is_conditioned(self._iterated)
 
@@ -52,7 +49,7 @@ class Inverse:
         before, after = (self._right, self._left) if transposed else (self._left, self._right)
         if self._is_whole:
             return after * self._iterated(before * right, transposed)
-        return after * self._factors.solve(before * right, "T" if transposed else "N")
+        return after * self._sparse_solve(before * right, transposed)
 
     def negative_curvature(self) -> np.ndarray | None:
         """A direction along which a Hessian bends down, by inverse iteration, if there is one."""
@@ -64,7 +61,7 @@ class Inverse:
             return None
         direction = self._rng.normal(size=len(self._left))
         for _ in range(KRYLOV_STEPS):
-            direction = self._factors.solve(direction / np.linalg.norm(direction))
+            direction = self._sparse_solve(direction / np.linalg.norm(direction))
             if (bent := self._if_bent(direction)) is not None:
                 return bent
         return None
@@ -73,16 +70,12 @@ class Inverse:
         is_bent = direction @ self._times(direction) < -SHIFTS[0] * (direction @ direction)
         return self._right * direction if is_bent else None
 
-    def _factorised(self, shift: float) -> Any:
+    def _factorised(self, shift: float) -> SuperLU | None:
         """None if it is singular. With diagonal pivots, U's diagonal has the eigenvalues' signs."""
         matrix = self._scaled
         if shift:
-            matrix = sp.csc_array(
-                matrix
-                + sp.diags_array(
-                    np.where(self.is_hessian | (matrix.diagonal() >= 0), shift, -shift)
-                )
-            )
+            shifts = np.where(self.is_hessian | (matrix.diagonal() >= 0), shift, -shift)
+            matrix = sp.csc_array(matrix + sp.diags_array(shifts))
         threshold = 0.0 if self.is_hessian else 0.1
         try:
             factors = splu(matrix, "MMD_AT_PLUS_A", threshold, options={"SymmetricMode": True})
@@ -92,6 +85,11 @@ class Inverse:
             return factors
         is_definite = (factors.perm_r == factors.perm_c).all() and (factors.U.diagonal() > 0).all()
         return factors if is_definite else None
+
+    def _sparse_solve(self, right: np.ndarray, transposed: bool = False) -> np.ndarray:
+        if self._factors is None:
+            return right * np.nan
+        return self._factors.solve(right, "T" if transposed else "N")
 
     def _is_conditioned(self, solve: Product) -> bool:
         """Two steps of inverse iteration estimate the norm of the inverse."""
@@ -114,30 +112,25 @@ class Inverse:
         if not np.isfinite(size := np.abs(right).max()) or size == 0:
             return right
         right = right / size
+        solve = self._conjugate_gradients if self.is_hessian else self._gmres
         try:
-            found = (
-                self._conjugate_gradients(right)
-                if self.is_hessian
-                else self._gmres(right, transposed)
-            )
+            found = solve(right, transposed)
         except _NotPositive:
             return right * np.nan
         missed = np.linalg.norm(self._times(found, transposed) - right) / np.linalg.norm(right)
         return found * (size if missed < 1000 * KRYLOV_TOLERANCE else np.nan)
 
-    def _conjugate_gradients(self, right: np.ndarray) -> np.ndarray:
+    def _conjugate_gradients(self, right: np.ndarray, transposed: bool = False) -> np.ndarray:
         def times(direction: np.ndarray) -> np.ndarray:
-            if not direction @ (product := self._times(direction)) > 0:
+            if not direction @ (product := self._times(direction, transposed)) > 0:
                 raise _NotPositive(direction.copy())
             return product
 
-        whole, sparse = self._operator(times), self._operator(self._factors.solve)
+        whole, sparse = self._operator(times), self._operator(self._sparse_solve)
         return cg(whole, right, rtol=KRYLOV_TOLERANCE, maxiter=KRYLOV_STEPS, M=sparse)[0]
 
     def _gmres(self, right: np.ndarray, transposed: bool) -> np.ndarray:
-        def sparse(vector: np.ndarray) -> np.ndarray:
-            return self._factors.solve(vector, "T" if transposed else "N")
-
+        sparse = partial(self._sparse_solve, transposed=transposed)
         whole = self._operator(lambda vector: self._times(sparse(vector), transposed))
         return sparse(gmres(whole, right, rtol=KRYLOV_TOLERANCE, restart=25, maxiter=4)[0])
 

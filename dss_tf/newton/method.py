@@ -1,37 +1,33 @@
 """Newton's method on one graph, and the tests that an answer must pass."""
 
 from dataclasses import dataclass
-from enum import Enum, auto
 
 import numpy as np
 
 from dss_tf.newton.inverse import Inverse
+from dss_tf.newton.kinks import way_down
 from dss_tf.newton.lockstep import Solving
-from dss_tf.newton.searches import Unbounded, damped_step, line_minimum
-from dss_tf.newton.system import System
+from dss_tf.newton.searches import damped_step, line_minimum
+from dss_tf.newton.system import Stopped, System
+from dss_tf.status import Status
 
 EPSILON = float(np.finfo(float).eps)
 SHAKES = (1e-7, 1e-5, 1e-3, 1e-1)  # Relative moves off a point whose derivatives are of no use.
 STALLS = 4
 
 
-class End(Enum):
-    """The names are those of `Status`."""
-
-    CONVERGED = auto()
-    NOT_CONVERGED = auto()
-    SINGULAR = auto()
-    UNBOUNDED = auto()
-    NOT_FINITE = auto()
-    LOCAL_MINIMUM = auto()
-
-
 @dataclass(frozen=True)
 class Outcome:
+    z: np.ndarray  # The state before `constrain`.
     state: np.ndarray
-    end: End
+    status: Status
     residual: float  # The last Newton step, relative to the state.
     iterations: int
+    reason: str
+
+    @property
+    def converged(self) -> bool:
+        return self.status == Status.CONVERGED
 
 
 class Newton:
@@ -42,42 +38,38 @@ class Newton:
 
     def solve(self, start: np.ndarray) -> Solving[Outcome]:
         self.point = yield from self.system.begin(start)
-        end = None
+        status, reason = None, ""
         if not self.system.free.any():
-            end, self.size = End.CONVERGED if self.point.is_finite else End.NOT_FINITE, 0.0
+            status, self.size = Status.CONVERGED if self.point.is_finite else Status.NOT_FINITE, 0.0
         try:
-            while end is None and self.iterations < self.max_iterations:
-                end = yield from self._iterate()
-        except Unbounded:
-            end = End.UNBOUNDED
-        return Outcome(self.point.state, end or End.NOT_CONVERGED, self.size, self.iterations)
+            while status is None and self.iterations < self.max_iterations:
+                status = yield from self._iterate()
+        except Stopped as stop:
+            status, reason = stop.args
+        status = status or Status.NOT_CONVERGED
+        return Outcome(self.point.z, self.point.state, status, self.size, self.iterations, reason)
 
-    def _iterate(self) -> Solving[End | None]:
+    def _iterate(self) -> Solving[Status | None]:
         system, point = self.system, self.point
         jacobian = (yield from system.jacobian(point)) if point.is_finite else None
         if jacobian is None:
-            return (yield from self._shake(End.NOT_FINITE))
+            return (yield from self._shake(Status.NOT_FINITE))
         self.iterations += 1
         inverse = Inverse(jacobian, self.minimises, system.rng)
         if not (inverse.is_regular or self.minimises):
-            return (yield from self._shake(End.SINGULAR))
+            return (yield from self._shake(Status.SINGULAR))
         step = -inverse.solve(point.equations)
         if not np.isfinite(step).all():
-            return (yield from self._shake(End.NOT_CONVERGED))
+            return (yield from self._shake(Status.NOT_CONVERGED))
         # What rounding the state alone does to each equation.
         rounding = EPSILON * (abs(jacobian.sparse) @ np.abs(point.z[system.free]))
         units, before = self._units(step, inverse, rounding), self.size
         self.size = float(np.abs(step / units).max())
         is_rounding = bool((np.abs(point.equations) <= 100 * rounding).all())
 
-        if (
-            self.size <= self.tol
-            and inverse.is_regular
-            and (yield from self._brackets(step, inverse, units))
-        ):
-            self.point = yield from system.at(point.z + system.spread(step))
-            self.point = self.point if self.point.is_finite else point
-            return End.LOCAL_MINIMUM if self._misses_zero(inverse, units) else End.CONVERGED
+        is_near = self.size <= self.tol and inverse.is_regular
+        if is_near and (yield from self._brackets(step, inverse, units)):
+            return (yield from self._finish(step, inverse, units))
         if not inverse.is_regular and (is_rounding or self.size <= self.tol):
             return (yield from self._leave_saddle(inverse))
 
@@ -87,26 +79,24 @@ class Newton:
             moved = yield from line_minimum(system, point, step, self.size)
         else:
             moved = yield from damped_step(system, point, step, inverse, units)
+        if moved is point and self.size > SHAKES[0]:
+            return (yield from self._shake(Status.NOT_CONVERGED))
         if moved is point:
-            return (
-                (yield from self._shake(End.NOT_CONVERGED))
-                if self.size > SHAKES[0]
-                else End.NOT_CONVERGED
-            )
+            return Status.NOT_CONVERGED
         self.point = yield from system.settled(moved)
         self._stalls += is_rounding and self.size > before / 2
-        return End.NOT_CONVERGED if self._stalls > STALLS else None
+        return Status.NOT_CONVERGED if self._stalls > STALLS else None
 
     def _units(self, step: np.ndarray, inverse: Inverse, rounding: np.ndarray) -> np.ndarray:
         """For each unknown, the size of its column of the state. A column that holds only the
         others' rounding, as one that is zero by symmetry does, has no size to be judged by."""
         system = self.system
-        sizes = np.maximum(np.abs(self.point.state).max(axis=0), system.largest(step))
-        if len(sizes) > 1:
+        sizes = np.maximum(system.sizes(self.point), system.largest(step)[system.component])
+        if system.free.shape[1] > 1:
             noise = inverse.solve(rounding * system.rng.normal(size=len(step)))
-            is_noise = sizes <= 10 * system.largest(noise)
+            is_noise = sizes <= 10 * system.largest(noise)[system.component]
             sizes[is_noise & ~is_noise.all()] = np.inf
-        return np.where(sizes > 0, sizes, np.inf)[system.component]
+        return np.where(sizes > 0, sizes, np.inf)
 
     def _onto_zero(self, step: np.ndarray) -> np.ndarray:
         """No relative tolerance is ever met on the way to zero, so go there exactly."""
@@ -128,6 +118,24 @@ class Newton:
         creeps = moved & (back / step > 0) & (back / step <= 1) & np.isfinite(units)
         return bool((back / units) @ (step / units / self.size) < 0 and not creeps.any())
 
+    def _finish(
+        self, step: np.ndarray, inverse: Inverse, units: np.ndarray
+    ) -> Solving[Status | None]:
+        """Take the last step, unless this is a ridge that the derivatives do not show."""
+        system, point, distance = self.system, self.point, max(self.tol, 1e-10)
+        if self.minimises:
+            move = yield from way_down(system, point, inverse.jacobian, distance)
+            if move is not None:
+                yield from self._move(move)
+                return None
+        last = yield from system.at(point.z + system.spread(step))
+        self.point = last if last.is_finite else point
+        return Status.LOCAL_MINIMUM if self._misses_zero(inverse, units) else Status.CONVERGED
+
+    def _move(self, change: np.ndarray) -> Solving[None]:
+        moved = yield from self.system.at(self.point.z + self.system.spread(change))
+        self.point = yield from self.system.settled(moved)
+
     def _misses_zero(self, inverse: Inverse, units: np.ndarray) -> bool:
         """A squared residual must vanish, within what the tolerance allows."""
         derivatives = self.system.derivatives
@@ -136,26 +144,21 @@ class Newton:
         error = np.where(np.isfinite(units), units, 0) * max(self.tol, 1e-12)
         return bool(self.point.loss > error @ (abs(inverse.jacobian.sparse) @ error))
 
-    def _leave_saddle(self, inverse: Inverse) -> Solving[End | None]:
+    def _leave_saddle(self, inverse: Inverse) -> Solving[Status | None]:
         system, point = self.system, self.point
         if (direction := inverse.negative_curvature()) is None:
-            return (yield from self._shake(End.SINGULAR))
+            return (yield from self._shake(Status.SINGULAR))
         direction *= -1 if direction @ point.equations > 0 else 1
-        direction *= 1e-3 / np.abs(direction / self._sizes()).max()
-        moved = yield from system.at(point.z + system.spread(direction))
-        self.point = yield from system.settled(moved)
+        direction *= 1e-3 / np.abs(direction / system.sizes(point, otherwise=1)).max()
+        yield from self._move(direction)
         return None
 
-    def _shake(self, otherwise: End) -> Solving[End | None]:
+    def _shake(self, otherwise: Status) -> Solving[Status | None]:
         """A flat start often has a Jacobian that is singular or infinite there and nowhere else."""
-        system = self.system
+        system, sizes = self.system, self.system.sizes(self.point, otherwise=1)
         for share in self._shakes:
-            change = share * self._sizes() * system.rng.normal(size=len(system.component))
+            change = share * sizes * system.rng.normal(size=len(sizes))
             if (moved := (yield from system.at(self.point.z + system.spread(change)))).is_finite:
                 self.point = yield from system.settled(moved)
                 return None
         return otherwise
-
-    def _sizes(self) -> np.ndarray:
-        sizes = np.abs(self.point.state).max(axis=0)
-        return np.where(sizes > 0, sizes, 1)[self.system.component]

@@ -6,16 +6,13 @@ import numpy as np
 
 from dss_tf.newton.inverse import Inverse
 from dss_tf.newton.lockstep import Solving
-from dss_tf.newton.system import Point, System
+from dss_tf.newton.system import Point, Stopped, System
+from dss_tf.status import Status
 
 TRIALS = 40
 FLATTER = 0.25  # The share of the first slope that may remain: Wolfe's curvature condition.
 ENDLESS = 1e100  # In steps.
 ROUNDING = 1e-12  # Of the loss.
-
-
-class Unbounded(Exception):
-    """The loss falls for as far as float64 reaches."""
 
 
 def line_minimum(system: System, point: Point, step: np.ndarray, size: float) -> Solving[Point]:
@@ -26,7 +23,7 @@ def line_minimum(system: System, point: Point, step: np.ndarray, size: float) ->
     for _ in range(TRIALS):
         trial = yield from system.at(point.z + length * change)
         if trial.loss == -math.inf or length > ENDLESS:
-            raise Unbounded
+            raise Stopped(Status.UNBOUNDED, "The loss falls for as far as float64 reaches.")
         slope = trial.equations @ step
         # Over a very short way the loss shows only its rounding, and the slope must decide.
         is_lower = trial.loss <= best.loss + ROUNDING * best.loss_size or length * size < 1e-7

@@ -1,25 +1,38 @@
 """Checked answers for any `Problem`: a network predicts, and Newton's method finishes."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+import time
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from os import PathLike
+from typing import TYPE_CHECKING
 
 import numpy as np
+from keras import ops
 from numpy.typing import ArrayLike
 
-from dss_tf.elements import Elements
+from dss_tf._support.networks import open_model
+from dss_tf.elements import Elements, real_inputs
 from dss_tf.errors import DssError, InputError
 from dss_tf.graph import InteractionGraph
-from dss_tf.io.models import load
 from dss_tf.models import backend
 from dss_tf.models.stored import StoredModel
 from dss_tf.problems import Problem, problem_named
 from dss_tf.status import Status
 from dss_tf.tensor import Tensor
 
+if TYPE_CHECKING:  # The rest of this folder imports TensorFlow, which the JAX backend must not.
+    from dss_tf.newton.method import Outcome
+
 AnyProblem = Problem | type[Problem] | str
 AnyModel = StoredModel | str | PathLike[str] | None
+
+
+@dataclass(frozen=True)
+class NewtonStats:
+    seconds: float
+    restarts: int
+    reasons: dict[int, str]
 
 
 @dataclass(frozen=True)
@@ -32,14 +45,19 @@ class Solution:
         residual: `[G]`, in no units: the last Newton step over the state's largest entry, for
             the worst column of the state. It estimates the relative error before that step.
         iterations: `[G]`, the Jacobians or Hessians that were computed and factorised.
+        stats: `seconds`; `restarts`, the graphs that failed from a model's prediction and began
+            again; and `reasons`, by graph, for a failure that its status does not explain.
     """
 
     value: np.ndarray
     status: np.ndarray
     residual: np.ndarray
     iterations: np.ndarray
+    stats: NewtonStats
     problem: Problem = field(repr=False)
     graph: InteractionGraph = field(repr=False)
+    _outcomes: Sequence["Outcome"] = field(repr=False)
+    _version: Hashable = field(repr=False)
 
     @property
     def converged(self) -> np.ndarray:
@@ -52,11 +70,28 @@ class Solution:
         The keys are "nodes", "edges" and, for elements called "cells", "cells_features". A graph
         that failed has NaN wherever its state matters.
         """
-        from dss_tf.newton.batch import feature_gradients
+        import tensorflow as tf
 
-        upstream = _like_state("upstream", upstream, self.value.shape)
-        state = np.where(self.converged[self.graph.graph_of_node, None], self.value, np.nan)
-        return feature_gradients(self.problem, self.graph, state, upstream)
+        from dss_tf.newton.derivatives import as_tensors
+
+        upstream, inputs = (
+            _like_state("upstream", upstream, self.value.shape),
+            as_tensors(self.graph),
+        )
+        with tf.GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch(features := {name: inputs[name] for name in real_inputs(inputs)})
+            state = self._as_function(inputs)
+        slopes = tape.gradient(state, features, tf.constant(upstream), "zero")
+        return {name: tf.convert_to_tensor(slope).numpy() for name, slope in slopes.items()}
+
+    def _as_function(self, inputs: Mapping[str, Tensor]) -> Tensor:
+        from dss_tf.newton.implicit import differentiable_state
+        from dss_tf.newton.traces import derivatives_of
+
+        derivatives, version = derivatives_of(self.problem, self.graph)
+        if version != self._version:
+            raise InputError(f"The {self.problem.name} problem has changed since it was solved.")
+        return differentiable_state(derivatives, self.graph, self._outcomes, inputs)
 
 
 def solve(
@@ -71,7 +106,8 @@ def solve(
     """Find a root of a `ResidualProblem`, or a local minimum of any other `Problem`'s loss.
 
     A graph has converged when its Jacobian is regular, or its Hessian positive definite; the
-    Newton step is below `tol`; and the step reverses one tolerance further on.
+    Newton step is below `tol`; the step reverses one tolerance further on; and no kink within
+    that distance leads further down.
 
     Parameters:
         problem: a `Problem`, its class or its name.
@@ -97,6 +133,7 @@ def solve(
             "`solve` needs float64, and so the TensorFlow backend: unset KERAS_BACKEND."
         )
     from dss_tf.newton.batch import solve_graphs
+    from dss_tf.newton.traces import derivatives_of
 
     if not isinstance(graph, InteractionGraph):
         raise InputError(f"`graph` must be an InteractionGraph, not a {type(graph).__name__}.")
@@ -106,9 +143,9 @@ def solve(
         raise InputError(f"`max_iterations` must be at least 1, not {max_iterations}.")
     if model is not None and start is not None:
         raise InputError("Give a model or a start, and not both.")
-    problem = problem_named(problem)
-    graph = problem.adopt(graph)
-    graphs = graph.split()
+    problem, began = problem_named(problem), time.perf_counter()
+    problem.check_values(graph := problem.adopt(graph))
+    graphs, (derivatives, version) = graph.split(), derivatives_of(problem, graph)
 
     def own_starts(chosen: list[InteractionGraph]) -> list[np.ndarray]:
         return _guesses(problem, next(iter(problem.starts.values()), None), chosen)
@@ -118,22 +155,23 @@ def solve(
         starts = np.split(given, graph.offsets[1:-1])
     else:
         starts = own_starts(graphs) if model is None else _predictions(problem, model, graphs)
-    outcomes = solve_graphs(problem, graphs, starts, tol, max_iterations)
-    iterations = np.array([outcome.iterations for outcome in outcomes])
-    failed = [n for n, outcome in enumerate(outcomes) if outcome.end.name != Status.CONVERGED.name]
-    if failed and model is not None:
-        again = [graphs[n] for n in failed]
-        second = solve_graphs(problem, again, own_starts(again), tol, max_iterations)
-        for number, outcome in zip(failed, second, strict=True):
-            outcomes[number] = outcome
-            iterations[number] += outcome.iterations
+    outcomes = solve_graphs(derivatives, graphs, starts, tol, max_iterations)
+    failed = [n for n, own in enumerate(outcomes) if not own.converged and model is not None]
+    if again := [graphs[n] for n in failed]:
+        second = solve_graphs(derivatives, again, own_starts(again), tol, max_iterations)
+        for n, own in zip(failed, second, strict=True):
+            outcomes[n] = replace(own, iterations=own.iterations + outcomes[n].iterations)
+    reasons = {n: own.reason for n, own in enumerate(outcomes) if own.reason}
     return Solution(
         np.concatenate([outcome.state for outcome in outcomes]),
-        np.array([Status[outcome.end.name] for outcome in outcomes], dtype=object),
+        np.array([outcome.status for outcome in outcomes], dtype=object),
         np.array([outcome.residual for outcome in outcomes]),
-        iterations,
+        np.array([outcome.iterations for outcome in outcomes]),
+        NewtonStats(time.perf_counter() - began, len(failed), reasons),
         problem,
         graph,
+        outcomes,
+        version,
     )
 
 
@@ -150,6 +188,8 @@ def differentiable_solve(
     max_iterations: int = 200,
 ) -> Tensor:
     """`solve` as a TensorFlow operation, whose gradient is that of the exact solution.
+
+    A tape follows it to the features given here, and to any variable or tensor in the problem.
 
     Parameters:
         problem, graph, model, tol, start, max_iterations: as for `solve`.
@@ -170,6 +210,8 @@ def differentiable_solve(
     """
     import tensorflow as tf
 
+    from dss_tf.newton.derivatives import as_tensors
+
     if not tf.executing_eagerly():
         raise InputError("`differentiable_solve` runs eagerly: call it outside `tf.function`.")
     problem = problem_named(problem)
@@ -178,30 +220,21 @@ def differentiable_solve(
         raise InputError(f"The graph has no elements {min(unknown)!r}.")
     given = {"nodes": nodes, "edges": edges}
     given |= {f"{name}_features": x for name, x in (elements or {}).items()}
-    given = {name: tf.convert_to_tensor(x) for name, x in given.items() if x is not None}
-
-    @tf.custom_gradient
-    def solved(*tensors: Tensor) -> tuple[Tensor, Callable[[Tensor], list[Tensor]]]:
-        new = {name: x.numpy() for name, x in zip(given, tensors, strict=True)}
-        changed = _with_features(graph, new)
-        solution = solve(problem, changed, model, tol, start=start, max_iterations=max_iterations)
-        if not solution.converged.all():
-            number = solution.converged.argmin()
-            raise DssError(f"Graph {number} was not solved: {solution.status[number]}.")
-
-        def backward(upstream: Tensor) -> list[Tensor]:
-            found = solution.gradients(tf.convert_to_tensor(upstream).numpy())
-            return [
-                tf.constant(found[name].reshape(x.shape), x.dtype)
-                for name, x in zip(given, tensors, strict=True)
-            ]
-
-        return tf.constant(solution.value), backward
-
-    return solved(*given.values())
+    given = {
+        name: ops.convert_to_tensor(x, "float64") for name, x in given.items() if x is not None
+    }
+    graph = _with_features(graph, given)
+    solution = solve(problem, graph, model, tol, start=start, max_iterations=max_iterations)
+    if not solution.converged.all():
+        number = solution.converged.argmin()
+        raise DssError(f"Graph {number} was not solved: {solution.status[number]}.")
+    inputs = as_tensors(graph)
+    return solution._as_function(
+        inputs | {x: tf.reshape(y, inputs[x].shape) for x, y in given.items()}
+    )
 
 
-def _with_features(graph: InteractionGraph, new: dict[str, np.ndarray]) -> InteractionGraph:
+def _with_features(graph: InteractionGraph, new: Mapping[str, Tensor]) -> InteractionGraph:
     def pick(name: str, old: np.ndarray) -> np.ndarray:
         return _like_state(name, new[name], old.shape) if name in new else old
 
@@ -224,7 +257,7 @@ def _like_state(name: str, values: ArrayLike, shape: tuple[int, ...]) -> np.ndar
 def _predictions(
     problem: Problem, model: StoredModel | str | PathLike[str], graphs: list[InteractionGraph]
 ) -> list[np.ndarray]:
-    network = load(model) if isinstance(model, str | PathLike) else model
+    network: StoredModel = open_model(model)
     if not hasattr(network, "infer"):
         raise InputError(f"`model` must be a solver or a Refiner, not a {type(network).__name__}.")
     network.problem.adopt(graphs[0])  # Refuses another problem's model.

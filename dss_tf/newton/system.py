@@ -3,18 +3,24 @@
 from dataclasses import dataclass
 
 import numpy as np
+import scipy.sparse as sp
 
 from dss_tf.errors import InputError
 from dss_tf.graph import InteractionGraph
 from dss_tf.newton.colouring import Colouring, neighbours
-from dss_tf.newton.derivatives import Derivatives
+from dss_tf.newton.derivatives import Derivatives, Method, as_tensors
 from dss_tf.newton.inverse import Jacobian
-from dss_tf.newton.lockstep import Solving, run_alone
+from dss_tf.newton.lockstep import Solving
+from dss_tf.status import Status
 
 AGREEMENT = 1e-9  # Between the coloured matrix and a product, for the pattern to be right.
 MOST_ENTRIES = 200_000_000  # Of one graph's Jacobian.
 CALL_ENTRIES = 500_000  # Nodes times directions in one call, which bounds its memory.
 FAR = 1e30  # Beyond any bound that `constrain` may set.
+
+
+class Stopped(Exception):
+    """Ends one graph's solve. It holds the `Status`, and the reason."""
 
 
 @dataclass(frozen=True)
@@ -33,11 +39,12 @@ class Point:
 
 class System:
     """What `constrain` does is found by probing it. It may overwrite entries, tie them together,
-    bound them, or discard a direction, as subtracting a mean does.
+    bound them, discard a direction, as subtracting a mean does, or transform them, as exp does.
 
     Attributes:
         free: `[n, d_U]`, true for the unknowns.
         component: for each unknown, its column of the state.
+        blocked: for each unknown, whether a bound holds it.
     """
 
     def __init__(self, derivatives: Derivatives, graph: InteractionGraph) -> None:
@@ -45,7 +52,9 @@ class System:
         self._near = self._neighbours = neighbours(graph)
 
     def begin(self, start: np.ndarray) -> Solving[Point]:
-        probes = start[:, None] + np.array([0, FAR, -FAR])[:, None]
+        # The start proves nothing alone: at 0, tanh looks like a projection.
+        scattered = (np.abs(start) + 1) * self.rng.uniform(1, 2, start.shape)
+        probes = np.stack([start, start + FAR, start - FAR, scattered, -scattered], axis=1)
         state, is_set, is_ignored, fixed = yield from self._effects(probes)
         is_constant = is_set.all(axis=1) & (state == state[:, :1]).all(axis=1)
         self.free = ~(fixed[:, 0] | is_constant | (is_ignored & ~is_set).all(axis=1))
@@ -53,18 +62,19 @@ class System:
         self._colouring = Colouring(self._near, self.free) if self.free.any() else None
 
         seed = self.spread(self.rng.uniform(1, 2, len(self.component)))[:, None]
-        again, moved, *_ = yield "projections", state[:, :1], seed
-        rounding = 1e-12 * np.abs(state[:, :1]).max(axis=0)
-        self._projects = bool((np.abs(again - state[:, :1]) <= rounding).all())
-        is_bounded = bool((is_ignored.any(axis=1) & self.free).any())
+        again, moved, *_ = yield "projections", state[:, 3:], seed.repeat(2, axis=1)
+        rounding = 1e-12 * np.abs(state[:, 3:]).max(axis=0)
+        self._projects = bool((np.abs(again - state[:, 3:]) <= rounding).all())
+        is_bounded = bool((is_ignored[:, 1:3].any(axis=1) & self.free).any())
         self._discards = (
             self._projects
             and not is_bounded
             and not np.allclose(moved[:, 0][self.free], seed[:, 0][self.free], rtol=1e-12, atol=0)
         )
         self._is_bounded = self._projects and is_bounded and not self.derivatives.finds_root
-        self._blocked = np.zeros(len(self.component), bool)
-        point = yield from self.at(state[:, 0] if self._projects else start)
+        self.blocked = np.zeros(len(self.component), bool)
+        is_usable = self._projects and np.isfinite(state[:, 0]).all()
+        point = yield from self.at(state[:, 0] if is_usable else start)
         return (yield from self.settled(point))
 
     def _effects(self, z: np.ndarray) -> Solving[tuple[np.ndarray, ...]]:
@@ -80,23 +90,39 @@ class System:
 
     def at(self, z: np.ndarray) -> Solving[Point]:
         state, equations, slope, shares = (x[:, 0] for x in (yield "evaluate", z[:, None]))
-        own = np.where(self._blocked, 0, equations[self.free])
+        own = np.where(self.blocked, 0, equations[self.free])
         return Point(z, state, own, slope, shares.sum(), np.abs(shares).sum())
+
+    def changes(self, point: Point, moves: np.ndarray) -> Solving[np.ndarray]:
+        """What each column of moves does to the equations. Both are `[unknowns, S]`."""
+        z = point.z[:, None] + np.stack([self.spread(move) for move in moves.T], axis=1)
+        return (yield "evaluate", z)[1].swapaxes(1, 2)[self.free] - point.equations[:, None]
+
+    def sizes(self, point: Point, otherwise: float = 0) -> np.ndarray:
+        """For each unknown, the move that changes the state by as much as its column's size."""
+        sizes = np.abs(point.state).max(axis=0)[self.component]
+        if not self._projects:  # A transform may be flat here, and not a little further on.
+            longest = np.abs(point.z).max(axis=0, initial=1)[self.component]
+            sizes = np.fmin(sizes / self._gain, longest)
+        return np.where(sizes > 0, sizes, otherwise)
 
     def settled(self, point: Point) -> Solving[Point]:
         """The same state, ready for a step: z is back on it, and pressed against its bounds."""
         if self._is_bounded:
             nudge = 1e-15 * np.abs(point.state) + 1e-300
             z = point.state - np.where(self.free, np.sign(point.raw_slope) * nudge, 0)
-            self._blocked = (yield from self._effects(z[:, None]))[2][:, 0][self.free]
+            self.blocked = (yield from self._effects(z[:, None]))[2][:, 0][self.free]
             return (yield from self.at(z))
-        if self._projects and (point.z != point.state)[self.free].any():
+        if not self._projects:
+            seed = self.rng.uniform(1, 2, point.z.shape)[:, None]
+            self._gain = np.abs((yield "projections", point.z[:, None], seed)[1][:, 0][self.free])
+        elif point.is_finite and (point.z != point.state)[self.free].any():
             return (yield from self.at(point.state))
         return point
 
     def jacobian(self, point: Point) -> Solving[Jacobian | None]:
         """None if it is not finite. The pattern widens until a random product confirms it."""
-        gauge, moves = np.zeros(self.free.shape), ~self._blocked
+        gauge, moves = np.zeros(self.free.shape), ~self.blocked
         probe = self.rng.uniform(1, 2, len(self.component)) * moves
         while (colouring := self._colouring) is not None:
             coloured, local, whole = yield from self._products(point, gauge, colouring, probe)
@@ -109,6 +135,8 @@ class System:
             matrix, terms = colouring.matrix(entries), entries * probe[colouring.rows]
             sums, sizes = (np.bincount(colouring.columns, x) for x in (terms, np.abs(terms)))
             allowed = AGREEMENT * (sizes + 1e-4 * self.largest(sizes)[self.component])
+            if (np.abs(sums - local) > allowed)[moves].any():
+                allowed += 100 * (yield from self._rounding(point, gauge, probe))
             if (np.abs(sums - local) > allowed)[moves].any():
                 self._widen()
             elif self._discards and not gauge.any():
@@ -138,10 +166,18 @@ class System:
             (seeds[:, own],) = yield "products", *at, seeds[:, own], through[:, own]
         return seeds, seeds[:, -2][self.free], seeds[:, -1][self.free]
 
+    def _rounding(self, point: Point, gauge: np.ndarray, probe: np.ndarray) -> Solving[np.ndarray]:
+        """Of a product. Where a slope's terms cancel, it is far more than the slope suggests."""
+        scales = 1 + 1e-6 * np.arange(4)[:, None]
+        seeds, at = self.spread(probe)[:, None] * scales, (point.z[:, None], gauge[:, None])
+        (products,) = yield "products", *at, seeds, np.zeros_like(seeds[..., :1])
+        spread = np.ptp(products / scales, axis=1)[self.free]
+        return self.largest(np.where(self.blocked, 0, spread))[self.component]
+
     def _widen(self) -> None:
         name, degrees = self.derivatives.problem.name, np.diff(self._neighbours.indptr)
         if degrees[self._near.indices].sum() * self.free.shape[1] ** 2 > MOST_ENTRIES:
-            raise InputError(f"The {name} problem links too many nodes to hold its derivatives.")
+            raise Stopped(Status.NOT_CONVERGED, "It links too many nodes to hold its derivatives.")
         wider = self._near @ self._neighbours
         if wider.nnz == self._near.nnz:
             raise InputError(
@@ -150,12 +186,13 @@ class System:
             )
         self._near, self._colouring = wider, Colouring(wider, self.free)
 
-    def _with_totals(self, matrix: object, point: Point, gauge: np.ndarray) -> Jacobian:
-        run, at = run_alone(self.derivatives, self.graph), (point.z[:, None], gauge[:, None])
-        blocked, through = self._blocked, np.ones((len(point.z), 1, 1))
+    def _with_totals(self, matrix: sp.csc_array, point: Point, gauge: np.ndarray) -> Jacobian:
+        inputs, at = as_tensors(self.graph), (point.z[:, None], gauge[:, None])
+        blocked, through = self.blocked, np.ones((len(point.z), 1, 1))
 
-        def product(name: str, vector: np.ndarray, *more: np.ndarray) -> np.ndarray:
-            (result,) = run(name, *at, self.spread(vector * ~blocked)[:, None], *more)
+        def product(name: Method, vector: np.ndarray, *more: np.ndarray) -> np.ndarray:
+            seed = self.spread(vector * ~blocked)[:, None]
+            (result,) = self.derivatives.run(name, inputs, *at, seed, *more)
             return np.where(blocked, vector, result[:, 0][self.free])
 
         def backward(vector: np.ndarray) -> np.ndarray:

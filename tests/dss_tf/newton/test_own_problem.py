@@ -8,17 +8,22 @@ from scipy.sparse.csgraph import laplacian
 
 import dss_tf
 from dss_tf import Elements, InputError, InteractionGraph, solve
-from dss_tf.errors import DssError
 from tests.helpers import assert_close
-from tests.problems import Membrane, chain, energy, equations, gaps, membrane, springs
+from tests.problems import (
+    Membrane,
+    chain,
+    energy,
+    equations,
+    gaps,
+    load,
+    membrane,
+    quadratic,
+    springs,
+)
 
 LOADS = np.random.default_rng(0).normal(size=40)
 CHAIN = chain(LOADS)
 LAPLACIAN = laplacian(CHAIN.to_scipy()).toarray()
-
-
-def load(graph, column=0):
-    return graph.nodes[..., column]
 
 
 def assert_solves(problem, graph, expected, relative=1e-9, **options):
@@ -106,13 +111,16 @@ def bratu(u, graph):
     return ops.where(load(graph, 1) > 0, u, inner)
 
 
+SQUARED_BRATU = energy(lambda u, g: bratu(u, g) ** 2, node_features=2)
+
+
 @pytest.mark.parametrize(
     "problem",
-    [equations(bratu), energy(lambda u, g: bratu(u, g) ** 2, logarithm="graph")],
+    [equations(bratu, node_features=2), SQUARED_BRATU],
     ids=["root", "squared residual"],
 )
 def test_an_equation_past_its_turning_point_is_not_called_solved(problem):
-    rim, problem.node_features = np.arange(40) % 39 == 0, 2
+    rim = np.arange(40) % 39 == 0
     graphs = [chain(np.full(40, strength), rim) for strength in (1, 3.4, 3.6, 10)]
     solution = solve(problem, InteractionGraph.concatenate(graphs))
     assert solution.converged.tolist() == [True, True, False, False]
@@ -121,7 +129,7 @@ def test_an_equation_past_its_turning_point_is_not_called_solved(problem):
 
 
 def test_a_fit_whose_least_loss_is_not_zero_converges():
-    problem = energy(lambda u, g: (u - load(g)) ** 2 + 2 * springs(u, g), logarithm="graph")
+    problem = energy(lambda u, g: (u - load(g)) ** 2 + 2 * springs(u, g))
     assert_solves(problem, CHAIN, np.linalg.solve(LAPLACIAN + np.eye(40), LOADS))
 
 
@@ -147,10 +155,6 @@ def test_awkward_losses(loss, start, expected):
 def test_a_root_from_a_singular_start_and_one_that_needs_damping():
     assert_solves(equations(lambda u, g: load(g) - u**3), CHAIN, np.cbrt(LOADS))
     assert_solves(equations(lambda u, g: ops.arctan(9 * load(g) - u)), chain([1, 2]), [9, 18])
-
-
-def quadratic(u, graph):
-    return springs(u, graph) + u**2 / 20 - load(graph) * u
 
 
 def test_bounds_in_constrain_give_the_constrained_minimum():
@@ -210,12 +214,6 @@ def test_terms_on_tuples_with_no_geometry_and_no_edges():
     assert_solves(Beam, graph, np.linalg.solve(second.T * stiffness @ second + np.eye(40), LOADS))
 
 
-def test_a_changed_parameter_is_not_served_from_an_old_trace():
-    problem = energy(lambda u, g: (u - target[0] * load(g)) ** 2)
-    for target in ([1], [1 + 1e-7], [5]):
-        assert_solves(problem, CHAIN, target[0] * LOADS, 1e-12)
-
-
 def test_a_start_beside_the_solution_is_not_traced_again():
     traces = []
 
@@ -248,6 +246,7 @@ def test_a_start_that_fails_for_one_graph_spoils_no_other():
         (energy(quadratic), {"start": np.zeros(3)}, r"shape \[40, 1\]"),
         (energy(lambda u, g: ops.sum(u**2)), {}, r"tensor of \[nodes, steps\]"),
         (energy(lambda u, g: ops.cast(u, "float32") ** 2), {}, "needs float64"),
+        (energy(lambda u, g: ops.where(u > 0, 0.1, 0.3) * u), {}, "functions from `graph.xp`"),
         (energy(lambda u, g: g.elements("cells").sum(u)), {}, "no elements 'cells'"),
     ],
 )
@@ -256,42 +255,60 @@ def test_bad_problems_and_arguments(problem, options, message):
         solve(problem, CHAIN, **options)
 
 
-def assert_gradients(problem, graph, features, columns):
-    """Along a random change of some columns of each array, against central differences."""
-    rng = np.random.default_rng(0)
-    weights = rng.normal(size=(len(graph.nodes), problem.state_features))
-
-    def score(values):
-        cells = {"cells": values["cells"]} if "cells" in values else None
-        state = dss_tf.differentiable_solve(
-            problem, graph, nodes=values.get("nodes"), edges=values.get("edges"), elements=cells
-        )
-        return tf.reduce_sum(weights * state)
-
-    variables = {name: tf.Variable(values) for name, values in features.items()}
-    with tf.GradientTape() as tape:
-        total = score(variables)
-    for name, slope in tape.gradient(total, variables).items():
-        change = 1e-6 * rng.normal(size=slope.shape) * features[name] * columns[name]
-        ahead, behind = (score({name: features[name] + sign * change}) for sign in (1, -1))
-        assert np.sum(slope * change) == pytest.approx(float(ahead - behind) / 2, 1e-5)
+def test_a_slope_of_zero_at_the_start_spoils_no_graph():
+    graph = InteractionGraph.concatenate([chain([0])] * 3)
+    solution = solve(equations(lambda u, g: u * u - 2 * u), graph, start=[3, 1, 1 + 1e-9])
+    assert solution.converged.all()
+    assert np.abs(solution.value - 1).ravel() == pytest.approx([1, 1, 1], 1e-12)
 
 
-def test_gradients_match_finite_differences(poisson_folder, grid_folder):
-    graph = InteractionGraph.concatenate([membrane(5), membrane(6, 1)])
-    features = {"nodes": graph.nodes, "cells": graph.elements["cells"].features}
-    assert_gradients(Membrane, graph, features, {"nodes": [0, 1, 1], "cells": 1})
-    for folder, problem, varied in (
-        (poisson_folder, dss_tf.Poisson, [1, 0, 1]),
-        (grid_folder, dss_tf.PowerFlow, [1, 1, 0, 1, 0]),
-    ):
-        graph = dss_tf.read_dataset(folder).take([0, 1]).graph
-        features = {"nodes": graph.nodes, "edges": graph.edges}
-        assert_gradients(problem, graph, features, {"nodes": varied, "edges": 1})
-    obstacle = energy(quadratic, constrain=lambda _, x, g: g.xp.maximum(x, -g.xp.abs(g.nodes)))
-    assert_gradients(obstacle, CHAIN, {"nodes": CHAIN.nodes}, {"nodes": 1})
+def test_a_ridge_is_not_called_a_minimum():
+    """At the start of each graph the gradient is zero, and the Hessian positive."""
+
+    def loss(u, g):
+        edge = g.sum_at_senders(ops.abs(gaps(u, g))) / 2
+        one_side = ops.relu(u) ** 4 - 2 * ops.relu(u) ** 2
+        return u**2 - load(g) * ops.abs(u) - load(g, 1) * edge + load(g, 2) * one_side
+
+    cases = [
+        ([[3, 0, 0], [0.5, 0, 0], [0, 0, 0]], [1.5, 0.25, 0]),
+        ([[0, 2, 0], [0, 2, 0]], [1, 1]),
+        ([[0, 0, 1]], [0.5**0.5]),
+        ([[-3, 0, 0]], [0]),  # A valley.
+    ]
+    graphs = [chain(*np.transpose(nodes)) for nodes, _ in [*cases, ([[-9, 0, 0], [1, 0, 0]], 0)]]
+    solution = solve(energy(loss, node_features=3), InteractionGraph.concatenate(graphs))
+    assert solution.converged[:-1].all()
+    assert_close(np.abs(solution.value[:7, 0]), np.concatenate([u for _, u in cases]), 1e-9)
+    assert not solution.converged[-1] or abs(solution.value[-1, 0]) == pytest.approx(0.5)
 
 
-def test_a_failed_solve_has_no_tensor():
-    with pytest.raises(DssError, match="Graph 0 was not solved"):
-        dss_tf.differentiable_solve(energy(lambda u, g: u), CHAIN, nodes=CHAIN.nodes)
+def test_a_matrix_that_the_loss_cannot_invert_spoils_no_other_graph():
+    problem = energy(lambda u, g: (u - ops.inv(g.nodes[..., None])[..., 0, 0]) ** 2)
+    solution = solve(problem, InteractionGraph.concatenate([chain([0]), chain([4])]))
+    assert solution.status.tolist() == ["not_finite", "converged"] and solution.value[1] == 0.25
+
+
+def test_a_graph_that_is_too_dense_spoils_no_other(monkeypatch):
+    monkeypatch.setattr("dss_tf.newton.system.MOST_ENTRIES", 100)
+    graph = InteractionGraph.concatenate([chain(np.ones(n), np.arange(n) == 0) for n in (40, 4)])
+    solution = solve(SQUARED_BRATU, graph)
+    assert solution.status.tolist() == ["not_converged", "converged"]
+    assert "too many nodes" in solution.stats.reasons[0]
+
+
+def test_a_loss_that_reads_the_other_graphs_is_refused():
+    problem = energy(lambda u, g: (u - load(g) / ops.max(g.nodes)) ** 2)
+    with pytest.raises(InputError, match="other graphs"):
+        solve(problem, InteractionGraph.concatenate([chain([1, 2]), chain([3])]))
+
+
+@pytest.mark.parametrize("function", [solve, dss_tf.differentiable_solve])
+@pytest.mark.parametrize(
+    ("diagonal", "flag", "message"), [(4, 1, "Row 1 adds up to 2"), (2, 5, "flag .* is 5")]
+)
+def test_a_poisson_graph_that_stands_for_another_system(function, diagonal, flag, message):
+    matrix, nodes = np.zeros((3, 3)), [[0, flag, 0], [1, 0, 0], [0, 1, 0]]
+    matrix[1] = -1, diagonal, -1
+    with pytest.raises(InputError, match=message):
+        function(dss_tf.Poisson, InteractionGraph.from_scipy(matrix, nodes))

@@ -1,0 +1,89 @@
+"""The gradient of a solved state, by the implicit function theorem.
+
+One more Newton step from the solution moves nothing, but has the solution's own derivative. The
+step's equations are the problem's code, so a tape follows them to every tensor that they use.
+"""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from dss_tf.errors import DssError
+from dss_tf.graph import InteractionGraph
+from dss_tf.newton.derivatives import Derivatives, Inputs
+from dss_tf.newton.inverse import Inverse
+from dss_tf.newton.kinks import jumps
+from dss_tf.newton.lockstep import Solving, parts, run_in_lockstep
+from dss_tf.newton.method import Outcome
+from dss_tf.newton.system import System
+from dss_tf.problems.tensors import GraphTensors
+from dss_tf.tensor import Tensor
+
+Adjoint = Callable[[np.ndarray], np.ndarray]  # Solves with one graph's transposed Jacobian.
+
+
+def differentiable_state(
+    derivatives: Derivatives, graph: InteractionGraph, outcomes: Sequence[Outcome], inputs: Inputs
+) -> Tensor:
+    """The solved state, `[N, d_U]`, as a function of the graph's `inputs` and of any parameters.
+
+    The Jacobians are factorised now, since the parameters may change before the backward pass.
+    """
+    graphs, linearised = graph.split(), []
+    for part in parts(graphs):
+        solves = [
+            _linearise(System(derivatives, graphs[n]), outcomes[n], n)
+            for n in range(len(graphs))[part]
+        ]
+        linearised += run_in_lockstep(derivatives, graphs[part], solves)
+    unknowns, adjoints = zip(*linearised, strict=True)
+
+    def backward(slope: Tensor) -> Tensor:
+        if not tf.executing_eagerly():
+            raise DssError("A solve's `tape.jacobian` needs `experimental_use_pfor=False`.")
+        slopes = np.split(tf.convert_to_tensor(slope).numpy()[:, 0], graph.offsets[1:-1])
+        multipliers = np.concatenate([f(x) for f, x in zip(adjoints, slopes, strict=True)])
+        return _last_derivative(tf.constant(-multipliers[:, None]), slope, equations)
+
+    step = tf.custom_gradient(lambda values: (tf.zeros_like(values), backward))
+    z, tensors = tf.constant(np.concatenate(unknowns)[:, None]), GraphTensors(inputs)
+    equations = derivatives.equations(z, tensors, tf.zeros_like(z))[1]
+    return derivatives.constrain(z + step(equations), tensors)[:, 0]
+
+
+def _linearise(
+    system: System, outcome: Outcome, number: int
+) -> Solving[tuple[np.ndarray, Adjoint]]:
+    if not outcome.converged:
+        return outcome.z, lambda slope: slope * np.nan
+    point, derivatives = (yield from system.begin(outcome.z)), system.derivatives
+    if not system.free.any():
+        return point.z, np.zeros_like
+    jacobian, values = (yield from system.jacobian(point)), derivatives.values()
+    inverse = jacobian and Inverse(jacobian, not derivatives.finds_root, system.rng)
+    distance = max(3 * outcome.residual, 1e-8)
+    if not (inverse and inverse.is_regular) or (
+        yield from jumps(system, point, inverse.jacobian, distance)
+    ):
+        raise DssError(
+            f"The solution of graph {number} is on a kink or a flat spot, so its gradient is "
+            "unknown. Round the kink off, as sqrt(u**2 + 1e-12) does for abs(u)."
+        )
+
+    def adjoint(slope: np.ndarray) -> np.ndarray:
+        if inverse.jacobian.times and derivatives.values() != values:  # It reads them again.
+            raise DssError("A problem with `graph.total` needs its gradient before `assign`.")
+        return system.spread(inverse.solve(slope[system.free], True))
+
+    return point.z, adjoint
+
+
+@tf.custom_gradient
+def _last_derivative(values: Tensor, *_causes: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+    """An outer tape would otherwise take `values` for a constant."""
+
+    def refuse(_: Tensor) -> Tensor:
+        raise DssError("A solve has no second or forward derivative. Use one GradientTape.")
+
+    return tf.identity(values), refuse
