@@ -36,6 +36,30 @@ def economics(name):
     return open_economics(name)
 
 
+def tables(name):
+    """A copy of a PGLib case's MATPOWER tables, to change."""
+    source = economics(name).grid.source
+    return {key: np.array(source[key]) for key in ("baseMVA", "bus", "gen", "branch", "gencost")}
+
+
+def saved(folder, case, version="2"):
+    def rows(table):
+        return ";".join(" ".join(map(repr, row)) for row in np.atleast_2d(table).tolist())
+
+    lines = [f"mpc.{name} = [{rows(table)}];" for name, table in case.items()]
+    (folder / "changed.m").write_text("\n".join([f"mpc.version = '{version}';", *lines]))
+    return folder / "changed.m"
+
+
+def with_shedding(case, price):
+    """A unit at each load, which can take all of it away."""
+    loaded = case["bus"][case["bus"][:, 2] > 0]
+    units, costs = (np.zeros((len(loaded), case[x].shape[1])) for x in ("gen", "gencost"))
+    units[:, 0], units[:, 5:8], units[:, 8] = loaded[:, 0], (1, 100, 1), 2 * loaded[:, 2]
+    costs[:, :6] = 2, 0, 0, 3, 0, price
+    return case | {"gen": np.r_[case["gen"], units], "gencost": np.r_[case["gencost"], costs]}
+
+
 def sampler(name, **spread):
     return Sampler(OpfSolver(economics(name)), Spread(**spread))
 

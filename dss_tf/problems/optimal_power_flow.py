@@ -1,11 +1,13 @@
 """AC optimal power flow as a loss: the squared residual of its optimality conditions."""
 
-from typing import Any, ClassVar
+from types import ModuleType
+from typing import ClassVar
 
 import numpy as np
 
 from dss_tf.elements import ElementKind
 from dss_tf.graph import InteractionGraph
+from dss_tf.power.model import ac
 from dss_tf.power.opf import graph_view as view
 from dss_tf.power.opf.program import LOADING, MAX_ANGLE, SCALES
 from dss_tf.problems.residual import ResidualProblem
@@ -32,13 +34,12 @@ class OptimalPowerFlow(ResidualProblem):
     precise_features = True
     barrier = 1e-9
 
-    def _split(self, xp: Any, margin: Tensor, scale: Tensor) -> tuple[Tensor, Tensor]:
+    def _split(self, xp: ModuleType, margin: Tensor, scale: Tensor) -> tuple[Tensor, Tensor]:
         """s and z, where margin = s / scale − z × scale."""
         large = (xp.sqrt(margin * margin + 4 * self.barrier) + xp.abs(margin)) / 2
         small = self.barrier / large
-        return xp.where(margin > 0, large, small) * scale, xp.where(
-            margin > 0, small, large
-        ) / scale
+        is_slack = margin > 0
+        return xp.where(is_slack, large, small) * scale, xp.where(is_slack, small, large) / scale
 
     def residual(self, state: Tensor, graph: Graph) -> Tensor:
         xp, nodes = graph.xp, graph.like(graph.nodes, state)
@@ -73,21 +74,16 @@ class OptimalPowerFlow(ResidualProblem):
         (own, other, margins), (u, v, _) = ends.at_corners(state), ends.at_corners(value)
         has_limit = ends.at_corners(graph.like(graph.nodes, state))[2]
         angle = own[..., 0] - other[..., 0]
-        c, s = (
-            far_g * xp.cos(angle) + far_b * xp.sin(angle),
-            far_g * xp.sin(angle) - far_b * xp.cos(angle),
-        )
-        p, q = u * (g * u + v * c), u * (v * s - b * u)
+        turned = ac.power((xp.cos(angle), xp.sin(angle)), (far_g, far_b))
+        p, q, dp, dq = ac.end_power((g, b), turned, u, v)
 
         room, z = self._split(xp, margins[..., view.RATING_SLOT], float(SCALES[LOADING]))
         play, pull = self._split(xp, margins[..., view.ANGLE_SLOT], float(SCALES[MAX_ANGLE]))
         z, pull = z * has_limit[..., view.RATING_SLOT], pull * has_limit[..., view.ANGLE_SLOT]
         excess = ((p * p + q * q) / rating - rating * (1 - by_current + by_current * u * u)) / 2
         for_p, for_q = own[..., 1] + z * p / rating, own[..., 3] + z * q / rating
-        by_angle, by_v = u * v * (for_q * c - for_p * s) + pull, u * (for_p * c + for_q * s)
-        by_u = (
-            for_p * (2 * g * u + v * c) + for_q * (v * s - 2 * b * u) - z * rating * by_current * u
-        )
+        by_angle, by_u, by_v = (for_p * x + for_q * y for x, y in zip(dp, dq, strict=True))
+        by_angle, by_u = by_angle + pull, by_u - z * rating * by_current * u
         zero = 0 * p
         terms = (
             [by_angle, p, by_u, q],

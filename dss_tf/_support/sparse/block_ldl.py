@@ -5,11 +5,9 @@ that decides it. Such a block, [[h, a], [a, −d]], inverts with no cancellation
 which a 4 × 4 block does not. Blocks are stored as in `block_lu`, without the lower triangle.
 """
 
-from typing import Any
-
 import numpy as np
 
-from dss_tf._support.simd import routine
+from dss_tf._support.simd import Lanes, routine
 from dss_tf._support.simd.doubles import get, if_above, put, spread
 from dss_tf._support.sparse.block_lu import Elimination, block, blocks_of, put_block
 
@@ -43,7 +41,7 @@ def entries_of(plan: Elimination, rows: np.ndarray, columns: np.ndarray) -> np.n
 
 
 @routine
-def factorise(plan: Elimination, factors: np.ndarray) -> Any:
+def factorise(plan: Elimination, factors: np.ndarray) -> Lanes:
     """In place. Returns how many more than half of each lane's eigenvalues are negative."""
     first, _, targets = plan
     size, product, excess = len(first) - 1, 0, spread(0.0)

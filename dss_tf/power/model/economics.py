@@ -55,7 +55,9 @@ class Economics:
     is_held: np.ndarray  # [nodes]: at the scenario's setpoint.
     ratings: np.ndarray  # [branches, 2], per unit at each end; infinite if there is none.
     angle_bounds: np.ndarray  # [branches, 2], in radians.
+    reference_angles: np.ndarray  # [nodes], in radians: NaN except where the file gives a slack's.
     notes: tuple[str, ...] = ()
+    batteries: tuple[str, ...] = ()  # The units whose energy is limited.
 
     @property
     def unit_nodes(self) -> np.ndarray:
@@ -77,6 +79,13 @@ class Economics:
         require((low < high) | ~self.grid.live, self.grid.branches.index, fault)
         for (unit, _), curve in self.curves.items():
             _check_curve(self.units.index[unit], curve)
+
+
+def can_supply(grid: Grid, units: pd.DataFrame) -> np.ndarray:
+    """The units that can balance an island: the slacks, and those that are free to generate."""
+    devices = grid.devices.iloc[units.device]
+    is_free = (units.min_p_mw != units.max_p_mw) & ~(units.max_p_mw <= 0)
+    return ((is_free | devices.va_degree.notna()) & devices.in_service).to_numpy(bool)
 
 
 def _check_curve(label: str, curve: Curve) -> None:

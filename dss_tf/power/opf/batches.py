@@ -9,6 +9,7 @@ from dss_tf.errors import InputError
 from dss_tf.power.model.cases import QUANTITIES, SCALING, SETPOINT, P, Q
 from dss_tf.power.model.economics import Economics
 from dss_tf.power.model.grid import require, some_of
+from dss_tf.power.opf.equations import VIOLATION
 from dss_tf.power.opf.result import OpfResult, Solutions
 from dss_tf.power.opf.solver import OpfSolver
 from dss_tf.power.opf.starts.selection import StartSource, selector_for
@@ -33,6 +34,12 @@ class OpfBatchSolver:
         if not isinstance(tol, float | np.floating) or not 1e-10 <= tol <= 1e-2:
             raise InputError(f"The tolerance must be from 1e-10 to 1e-2: {tol!r}.")
         self.solver = OpfSolver(economics, float(tol), thread_count(threads))
+        if economics.batteries and cases.table.count > 1:
+            raise InputError(
+                f"{some_of(list(economics.batteries))}: each scenario is dispatched on its own, so "
+                "stored energy would be spent again in every row. Set `controllable` to False and "
+                "give the schedule in a column such as storage.0.p_mw, or solve one row at a time."
+            )
         self.targets = cases.table.targets
         self.notes = (*economics.notes, *self._check_columns())
         self.selector = selector_for(self.solver, cases.count, start)
@@ -70,10 +77,10 @@ class OpfBatchSolver:
             status=optima.status,
             finished_by=optima.finished_by,
             iterations=attempts.iterations,
-            violation=attempts.figures[:, 1] * max(1.0, solver.indexing.base),
+            violation=attempts.figures[:, VIOLATION] * max(1.0, solver.indexing.base),
             lost_load=cases.lost_load,
             x=attempts.x,
-            supplied=demands.supplied,
+            parts=demands.parts,
             scheduled=self._scheduled(batch.values),
             multipliers=_sparse(attempts.multipliers),
             remedies=optima.remedies,

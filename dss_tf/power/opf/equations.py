@@ -4,14 +4,15 @@ The Lagrangian is cost + prices · balances + z · h, where a limit is h + s = 0
 A branch end's terms depend on the angle across it, its own |V| (u) and the far one (v).
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numba.extending import register_jitable
 
-from dss_tf._support.simd import inline, routine
+from dss_tf._support.simd import Lanes, inline, routine
 from dss_tf._support.simd.doubles import get, if_above, put, spread, zero_rows
 from dss_tf._support.simd.lane_math import add, cosine_and_sine, larger, magnitude
+from dss_tf.power.model import ac
 from dss_tf.power.opf.indexing import ANGLE, MAGNITUDE, PRICE_P, PRICE_Q
 from dss_tf.power.opf.program import Program
 
@@ -19,12 +20,15 @@ PINNED = 1e40  # On the diagonal, it keeps an unknown where it is.
 LOOSE = 1e-14  # Keeps the pivot of a node that is cut off from vanishing.
 UNLIMITED = 10.0  # Radians, added to the angle limits of a branch that is out.
 # The rows of `CaseLanes.figures`.
-COST, VIOLATION, STATIONARITY, GAP, LARGEST_PRICE, SHIFT, LAST_SHIFT, EXCESS, STEP = range(9)
+COST, VIOLATION, STATIONARITY, GAP, LARGEST_PRICE = range(5)
+ALLOWED_GAP, SHIFT, LAST_SHIFT, EXCESS, STEP = range(5, 10)
+Gradient = tuple[Lanes, Lanes, Lanes]  # By the angle, u and v.
 
 
 class CaseLanes(NamedTuple):
     demand: np.ndarray  # [2 × nodes]: P and Q.
     is_supplied: np.ndarray  # [nodes]
+    is_free: np.ndarray  # [2 × nodes]: 1 if the angle may move, and 1 if |V| may.
     is_on: np.ndarray  # [branches + 1]
     x: np.ndarray  # [unknowns], as are the next two.
     residual: np.ndarray
@@ -43,37 +47,39 @@ class CaseLanes(NamedTuple):
 
 @register_jitable
 def new_lanes(program: Program) -> CaseLanes:
-    nodes, unknowns, limits = len(program.shunts), len(program.cold), len(program.scales)
+    nodes, unknowns, limits = len(program.shunts), len(program.cold), len(program.limits.scales)
     return CaseLanes(
-        zero_rows(2 * nodes),
-        zero_rows(nodes),
-        zero_rows(program.branch_count + 1),
-        zero_rows(unknowns),
-        zero_rows(unknowns),
-        zero_rows(unknowns),
-        zero_rows(limits),
-        zero_rows(limits),
-        zero_rows(limits),
-        zero_rows(limits),
-        zero_rows(limits),
-        zero_rows(limits),
-        zero_rows(2 * nodes),
-        zero_rows(5 * len(program.end_places)),
-        zero_rows(program.entry_count),
-        zero_rows(STEP + 1),
+        demand=zero_rows(2 * nodes),
+        is_supplied=zero_rows(nodes),
+        is_free=zero_rows(2 * nodes),
+        is_on=zero_rows(program.branch_count + 1),
+        x=zero_rows(unknowns),
+        residual=zero_rows(unknowns),
+        dx=zero_rows(unknowns),
+        h=zero_rows(limits),
+        s=zero_rows(limits),
+        z=zero_rows(limits),
+        inverse=zero_rows(limits),
+        ds=zero_rows(limits),
+        dz=zero_rows(limits),
+        phases=zero_rows(2 * nodes),
+        ends=zero_rows(5 * len(program.ends.places)),
+        factors=zero_rows(program.entry_count),
+        figures=zero_rows(STEP + 1),
     )
 
 
 @inline
-def _flow(values: np.ndarray, end: int, on: Any, u: Any, v: Any, c: Any, s: Any) -> Any:
-    """P and Q into the branch, then the three derivatives of each."""
-    g, b = on * u * values[end, 0], on * u * values[end, 1]
-    p, q = g + v * c, v * s - b
-    return u * p, u * q, (0.0 - u * v * s, p + g, u * c), (u * v * c, q - b, u * s)
+def _flow(program: Program, lanes: CaseLanes, end: int) -> tuple[Lanes, Lanes, Gradient, Gradient]:
+    """P and Q into the branch, then the gradient of each."""
+    (own, other, branch, _), values = end_place(program, end), program.ends.values
+    u, v = get(lanes.x, 4 * own + MAGNITUDE), get(lanes.x, 4 * other + MAGNITUDE)
+    on, turned = get(lanes.is_on, branch), (get(lanes.ends, 5 * end), get(lanes.ends, 5 * end + 1))
+    return ac.end_power((on * values[end, 0], on * values[end, 1]), turned, u, v)
 
 
 @inline
-def _cost(costs: np.ndarray, output: int, power: Any) -> tuple[Any, Any, Any]:
+def _cost(costs: np.ndarray, output: int, power: Lanes) -> tuple[Lanes, Lanes, Lanes]:
     """Its value, slope and curvature."""
     value = slope = curvature = spread(0.0)
     for degree in range(costs.shape[1] - 1, -1, -1):
@@ -85,28 +91,24 @@ def _cost(costs: np.ndarray, output: int, power: Any) -> tuple[Any, Any, Any]:
 @routine
 def measure_limits(program: Program, lanes: CaseLanes) -> None:
     """h, and what `ends` holds. Neither depends on a multiplier."""
-    x, values, places = lanes.x, program.end_values, program.limit_places
+    x, values, places = lanes.x, program.ends.values, program.limits.places
     for limit in range(len(places)):
         off = UNLIMITED * (1.0 - get(lanes.is_on, places[limit, 2]))
         across = get(x, places[limit, 0]) - get(x, places[limit, 1])
-        put(lanes.h, limit, across - program.bounds[limit] - off)
+        put(lanes.h, limit, across - program.limits.bounds[limit] - off)
     for node in range(len(program.shunts)):
         cosine, sine = cosine_and_sine(get(x, 4 * node + ANGLE))
         put(lanes.phases, 2 * node, cosine)
         put(lanes.phases, 2 * node + 1, sine)
     for end in range(len(values)):
         own, other, branch, limit = end_place(program, end)
-        a, b = get(lanes.phases, 2 * own), get(lanes.phases, 2 * own + 1)
-        e, f = get(lanes.phases, 2 * other), get(lanes.phases, 2 * other + 1)
-        on = get(lanes.is_on, branch)
-        cosine, sine = on * (a * e + b * f), on * (b * e - a * f)
-        c = values[end, 2] * cosine + values[end, 3] * sine
-        s = values[end, 2] * sine - values[end, 3] * cosine
-        put(lanes.ends, 5 * end, c)
-        put(lanes.ends, 5 * end + 1, s)
+        near = get(lanes.phases, 2 * own), get(lanes.phases, 2 * own + 1)
+        far = get(lanes.phases, 2 * other), get(lanes.phases, 2 * other + 1)
+        c, s = ac.power(ac.power(near, far), (values[end, 2], values[end, 3]))
+        put(lanes.ends, 5 * end, get(lanes.is_on, branch) * c)
+        put(lanes.ends, 5 * end + 1, get(lanes.is_on, branch) * s)
         if limit >= 0:
-            u, v = get(x, 4 * own + MAGNITUDE), get(x, 4 * other + MAGNITUDE)
-            p, q, dp, dq = _flow(values, end, on, u, v, c, s)
+            u, (p, q, dp, dq) = get(x, 4 * own + MAGNITUDE), _flow(program, lanes, end)
             rating, by_current = values[end, 4], values[end, 5]
             pr, qr = p * (1.0 / rating), q * (1.0 / rating)
             allowed = rating * (1.0 - by_current) + rating * by_current * u * u
@@ -118,17 +120,17 @@ def measure_limits(program: Program, lanes: CaseLanes) -> None:
 
 @inline
 def end_place(program: Program, end: int) -> tuple[int, int, int, int]:
-    places = program.end_places
+    places = program.ends.places
     return places[end, 0], places[end, 1], places[end, 2], places[end, 3]
 
 
 @inline
-def limit_gradient(lanes: CaseLanes, end: int) -> tuple[Any, Any, Any]:
+def limit_gradient(lanes: CaseLanes, end: int) -> Gradient:
     return get(lanes.ends, 5 * end + 2), get(lanes.ends, 5 * end + 3), get(lanes.ends, 5 * end + 4)
 
 
 @inline
-def add_at_end(rows: np.ndarray, own: int, other: int, angle: Any, u: Any, v: Any) -> None:
+def add_at_end(rows: np.ndarray, own: int, other: int, angle: Lanes, u: Lanes, v: Lanes) -> None:
     add(rows, 4 * own + ANGLE, angle)
     add(rows, 4 * other + ANGLE, 0.0 - angle)
     add(rows, 4 * own + MAGNITUDE, u)
@@ -147,7 +149,7 @@ def measure_residual(program: Program, lanes: CaseLanes) -> None:
         put(residual, 4 * node + MAGNITUDE, 2.0 * slope)
         put(residual, 4 * node + PRICE_P, get(lanes.demand, 2 * node) + g * u)
         put(residual, 4 * node + PRICE_Q, get(lanes.demand, 2 * node + 1) - b * u)
-    cost = gap = violation = stationarity = price = poison = spread(0.0)
+    cost = gap = violation = stationarity = price = nan_if_any = spread(0.0)
     for output in range(len(program.output_rows)):
         row, power = program.output_rows[output], get(x, 4 * nodes + output)
         supplied = get(lanes.is_supplied, row >> 2)
@@ -155,14 +157,12 @@ def measure_residual(program: Program, lanes: CaseLanes) -> None:
         cost = cost + supplied * value
         put(residual, 4 * nodes + output, supplied * (slope - get(x, row)))
         add(residual, row, 0.0 - supplied * power)
-    for limit in range(len(program.bounds)):
-        add(residual, program.limit_places[limit, 0], get(lanes.z, limit))
-        add(residual, program.limit_places[limit, 1], 0.0 - get(lanes.z, limit))
-    for end in range(len(program.end_places)):
-        own, other, branch, limit = end_place(program, end)
-        u, v = get(x, 4 * own + MAGNITUDE), get(x, 4 * other + MAGNITUDE)
-        c, s = get(lanes.ends, 5 * end), get(lanes.ends, 5 * end + 1)
-        p, q, dp, dq = _flow(program.end_values, end, get(lanes.is_on, branch), u, v, c, s)
+    for limit in range(len(program.limits.bounds)):
+        add(residual, program.limits.places[limit, 0], get(lanes.z, limit))
+        add(residual, program.limits.places[limit, 1], 0.0 - get(lanes.z, limit))
+    for end in range(len(program.ends.places)):
+        own, other, _, limit = end_place(program, end)
+        p, q, dp, dq = _flow(program, lanes, end)
         add(residual, 4 * own + PRICE_P, p)
         add(residual, 4 * own + PRICE_Q, q)
         a, b = get(x, 4 * own + PRICE_P), get(x, 4 * own + PRICE_Q)
@@ -170,21 +170,21 @@ def measure_residual(program: Program, lanes: CaseLanes) -> None:
         da, du = a * dp[0] + b * dq[0] + z * dh[0], a * dp[1] + b * dq[1] + z * dh[1]
         add_at_end(residual, own, other, da, du, a * dp[2] + b * dq[2] + z * dh[2])
     for row in range(0, 4 * nodes, 2):
-        slope = get(residual, row) * program.is_free[row] * get(lanes.is_supplied, row >> 2)
+        slope = get(residual, row) * get(lanes.is_free, row >> 1)
         put(residual, row, slope)
         stationarity = larger(stationarity, magnitude(slope))
         violation = larger(violation, magnitude(get(residual, row + 1)))
         price = larger(price, magnitude(get(x, row + 1)))
-        poison = poison + slope + get(residual, row + 1)
+        nan_if_any = nan_if_any + slope + get(residual, row + 1)
     for row in range(4 * nodes, len(x) - 1):
         stationarity = larger(stationarity, magnitude(get(residual, row)))
-        poison = poison + get(residual, row)
+        nan_if_any = nan_if_any + get(residual, row)
     for limit in range(len(lanes.h)):
         h = get(lanes.h, limit)
         violation = larger(violation, h)
         gap = gap + get(lanes.z, limit) * larger(get(lanes.s, limit), magnitude(h))
     put(lanes.figures, COST, cost)
-    put(lanes.figures, VIOLATION, violation + 0.0 * poison)  # A maximum can drop a NaN.
+    put(lanes.figures, VIOLATION, violation + 0.0 * nan_if_any)  # A maximum can drop a NaN.
     put(lanes.figures, STATIONARITY, stationarity)
     put(lanes.figures, GAP, gap)
     put(lanes.figures, LARGEST_PRICE, price)
@@ -198,14 +198,14 @@ def assemble(program: Program, lanes: CaseLanes, regularisation: float) -> None:
     beside a binding branch of tiny impedance. SHIFT is added to the Hessian's diagonal.
     """
     x, matrix, nodes = lanes.x, lanes.factors, len(program.shunts)
-    shift, places = get(lanes.figures, SHIFT), program.limit_places
+    shift, places = get(lanes.figures, SHIFT), program.limits.places
     for entry in range(len(matrix)):
         put(matrix, entry, 0.0)
     for node in range(nodes):
         supplied, at = get(lanes.is_supplied, node), program.node_entries
         g, b = supplied * (2 * program.shunts[node, 0]), supplied * (2 * program.shunts[node, 1])
         for row in (ANGLE, MAGNITUDE):
-            moves = supplied * program.is_free[4 * node + row]
+            moves = get(lanes.is_free, 2 * node + row // 2)
             put(matrix, at[node, row], if_above(moves, 0.0, shift, PINNED))
             put(matrix, at[node, row + 1], -LOOSE)
         curvature = get(x, 4 * node + PRICE_P) * g - get(x, 4 * node + PRICE_Q) * b
@@ -227,17 +227,17 @@ def assemble(program: Program, lanes: CaseLanes, regularisation: float) -> None:
         inverse = 1.0 / (get(matrix, first + output) + larger(curvature, 0.0) + shift + 1e-10)
         put(matrix, first + output, inverse)
         add(matrix, program.node_entries[row >> 2, row & 3], 0.0 - supplied * inverse)
-    for end in range(len(program.end_places)):
+    for end in range(len(program.ends.places)):
         _assemble_end(program, lanes, end, regularisation)
 
 
 @inline
 def _assemble_end(program: Program, lanes: CaseLanes, end: int, regularisation: float) -> None:
-    x, values, matrix, at = lanes.x, program.end_values, lanes.factors, program.end_entries
+    x, values, matrix, at = lanes.x, program.ends.values, lanes.factors, program.ends.entries
     own, other, branch, limit = end_place(program, end)
     on, u, v = get(lanes.is_on, branch), get(x, 4 * own + MAGNITUDE), get(x, 4 * other + MAGNITUDE)
     c, s = get(lanes.ends, 5 * end), get(lanes.ends, 5 * end + 1)
-    p, q, dp, dq = _flow(values, end, on, u, v, c, s)
+    p, q, dp, dq = _flow(program, lanes, end)
     a, b = get(x, 4 * own + PRICE_P), get(x, 4 * own + PRICE_Q)
     aa = au = av = uu = uv = vv = spread(0.0)
     if limit >= 0:
@@ -263,5 +263,5 @@ def _assemble_end(program: Program, lanes: CaseLanes, end: int, regularisation: 
 
 
 @inline
-def _outer(w: Any, dh: Any, k: Any, dp: Any, dq: Any, i: int, j: int) -> Any:
+def _outer(w: Lanes, dh: Gradient, k: Lanes, dp: Gradient, dq: Gradient, i: int, j: int) -> Lanes:
     return w * dh[i] * dh[j] + k * (dp[i] * dp[j] + dq[i] * dq[j])

@@ -11,9 +11,9 @@ import numpy as np
 from dss_tf.elements import Elements
 from dss_tf.errors import InputError
 from dss_tf.graph import InteractionGraph
-from dss_tf.power.opf.indexing import MAGNITUDE, PRICE_Q
+from dss_tf.power.opf.indexing import ANGLE, MAGNITUDE, PRICE_Q
 from dss_tf.power.opf.lanes import Demands
-from dss_tf.power.opf.program import LOADING, MAX_ANGLE, MIN_P, MIN_Q, MIN_VM, SCALES
+from dss_tf.power.opf.program import LOADING, MAX_ANGLE, MIN_P, MIN_Q, MIN_VM, SCALES, end_values
 from dss_tf.power.opf.solver import OpfSolver
 from dss_tf.power.opf.starts.encoding import switched_off
 
@@ -30,10 +30,13 @@ FAR = 1e3  # In place of an infinite bound.
 
 def state_places(solver: OpfSolver) -> np.ndarray:
     """`[point size]`: where each number of a point is in one graph's flattened state."""
-    program, nodes, outputs = solver.program, len(solver.indexing.order), len(solver.outputs.rows)
-    kinds, branches = program.kinds[program.boxes :], program.subjects[program.boxes :]
+    program, nodes, outputs = solver.program, solver.nodes, len(solver.outputs.rows)
+    kinds, branches = (
+        program.limits.kinds[program.limits.boxes :],
+        program.limits.subjects[program.limits.boxes :],
+    )
     sides = 1 * (kinds != MAX_ANGLE)
-    sides[kinds == LOADING] = np.flatnonzero(program.end_places[:, 3] >= 0) % 2
+    sides[kinds == LOADING] = np.flatnonzero(program.ends.places[:, 3] >= 0) % 2
     ends = 4 * (nodes + outputs + 2 * branches + sides) + (kinds != LOADING) * ANGLE_SLOT
     return np.r_[np.arange(4 * nodes), 4 * (nodes + np.arange(outputs)) + MAGNITUDE, ends]
 
@@ -63,28 +66,24 @@ def encode(solver: OpfSolver, demands: Demands) -> InteractionGraph:
     features[..., BOX] = -FAR, FAR, 1
     buses, sources, ends = np.split(features, [grid.nodes, first_end], axis=1)
     is_pinned = indexing.is_pinned[indexing.place]
-    buses[..., IS_FREE] = solver.program.is_free.reshape(-1, 4)[indexing.place]
-    buses[..., IS_FREE] *= demands.supplied[..., None]
+    buses[..., IS_FREE] = demands.supplied[..., None]
+    buses[..., ANGLE] *= demands.parts != np.arange(grid.nodes)
+    buses[..., MAGNITUDE] *= ~is_pinned
     buses[..., FIRST] = indexing.cold[indexing.place]
     buses[:, is_pinned, FIRST.start + MAGNITUDE] = demands.voltages[:, is_pinned]
     buses[:, ~is_pinned, BOX] = _box(economics.voltage_bounds, SCALES[MIN_VM])[~is_pinned]
     buses[..., DEMAND] = demands.power.reshape(count, -1, 2)
     buses[..., SHUNT] = solver.program.shunts[indexing.place]
-    sources[..., MAGNITUDE], sources[..., FIRST.start + MAGNITUDE] = (
-        demands.supplied[:, hosts],
-        outputs.cold,
-    )
+    sources[..., MAGNITUDE] = demands.supplied[:, hosts]
+    sources[..., FIRST.start + MAGNITUDE] = outputs.cold
     sources[..., BOX] = _box(outputs.bounds, SCALES[np.where(is_reactive, MIN_Q, MIN_P)])
     sources[..., COSTS.start : COSTS.start + outputs.costs.shape[1] - 1] = outputs.costs[:, 1:]
-    ratings = economics.ratings.ravel() / indexing.base
     angles = (economics.angle_bounds[:, ::-1] * [1, -1]).ravel()
-    ends[..., RATING_SLOT], ends[..., ANGLE_SLOT] = is_on * np.isfinite([ratings, angles])[:, None]
+    values = np.c_[end_values(economics, indexing.base), angles]
+    ends[..., RATING_SLOT], ends[..., ANGLE_SLOT] = is_on * np.isfinite(values.T[[4, 6]])[:, None]
     ends[..., FIRST], ends[..., IS_OUT] = 1.0, is_out
 
-    near, far = (grid.admittances[:, [0, 1], x].ravel() / indexing.base for x in ([0, 1], [1, 0]))
-    by_current = grid.branches.by_current.to_numpy(float).repeat(2)
-    columns = near.real, near.imag, far.real, far.imag, ratings, by_current, angles
-    own = np.tile(np.stack(columns, axis=1).clip(max=[np.inf] * 4 + [FAR] * 3), (count, 1, 1))
+    own = np.tile(values.clip(max=[np.inf] * 4 + [FAR] * 3), (count, 1, 1))
     own[..., :4] *= is_on[..., None]
 
     def tiled(*corners: np.ndarray) -> np.ndarray:

@@ -19,7 +19,7 @@ class Indexing(NamedTuple):
     order: np.ndarray  # [nodes]: the grid's node at each place. All else is by place.
     place: np.ndarray  # [nodes]: the inverse.
     plan: Elimination
-    references: np.ndarray  # The places whose angle is pinned, and from which the grid is supplied.
+    references: np.ndarray  # The places whose angle is pinned in the intact grid: one an island.
     is_pinned: np.ndarray  # [nodes]: whether |V| is.
     base: float  # Our unit of power, in the grid's per unit.
     cold: np.ndarray  # [nodes, 4]
@@ -43,7 +43,7 @@ def indexing_of(economics: Economics) -> Indexing:
         place[references],
         (bounds[:, 0] == bounds[:, 1])[order],
         base,
-        _cold(grid, references, bounds, base)[order],
+        _cold(economics, references, bounds, base)[order],
     )
 
 
@@ -58,19 +58,25 @@ def _base(grid: Grid) -> float:
 
 
 def _references(economics: Economics) -> np.ndarray:
-    """The slacks. If the grid can do without its only one, losing that bus must not black it out,
-    so the best-connected node takes its place."""
+    """Each island's first slack, or any of its nodes. A grid that can do without its only slack
+    uses its best-connected node. Stored networks predict angles from it, so this cannot change."""
     grid, nodes = economics.grid, economics.unit_nodes
-    slacks = np.flatnonzero(grid.is_slack)
-    spare = economics.units.max_p_mw[(nodes != NOWHERE) & (nodes != slacks[0])].clip(lower=0).sum()
+    slacks = np.flatnonzero(~np.isnan(economics.reference_angles))
+    preferred = np.r_[slacks, np.arange(grid.nodes)]
+    references = preferred[np.unique(grid.islands[preferred], return_index=True)[1]]
+    others = (nodes != NOWHERE) & (nodes != references[0])
     loads = grid.devices[grid.devices.is_load & (grid.devices.node != NOWHERE)]
-    if len(slacks) > 1 or spare <= (loads.p_mw * loads.scaling).sum():
-        return slacks
+    spare = economics.units.max_p_mw[others].clip(lower=0).sum()
+    if len(slacks) > 1 or len(references) > 1 or spare <= (loads.p_mw * loads.scaling).sum():
+        return references
     return np.array([np.bincount(grid.ends[grid.live].ravel(), minlength=1).argmax()])
 
 
-def _cold(grid: Grid, references: np.ndarray, bounds: np.ndarray, base: float) -> np.ndarray:
+def _cold(
+    economics: Economics, references: np.ndarray, bounds: np.ndarray, base: float
+) -> np.ndarray:
     """Voltages that drive the least current. Flat ones short a transformer of tiny impedance."""
+    grid = economics.grid
     ends, own = grid.ends[grid.live], grid.admittances[grid.live] / base
     count, weights = len(ends), abs(own[:, 0, 1])
     places = np.repeat(np.arange(count), 2), ends.ravel()
@@ -84,7 +90,7 @@ def _cold(grid: Grid, references: np.ndarray, bounds: np.ndarray, base: float) -
 
     cold, pull = np.zeros((grid.nodes, 4)), np.zeros(grid.nodes)
     pull[references] = firm
-    wanted = np.nan_to_num(grid.slack_angles)
+    wanted = np.nan_to_num(economics.reference_angles)
     cold[:, ANGLE] = fitted(grid.branches["shift"].to_numpy()[grid.live], pull, wanted)
     cold[references, ANGLE], cold[:, PRICE_P] = wanted[references], 1.0
 

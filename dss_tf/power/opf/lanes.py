@@ -1,14 +1,14 @@
 """A case into a lane, from its start, and out again."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from dss_tf._support.simd import inline, routine
+from dss_tf._support.simd import Lanes, inline, routine
 from dss_tf._support.simd.doubles import get, if_above, put, root
 from dss_tf._support.simd.lane_math import add, larger, magnitude, smaller
-from dss_tf.power.model.grid import NO_OUTAGE
-from dss_tf.power.opf.equations import LAST_SHIFT, CaseLanes
+from dss_tf.power.model.grid import NO_OUTAGE, NOWHERE
+from dss_tf.power.opf.equations import LARGEST_PRICE, LAST_SHIFT, CaseLanes
 from dss_tf.power.opf.indexing import ANGLE, MAGNITUDE
 from dss_tf.power.opf.program import Program
 from dss_tf.power.opf.steps import Options
@@ -19,8 +19,14 @@ class Demands(NamedTuple):
 
     power: np.ndarray  # [S, 2 × nodes]: P and Q consumed, before any output.
     voltages: np.ndarray  # [S, nodes]: read where |V| is pinned.
-    supplied: np.ndarray  # [S, nodes]
+    parts: (
+        np.ndarray
+    )  # [S, nodes]: the reference node of each node's part, or NOWHERE if it is off.
     outages: np.ndarray  # [S, any]: branches, then NO_OUTAGE.
+
+    @property
+    def supplied(self) -> np.ndarray:
+        return self.parts != NOWHERE
 
     def of(self, chosen: np.ndarray | slice) -> "Demands":
         return Demands(*(rows[chosen] for rows in self))
@@ -36,51 +42,45 @@ class Attempts(NamedTuple):
     multipliers: np.ndarray  # [S, limits], float32; 0 where the limit does not bind.
     iterations: np.ndarray  # [S], which each attempt adds to.
     converged: np.ndarray  # [S]
-    figures: np.ndarray  # [S, 4]: cost, violation, stationarity and gap.
+    figures: np.ndarray  # [S, 5]: the lanes' own, up to the largest price.
 
     @classmethod
     def blank(cls, program: Program, count: int) -> "Attempts":
         return cls(
             np.empty((count, program.unknowns)),
             np.empty((count, program.point_size), np.float32),
-            np.empty((count, len(program.scales)), np.float32),
+            np.empty((count, len(program.limits.scales)), np.float32),
             np.zeros(count, np.int64),
             np.zeros(count, bool),
-            np.empty((count, 4)),
+            np.empty((count, LARGEST_PRICE + 1)),
         )
 
 
 @inline
-def _column(order: np.ndarray, row: int) -> Any:
+def _column(order: np.ndarray, row: int) -> np.uint64:
     return np.uint64(4 * order[row >> 2] + (row & 3) if row < 4 * len(order) else row)
 
 
 @routine
 def load(
-    program: Program,
-    order: np.ndarray,
-    demands: Demands,
-    starts: np.ndarray,
-    case: int,
-    lanes: CaseLanes,
-    lane: int,
+    program: Program, demands: Demands, starts: np.ndarray, case: int, lanes: CaseLanes, lane: int
 ) -> None:
-    unknowns = len(program.cold) - 1
+    unknowns, order, boxes = len(program.cold) - 1, program.order, program.limits.boxes
     if len(starts):
         for row in range(unknowns):
             lanes.x[row, lane] = starts[case, _column(order, row)]
-        for limit in range(program.boxes, len(lanes.z)):
-            lanes.z[np.uint64(limit), lane] = starts[
-                case, np.uint64(unknowns + limit - program.boxes)
-            ]
+        for limit in range(boxes, len(lanes.z)):
+            lanes.z[np.uint64(limit), lane] = starts[case, np.uint64(unknowns + limit - boxes)]
     else:
         for row in range(unknowns):
             lanes.x[row, lane] = program.cold[row]
     lanes.x[unknowns, lane] = lanes.figures[LAST_SHIFT, lane] = 0.0
     for place in range(len(order)):
         node, row = np.uint64(order[place]), 4 * place
-        supplied = demands.supplied[case, node]
+        supplied = demands.parts[case, node] != NOWHERE
         lanes.is_supplied[place, lane] = supplied
+        lanes.is_free[2 * place, lane] = supplied and demands.parts[case, node] != order[place]
+        lanes.is_free[2 * place + 1, lane] = supplied * program.is_free[row + MAGNITUDE]
         lanes.demand[2 * place, lane] = supplied * demands.power[case, 2 * order[place]]
         lanes.demand[2 * place + 1, lane] = supplied * demands.power[case, 2 * order[place] + 1]
         if not supplied:
@@ -91,8 +91,8 @@ def load(
         if not program.is_free[row + MAGNITUDE]:
             lanes.x[row + MAGNITUDE, lane] = demands.voltages[case, node]
     lanes.is_on[program.branch_count, lane] = 1.0
-    for end in range(0, len(program.end_places), 2):
-        own, branch = program.end_places[end, 0], program.end_places[end, 2]
+    for end in range(0, len(program.ends.places), 2):
+        own, branch = program.ends.places[end, 0], program.ends.places[end, 2]
         lanes.is_on[np.uint64(branch), lane] = lanes.is_supplied[np.uint64(own), lane]
     for number in range(demands.outages.shape[1]):
         if demands.outages[case, number] != NO_OUTAGE:
@@ -102,12 +102,14 @@ def load(
 @routine
 def centre_boxes(program: Program, lanes: CaseLanes, options: Options, fresh: np.ndarray) -> None:
     """Give the fresh lanes' boxes their s and z, and bring a point's unknowns inside them."""
-    is_fresh, x, places = get(fresh, 0), lanes.x, program.limit_places
-    for limit in range(program.boxes):
-        h = get(x, places[limit, 0]) - get(x, places[limit, 1]) - program.bounds[limit]
+    is_fresh, x, places = get(fresh, 0), lanes.x, program.limits.places
+    for limit in range(program.limits.boxes):
+        h = get(x, places[limit, 0]) - get(x, places[limit, 1]) - program.limits.bounds[limit]
         _centre(program, lanes, limit, h, options, is_fresh)
-    for limit in range(program.boxes if options.barrier > 0 else 0):
-        overshoot = if_above(is_fresh, 0.0, get(lanes.z, limit) * program.scales[limit] ** 2, 0.0)
+    for limit in range(program.limits.boxes if options.barrier > 0 else 0):
+        overshoot = if_above(
+            is_fresh, 0.0, get(lanes.z, limit) * program.limits.scales[limit] ** 2, 0.0
+        )
         add(x, places[limit, 0], 0.0 - overshoot)
         add(x, places[limit, 1], overshoot)
     put(x, len(x) - 1, 0.0)
@@ -118,8 +120,8 @@ def centre_others(program: Program, lanes: CaseLanes, options: Options, fresh: n
     """A start's margins are trusted before its unknowns, since a small error in an angle is a large
     one in a flow. Only how slack a slack limit is comes from the unknowns."""
     is_fresh = get(fresh, 0)
-    for limit in range(program.boxes, len(lanes.s)):
-        h, scale = get(lanes.h, limit), program.scales[limit]
+    for limit in range(program.limits.boxes, len(lanes.s)):
+        h, scale = get(lanes.h, limit), program.limits.scales[limit]
         if options.barrier > 0:
             margin = get(lanes.z, limit)
             h = if_above(SLACK, margin, margin * -scale, smaller(h, -SLACK * scale))
@@ -128,10 +130,10 @@ def centre_others(program: Program, lanes: CaseLanes, options: Options, fresh: n
 
 @inline
 def _centre(
-    program: Program, lanes: CaseLanes, limit: int, h: Any, options: Options, is_fresh: Any
+    program: Program, lanes: CaseLanes, limit: int, h: Lanes, options: Options, is_fresh: Lanes
 ) -> None:
     """s·z is the barrier, whatever was predicted."""
-    scale, barrier = program.scales[limit], options.barrier
+    scale, barrier = program.limits.scales[limit], options.barrier
     if barrier > 0:
         margin = h * (-1.0 / scale)
         large = 0.5 * (root(margin * margin + 4.0 * barrier) + magnitude(margin))
@@ -139,27 +141,25 @@ def _centre(
         s = if_above(margin, 0.0, large, small) * scale
         z = if_above(margin, 0.0, small, large) * (1.0 / scale)
     else:
-        s = larger(0.0 - h, options.cold_slack * program.cold_slacks[limit])
+        s = larger(0.0 - h, options.cold_slack * program.limits.cold_slacks[limit])
         z = options.cold_barrier / s
     put(lanes.s, limit, if_above(is_fresh, 0.0, s, get(lanes.s, limit)))
     put(lanes.z, limit, if_above(is_fresh, 0.0, z, get(lanes.z, limit)))
 
 
 @routine
-def unload(
-    program: Program, order: np.ndarray, lanes: CaseLanes, lane: int, results: Attempts, case: int
-) -> None:
-    unknowns, places = len(program.cold) - 1, program.limit_places
+def unload(program: Program, lanes: CaseLanes, lane: int, results: Attempts, case: int) -> None:
+    unknowns, order, places = len(program.cold) - 1, program.order, program.limits.places
     for row in range(unknowns):
         column = _column(order, row)
         results.x[case, column] = results.points[case, column] = lanes.x[row, lane]
     for limit in range(len(lanes.s)):
-        scale, s, z = program.scales[limit], lanes.s[limit, lane], lanes.z[limit, lane]
+        scale, s, z = program.limits.scales[limit], lanes.s[limit, lane], lanes.z[limit, lane]
         overshoot = z * scale * scale
         results.multipliers[case, limit] = z if overshoot > s else 0.0
-        if limit >= program.boxes:
+        if limit >= program.limits.boxes:
             margin = (s - overshoot) / scale
-            results.points[case, np.uint64(unknowns + limit - program.boxes)] = margin
+            results.points[case, np.uint64(unknowns + limit - program.limits.boxes)] = margin
         elif places[limit, 0] == unknowns:
             results.points[case, _column(order, np.int64(places[limit, 1]))] -= overshoot
         else:

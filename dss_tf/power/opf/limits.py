@@ -27,7 +27,7 @@ def named_limits(solver: OpfSolver) -> pd.DataFrame:
     The corners of a piecewise cost are limits to the solver, and not to the user.
     """
     program, economics, grid = solver.program, solver.economics, solver.economics.grid
-    kinds, subjects, owners = program.kinds, program.subjects, solver.outputs.owners
+    kinds, subjects, owners = program.limits.kinds, program.limits.subjects, solver.outputs.owners
     at_unit, at_branch = (kinds >= MIN_P) & (kinds <= MAX_Q), kinds >= MIN_ANGLE
     at_bus, is_rating = kinds < MIN_P, kinds == LOADING
     units = owners[subjects[at_unit]] // 2
@@ -42,9 +42,9 @@ def named_limits(solver: OpfSolver) -> pd.DataFrame:
         names[chosen] = np.stack([table.index[rows], table["name"].to_numpy()[rows]], axis=1)
 
     sizes = np.select([at_bus, at_unit | is_rating], [1.0, solver.megawatts], np.degrees(1))
-    rated = np.flatnonzero(program.end_places[:, 3] != NOWHERE)
+    rated = np.flatnonzero(program.ends.places[:, 3] != NOWHERE)
     signs = np.where(kinds[~is_rating] % 2, 1, -1)
-    bounds = np.r_[signs * program.bounds, program.end_values[rated, 4]] * sizes + 0.0
+    bounds = np.r_[signs * program.limits.bounds, program.ends.values[rated, 4]] * sizes + 0.0
     own_bounds = economics.units[["min_p_mw", "max_p_mw", "min_q_mvar", "max_q_mvar"]]
     bounds[at_unit] = own_bounds.to_numpy(float)[units, kinds[at_unit] - MIN_P]
     limits = np.array(KINDS, object)[kinds]

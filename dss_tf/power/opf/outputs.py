@@ -22,6 +22,7 @@ REMEDIES = {
     "supply_mvar": (PRICE_Q, 1),
     "absorb_mvar": (PRICE_Q, -1),
 }
+FAR_OFF = 30.0  # Prices that differ by more than this factor need their own unit.
 LAST_RESORT = 10.0  # The price of shedding where there is no load, which is to add generation.
 
 
@@ -29,10 +30,12 @@ class Outputs(NamedTuple):
     rows: np.ndarray  # [outputs]: a balance.
     bounds: np.ndarray  # [outputs, 2], in the internal unit.
     costs: np.ndarray  # [outputs, degree + 1], in units of `price`.
+    marginal: np.ndarray  # [outputs]: the cost of one more MW, midway between the bounds.
     owners: np.ndarray  # [outputs]: 2 × unit + P or Q, or NOWHERE for a remedy.
     cold: np.ndarray  # [outputs]
+    cold_slacks: np.ndarray  # [outputs]: a factor on those of its bounds.
     fixed: np.ndarray  # [2 × units]: what each injects besides its outputs.
-    price: float  # A typical marginal cost, in currency a MWh.
+    price: float  # The unit of cost, in currency a MWh. Stored networks predict in it.
 
 
 def outputs_of(economics: Economics, indexing: Indexing) -> Outputs:
@@ -61,10 +64,35 @@ def outputs_of(economics: Economics, indexing: Indexing) -> Outputs:
     nearest = np.clip(0, *bounds.T)[:, None]
     cold = np.clip(bounds, nearest - 20, nearest + 20).mean(axis=1)
     powers = np.arange(1, costs.shape[1])
-    marginal = abs((costs[:, 1:] * powers * cold[:, None] ** (powers - 1)).sum(axis=1))
+    marginal = (costs[:, 1:] * powers * cold[:, None] ** (powers - 1)).sum(axis=1)
     marginal = marginal if marginal.any() else abs(costs).sum(axis=1)
-    price = float(np.median(marginal[marginal > 0])) if marginal.any() else 1.0
-    return Outputs(np.array(rows), bounds, costs / price, np.array(owners), cold, fixed, price)
+    price = float(np.median(abs(marginal[marginal != 0]))) if marginal.any() else 1.0
+    return Outputs(
+        rows=np.array(rows),
+        bounds=bounds,
+        costs=costs / price,
+        marginal=marginal,
+        owners=np.array(owners),
+        cold=cold,
+        cold_slacks=np.ones(len(rows)),
+        fixed=fixed,
+        price=price,
+    )
+
+
+def at_price(outputs: Outputs, price: float) -> Outputs:
+    """In another unit of cost. A far dearer output starts at its cheap bound, so close to it that
+    the bound's first multiplier is about its cost."""
+    ratios, (low, high) = outputs.marginal / price, outputs.bounds.T
+    cheapest = np.where(ratios > 0, low, high)
+    is_dear = (abs(ratios) > FAR_OFF) & np.isfinite(cheapest)
+    steps = np.divide(1, ratios, out=np.ones(len(ratios)), where=is_dear)
+    return outputs._replace(
+        costs=outputs.costs * (outputs.price / price),
+        cold=np.where(is_dear, np.clip(cheapest + 0.3 * steps, low, high), outputs.cold),
+        cold_slacks=abs(steps),
+        price=price,
+    )
 
 
 def _pieces(curve: Curve, low: float, high: float) -> Iterator[tuple[float, float, np.ndarray]]:
@@ -91,4 +119,5 @@ def with_remedies(outputs: Outputs, has_load: np.ndarray) -> Outputs:
         costs=np.r_[0 * outputs.costs, costs],
         owners=np.r_[outputs.owners, np.full(len(places), NOWHERE)],
         cold=np.r_[outputs.cold, 0.1 * directions],
+        cold_slacks=np.ones(len(outputs.rows) + len(places)),
     )

@@ -31,7 +31,7 @@ class Solutions(NamedTuple):
     violation: np.ndarray
     lost_load: np.ndarray  # MW.
     x: np.ndarray  # NaN unless the case converged.
-    supplied: np.ndarray
+    parts: np.ndarray  # As in `Demands`.
     scheduled: np.ndarray  # MW of the units whose active power is the scenario's.
     multipliers: sp.csr_array
     remedies: sp.csr_array  # [S, REMEDIES × nodes]
@@ -94,7 +94,7 @@ class OpfResult:
     @cached_property
     def _is_on(self) -> np.ndarray:
         nodes = self.solver.economics.unit_nodes
-        return self.found.supplied.T[nodes] & (nodes != NOWHERE)[:, None]
+        return (self.found.parts.T[nodes] != NOWHERE) & (nodes != NOWHERE)[:, None]
 
     @cached_property
     def _dispatch(self) -> np.ndarray:
@@ -118,7 +118,7 @@ class OpfResult:
         return pd.DataFrame(self._dispatch[:, Q].T, self.index, self.solver.economics.units.index)
 
     def _at_nodes(self, row: int) -> np.ndarray:
-        supplied = self.found.supplied
+        supplied = self.found.parts != NOWHERE
         return np.where(supplied, self.found.x[:, row : 4 * supplied.shape[1] : 4], np.nan)
 
     def _by_bus(self, values: np.ndarray) -> pd.DataFrame:
@@ -133,9 +133,12 @@ class OpfResult:
 
     @cached_property
     def va_degree(self) -> pd.DataFrame:
-        grid, angles = self.solver.economics.grid, self._at_nodes(ANGLE)
-        reference = np.argmax(grid.is_slack)
-        angles += np.nan_to_num(grid.slack_angles[reference] - angles[:, [reference]])
+        """From the first slack of each part of the grid, if it has one."""
+        declared, angles = self.solver.economics.reference_angles, self._at_nodes(ANGLE)
+        slacks, cases = np.flatnonzero(~np.isnan(declared))[::-1], np.arange(len(angles))[:, None]
+        turns = np.zeros((len(angles), len(declared) + 1))  # NOWHERE is the spare last column.
+        turns[cases, self.found.parts[:, slacks]] = declared[slacks] - angles[:, slacks]
+        angles += turns[cases, self.found.parts]
         return self._by_bus(np.degrees(angles))
 
     @cached_property

@@ -74,7 +74,7 @@ class Sampler:
 
     def feasible(self, count: int, rng: np.random.Generator) -> Iterator[Feasible]:
         """`count` scenarios that a cold start solves, block by block."""
-        solver, size = self.solver, max(32, BLOCK_NODES // len(self.solver.indexing.order))
+        solver, size = self.solver, max(32, BLOCK_NODES // self.solver.nodes)
         while count:
             values, outages = self.draw(size, rng)
             demands = solver.demands(solver.builder.build(self.targets, values, outages))

@@ -1,14 +1,15 @@
 """One step of the primal-dual interior-point method, on eight cases."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from dss_tf._support.simd import inline, routine
+from dss_tf._support.simd import Lanes, inline, routine
 from dss_tf._support.simd.doubles import WIDTH, get, if_above, put, spread
 from dss_tf._support.simd.lane_math import add, larger, magnitude, smaller
 from dss_tf._support.sparse.block_ldl import factorise, substitute
 from dss_tf.power.opf.equations import (
+    ALLOWED_GAP,
     COST,
     EXCESS,
     LAST_SHIFT,
@@ -24,12 +25,14 @@ from dss_tf.power.opf.indexing import ANGLE, MAGNITUDE
 from dss_tf.power.opf.program import Program
 
 SMALLEST_COST = 1e-2  # The gap is relative to the cost, or to this if the cost is less.
+ROUNDING = 1e-11  # Of the cost: no smaller gap can be reached.
 LARGEST_SHIFT = 1e8
 
 
 class Options(NamedTuple):
     tol: float = 1e-6
     feasibility: float = 1e-6  # `tol`, in the internal unit of power.
+    largest_cost: float = np.inf  # The gap is relative to this if the cost is more.
     iterations: int = 60
     barrier: float = 0.0  # s·z of a given start. With 0, only its unknowns count.
     cold_slack: float = 0.3
@@ -41,6 +44,13 @@ class Options(NamedTuple):
     patience: int = 6  # That many tiny steps in a row end the attempt.
     highest_price: float = 1e7  # Past it, the case is given up: it is probably infeasible.
     pure_newton: bool = False  # Take whole Newton steps to `barrier`, which may leave s, z ≥ 0.
+
+
+@inline
+def allow_gap(lanes: CaseLanes, options: Options) -> None:
+    cost = magnitude(get(lanes.figures, COST))
+    allowed = options.tol * smaller(larger(cost, SMALLEST_COST), options.largest_cost)
+    put(lanes.figures, ALLOWED_GAP, larger(allowed, ROUNDING * cost))
 
 
 @routine
@@ -62,8 +72,7 @@ def take_step(program: Program, lanes: CaseLanes, options: Options) -> None:
     ratio = smaller(after / (before + 1e-300), 1.0)
     wanted = before * larger(ratio * ratio * ratio, options.least_centring)
     # Aiming far below the tolerance would only make the matrix worse.
-    enough = 0.1 * options.tol * larger(magnitude(get(lanes.figures, COST)), SMALLEST_COST)
-    barrier = larger(wanted, enough) * (1.0 / count)
+    barrier = larger(wanted, 0.1 * get(lanes.figures, ALLOWED_GAP)) * (1.0 / count)
     primal, dual = _direction(program, lanes, barrier, primal * dual)
     primal = 1.0 / larger(primal * (1.0 / options.boundary), 1.0)
     dual = 1.0 / larger(dual * (1.0 / options.boundary), 1.0)
@@ -93,7 +102,7 @@ def _factorise(program: Program, lanes: CaseLanes, options: Options) -> None:
 
 
 @inline
-def _pull(lanes: CaseLanes, limit: int, barrier: Any, trust: Any) -> Any:
+def _pull(lanes: CaseLanes, limit: int, barrier: Lanes, trust: Lanes) -> Lanes:
     """dz if x stood still. It is kept in `dz`, and the change asked of s·z in `ds`."""
     s, z = get(lanes.s, limit), get(lanes.z, limit)
     second_order = if_above(trust, 0.0, trust * get(lanes.ds, limit) * get(lanes.dz, limit), 0.0)
@@ -104,7 +113,9 @@ def _pull(lanes: CaseLanes, limit: int, barrier: Any, trust: Any) -> Any:
 
 
 @inline
-def _follow(lanes: CaseLanes, limit: int, dh: Any, primal: Any, dual: Any) -> tuple[Any, Any]:
+def _follow(
+    lanes: CaseLanes, limit: int, dh: Lanes, primal: Lanes, dual: Lanes
+) -> tuple[Lanes, Lanes]:
     s, z = get(lanes.s, limit), get(lanes.z, limit)
     dz = get(lanes.dz, limit) + z * get(lanes.inverse, limit) * dh
     inverse = 1.0 / (s * z)
@@ -116,10 +127,12 @@ def _follow(lanes: CaseLanes, limit: int, dh: Any, primal: Any, dual: Any) -> tu
 
 
 @routine
-def _direction(program: Program, lanes: CaseLanes, barrier: Any, trust: Any) -> tuple[Any, Any]:
+def _direction(
+    program: Program, lanes: CaseLanes, barrier: Lanes, trust: Lanes
+) -> tuple[Lanes, Lanes]:
     """The Newton step towards s·z = barrier − trust·ds·dz. Returns the most that any s, and any z,
     falls as a share of itself."""
-    dx, nodes, places = lanes.dx, len(program.shunts), program.limit_places
+    dx, nodes, places = lanes.dx, len(program.shunts), program.limits.places
     first = len(lanes.factors) - 1 - len(program.output_rows)
     for row in range(len(dx)):
         put(dx, row, 0.0 - get(lanes.residual, row))
@@ -127,7 +140,7 @@ def _direction(program: Program, lanes: CaseLanes, barrier: Any, trust: Any) -> 
         pull = _pull(lanes, limit, barrier, trust)
         add(dx, places[limit, 0], 0.0 - pull)
         add(dx, places[limit, 1], pull)
-    for end in range(len(program.end_places)):
+    for end in range(len(program.ends.places)):
         own, other, _, limit = end_place(program, end)
         if limit >= 0:
             push, dh = 0.0 - _pull(lanes, limit, barrier, trust), limit_gradient(lanes, end)
@@ -147,7 +160,7 @@ def _direction(program: Program, lanes: CaseLanes, barrier: Any, trust: Any) -> 
     for limit in range(len(places)):
         change = get(dx, places[limit, 0]) - get(dx, places[limit, 1])
         primal, dual = _follow(lanes, limit, change, primal, dual)
-    for end in range(len(program.end_places)):
+    for end in range(len(program.ends.places)):
         own, other, _, limit = end_place(program, end)
         if limit >= 0:
             dh = limit_gradient(lanes, end)
@@ -159,7 +172,7 @@ def _direction(program: Program, lanes: CaseLanes, barrier: Any, trust: Any) -> 
 
 
 @routine
-def _advance(program: Program, lanes: CaseLanes, primal: Any, dual: Any) -> None:
+def _advance(program: Program, lanes: CaseLanes, primal: Lanes, dual: Lanes) -> None:
     for row in range(len(lanes.x)):
         is_price = row < 4 * len(program.shunts) and row & 1
         add(lanes.x, row, (dual if is_price else primal) * get(lanes.dx, row))

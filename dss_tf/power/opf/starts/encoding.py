@@ -17,7 +17,10 @@ def fingerprint(solver: OpfSolver) -> str:
     """Of all that decides what a point's numbers mean. Loads, costs and bounds may differ."""
     program, grid = solver.program, solver.economics.grid
     parts = [grid.ends, solver.outputs.owners, solver.economics.unit_nodes]
-    parts += program.kinds[program.boxes :], program.subjects[program.boxes :]
+    parts += (
+        program.limits.kinds[program.limits.boxes :],
+        program.limits.subjects[program.limits.boxes :],
+    )
     return hashlib.sha256(repr([part.tolist() for part in parts]).encode()).hexdigest()[:16]
 
 
@@ -32,7 +35,7 @@ def homes(solver: OpfSolver) -> np.ndarray:
     """`[point size]`: the node that each number of a point is at, or nearest to."""
     program, grid = solver.program, solver.economics.grid
     at_outputs = solver.indexing.order[program.output_rows // 4]
-    at_limits = grid.ends[program.subjects[program.boxes :], 0]
+    at_limits = grid.ends[program.limits.subjects[program.limits.boxes :], 0]
     return np.r_[np.repeat(np.arange(grid.nodes), 4), at_outputs, at_limits]
 
 
@@ -46,10 +49,12 @@ def base_point(solver: OpfSolver) -> np.ndarray:
 def predicted_columns(solver: OpfSolver, point: np.ndarray) -> np.ndarray:
     """The unknowns, and the margins of the limits that `point` is closest to."""
     program = solver.program
-    kinds, margins = program.kinds[program.boxes :], point[program.unknowns :]
+    kinds, margins = program.limits.kinds[program.limits.boxes :], point[program.unknowns :]
     room = np.full(len(kinds), np.inf)  # The margin of an idle branch.
-    room[kinds == LOADING] = program.end_values[program.end_places[:, 3] >= 0, 4] / 2
-    room[kinds != LOADING] = abs(program.bounds[program.boxes :]) / SCALES[kinds[kinds != LOADING]]
+    room[kinds == LOADING] = program.ends.values[program.ends.places[:, 3] >= 0, 4] / 2
+    room[kinds != LOADING] = (
+        abs(program.limits.bounds[program.limits.boxes :]) / SCALES[kinds[kinds != LOADING]]
+    )
     used = 1 - margins / np.maximum(room, 1e-6)
     used = np.where(kinds == LOADING, np.sqrt(used.clip(0)), used)
     tightest = np.argsort(-used, kind="stable")[:MOST_MARGINS]

@@ -72,12 +72,16 @@ class StartSelector:
             stats += self._attempt(demands, starts, queue, found)
 
         overhead, saved, seconds = stats.learning_seconds + stats.prediction_seconds, None, None
-        if self.cold_cases:
-            # A warm attempt that failed saved nothing, and its iterations were lost.
-            spared = found.converged[is_warm].sum() * self.cold_iterations / self.cold_cases
-            saved = float(spared - found.iterations[is_warm].sum())
-            seconds = saved * stats.solver_seconds / max(1, int(found.iterations.sum())) - overhead
+        spent, pace = (
+            found.iterations[is_warm].sum(),
+            stats.solver_seconds / max(1, found.iterations.sum()),
+        )
         optima = self.solver.finish(demands, found, is_warm)
+        if self.cold_cases:
+            # A warm attempt that was not kept saved nothing, and its iterations were lost.
+            kept = (optima.finished_by == "start").sum()
+            saved = float(kept * self.cold_iterations / self.cold_cases - spent)
+            seconds = float(saved * pace - overhead)
         return optima, replace(
             stats,
             finished_by={stage: int((optima.finished_by == stage).sum()) for stage in STAGES},
@@ -138,6 +142,8 @@ class StartSelector:
                 tried[candidate, barrier] = self.solver.attempt_all(options, cases, points)
         # A case that no start solves is probably infeasible, and says nothing about them.
         is_fair = np.any([found.converged for found in tried.values()], axis=0)
+        for found in tried.values():
+            found.converged[self.solver.may_be_one_of_many(found)] = False
         costs = {
             key: (found.iterations + cold * ~found.converged + key[0].cost)[is_fair].sum()
             for key, found in tried.items()

@@ -17,7 +17,7 @@ class SolvedCases:
     """The latest optima, with what distinguishes their cases."""
 
     def __init__(self, solver: OpfSolver, count: int) -> None:
-        size, nodes = solver.program.point_size, len(solver.indexing.order)
+        size, nodes = solver.program.point_size, solver.nodes
         capacity = min(count, MOST_CASES, max(64, MOST_NUMBERS // size))
         self.solver, self.seen = solver, 0
         self._points = np.empty((capacity, size), np.float32)

@@ -57,7 +57,7 @@ class NetworkStart:
 
     def predict(self, demands: Demands) -> np.ndarray:
         power, off = demands.power.astype(np.float32), switched_off(self.solver, demands)
-        size = max(1, GRAPH_NODES // len(self.solver.indexing.order)) if self.is_graph else 256
+        size = max(1, GRAPH_NODES // self.solver.nodes) if self.is_graph else 256
         points = np.empty((len(power), self.solver.program.point_size), np.float32)
         with np.errstate(all="ignore"):
             for first in range(0, len(power), size):

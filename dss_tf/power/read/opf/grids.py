@@ -32,6 +32,6 @@ def open_economics(source: GridLike | Economics) -> Economics:
         raise InputError(f"{grid.name} has no costs. Pass the grid's file or pandapower net.")
     try:
         is_net = hasattr(grid.source, "ext_grid")
-        return (economics_of_net if is_net else economics_of_case)(grid)
+        return (economics_of_net if is_net else economics_of_case)(grid.layout or grid)
     except InputError as error:
         raise InputError(f"{grid.name}: {error}") from error

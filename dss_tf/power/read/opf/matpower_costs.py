@@ -1,14 +1,16 @@
 """Costs and limits of a MATPOWER case (MATPOWER User's Manual, section 6 and appendix B)."""
 
-from typing import Any
+from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from dss_tf.errors import InputError
 from dss_tf.power.model.economics import Curve, Economics, Piecewise, Polynomial
 from dss_tf.power.model.grid import NOWHERE, RATINGS, Grid, require, some_of
-from dss_tf.power.read.matpower import HELPERS
+from dss_tf.power.read.matpower import HELPERS, SLACK
+from dss_tf.power.read.opf.connection import connect_units
 
 PIECEWISE, POLYNOMIAL = 1, 2
 NEGLIGIBLE_Q = 2e-3  # Of the active power. PGLib has such loads, and does not tie their Q.
@@ -22,16 +24,25 @@ NOT_MODELLED = {
 }
 
 
-def economics_of_case(grid: Grid) -> Economics:
-    case = grid.source
+def economics_of_case(layout: Grid) -> Economics:
+    case = layout.source
     for field, meaning in NOT_MODELLED.items():
         if any(key.split(".")[0] == field and np.size(x) for key, x in case.items()):
             raise InputError(f"The case has {meaning} ({field}), which are not modelled.")
-    gen, branch = _columns(case["gen"], "idx_gen"), _columns(case["branch"], "idx_brch")
+    bus, gen, branch = (_columns(case, name) for name in ("bus", "gen", "branch"))
     if "PMIN" not in gen:
         raise InputError("The table gen has no PMAX and PMIN, which an optimal power flow needs.")
-    devices = np.flatnonzero(grid.devices.kind == "gen")
-    labels, on = grid.devices.index[devices], grid.devices.node.values[devices] != NOWHERE
+    unmarked = "2" if gen.shape[1] >= 21 or branch.shape[1] == 13 else "1"
+    if str(np.ravel(case.get("version", unmarked))[0]).startswith("1"):
+        # Version 1 keeps a solution where version 2 has capability curves and limits on angles.
+        gen, branch = gen.loc[:, :"PMIN"], branch.loc[:, :"BR_STATUS"]
+    devices = np.flatnonzero(layout.devices.kind == "gen")
+    labels = layout.devices.index[devices]
+    bounds = {"min_p_mw": "PMIN", "max_p_mw": "PMAX", "min_q_mvar": "QMIN", "max_q_mvar": "QMAX"}
+    units = pd.DataFrame({name: gen[column].to_numpy() for name, column in bounds.items()}, labels)
+    units = units.assign(device=devices, is_scheduled=False)
+    grid = connect_units(layout, units, np.zeros(len(layout.devices), bool))
+    on = grid.devices.node.to_numpy()[devices] != NOWHERE
     if "PC2" in gen:
         sloped = gen.PC1.fillna(0) != gen.PC2.fillna(0)
         require(~sloped | ~on, labels, "a capability curve (PC1, PC2) is not modelled")
@@ -39,34 +50,38 @@ def economics_of_case(grid: Grid) -> Economics:
     matters = tied & (gen.QMAX - gen.QMIN > NEGLIGIBLE_Q * -gen.PMIN)
     require(~matters, labels, "a dispatchable load of constant power factor is not modelled")
     untied = f"{some_of(labels[tied].tolist())}: the tiny range of Q is not tied to P."
-    bounds = {"min_p_mw": "PMIN", "max_p_mw": "PMAX", "min_q_mvar": "QMIN", "max_q_mvar": "QMAX"}
-    units = pd.DataFrame({name: gen[column].to_numpy() for name, column in bounds.items()}, labels)
 
     buses = grid.buses[grid.buses.node != NOWHERE]
     voltages = np.empty((grid.nodes, 2))
     voltages[buses.node] = np.stack([buses.min_vm_pu.fillna(0), buses.max_vm_pu.fillna(2)], axis=1)
+    references = np.empty(grid.nodes)
+    declared = np.radians(bus.VA.fillna(0).where(bus.BUS_TYPE == SLACK)).to_numpy()
+    references[buses.node] = declared[grid.buses.node != NOWHERE]
     angles = branch.reindex(columns=["ANGMIN", "ANGMAX"]).fillna(0).to_numpy()
     unlimited = (angles == 0).all(axis=1, keepdims=True) | (abs(angles) >= 360)
     return Economics(
         grid,
-        units.assign(device=devices, is_scheduled=False),
-        _curves(case, labels, on),
-        voltages,
-        np.zeros(grid.nodes, bool),
-        grid.branches[RATINGS].to_numpy(float),
-        np.where(unlimited, [-np.inf, np.inf], np.radians(angles)),
-        (untied,) * bool(tied.any()),
+        units,
+        curves=_curves(case, labels, on),
+        voltage_bounds=voltages,
+        is_held=np.zeros(grid.nodes, bool),
+        ratings=grid.branches[RATINGS].to_numpy(float),
+        angle_bounds=np.where(unlimited, [-np.inf, np.inf], np.radians(angles)),
+        reference_angles=references,
+        notes=(untied,) * bool(tied.any()),
     )
 
 
-def _columns(table: Any, helper: str) -> pd.DataFrame:
-    values = np.atleast_2d(np.asarray(table, float))
+def _columns(case: Mapping[str, ArrayLike], table: str) -> pd.DataFrame:
+    helper, values = f"idx_{table.replace('branch', 'brch')}", np.array(case[table], float, ndmin=2)
     values = values if values.size else np.zeros((0, 21))
     names = {name: at - 1 for name, at in HELPERS[helper].items() if at <= values.shape[1]}
     return pd.DataFrame({name: values[:, at] for name, at in names.items()})
 
 
-def _curves(case: dict[str, Any], labels: pd.Index, on: np.ndarray) -> dict[tuple[int, int], Curve]:
+def _curves(
+    case: Mapping[str, ArrayLike], labels: pd.Index, on: np.ndarray
+) -> dict[tuple[int, int], Curve]:
     """A second block of rows, if there is one, prices reactive power."""
     table, count = np.atleast_2d(case.get("gencost", [])), len(labels)
     if not table.size:

@@ -1,6 +1,7 @@
 """Costs and limits of a pandapower net, with `runopp`'s rules for what is controllable."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -8,6 +9,10 @@ import pandas as pd
 from dss_tf.errors import InputError
 from dss_tf.power.model.economics import BOUNDS, Curve, Economics, P, Piecewise, Polynomial, Q
 from dss_tf.power.model.grid import NOWHERE, RATINGS, Grid, require, some_of
+from dss_tf.power.read.opf.connection import connect_units
+
+if TYPE_CHECKING:
+    from pandapower import pandapowerNet
 
 SOURCES, FLEXIBLE = ("ext_grid", "gen"), ("sgen", "load", "storage")
 COEFFICIENTS = {
@@ -16,33 +21,46 @@ COEFFICIENTS = {
 }
 
 
-def economics_of_net(grid: Grid) -> Economics:
-    net, devices = grid.source, grid.devices
-    on = (devices.node != NOWHERE).to_numpy()
-    require(~on | (devices.kind != "xward"), devices.index, "an xward's source is not modelled")
+def economics_of_net(layout: Grid) -> Economics:
+    net, kinds = layout.source, layout.devices.kind
 
-    def column(name: str, default: Any) -> np.ndarray:
-        return _column(net, devices, name, default)
+    def column(name: str, default: np.ndarray | float = np.nan) -> np.ndarray:
+        return _column(net, layout.devices, name, default)
 
-    is_source, is_gen = devices.kind.isin(SOURCES).to_numpy(), (devices.kind == "gen").to_numpy()
+    is_source, is_gen = kinds.isin(SOURCES).to_numpy(), (kinds == "gen").to_numpy()
     controllable = column("controllable", is_gen).astype(bool)
-    chosen = is_source | (controllable & devices.kind.isin(FLEXIBLE).to_numpy())
-    curved = on & chosen & column("reactive_capability_curve", False).astype(bool)
-    require(~curved, devices.index, "a reactive capability curve is not modelled")
-    units = pd.DataFrame({"device": np.arange(len(devices))}, devices.index)
+    chosen = is_source | (controllable & kinds.isin(FLEXIBLE).to_numpy())
+    units = pd.DataFrame({"device": np.arange(len(kinds))}, kinds.index)
+    signs, is_slack = layout.devices.sign.to_numpy(), layout.devices.va_degree.notna().to_numpy()
     for low, high in BOUNDS:
         own = np.stack([column(low, -np.inf), column(high, np.inf)], axis=1).astype(float)
-        units[[low, high]] = np.where(devices.sign.to_numpy()[:, None] > 0, own, -own[:, ::-1])
-    is_fixed, is_slack = is_gen & ~controllable, devices.va_degree.notna().to_numpy()
+        units[[low, high]] = np.where(signs[:, None] > 0, own, -own[:, ::-1])
+    is_fixed = is_gen & ~controllable
     units["is_scheduled"] = is_fixed & ~is_slack
     for bound in BOUNDS[P]:
-        units[bound] = np.where(is_fixed, is_slack * column("p_mw", 0.0), units[bound])
+        units.loc[is_fixed, bound] = (is_slack * column("p_mw", 0) * column("scaling", 1))[is_fixed]
+    capacity = column("max_e_mwh")
+    stored = capacity * column("soc_percent") / 100
+    is_battery = chosen & np.isfinite(capacity) & (units.min_p_mw != units.max_p_mw).to_numpy()
+    units.loc[is_battery & (stored <= column("min_e_mwh", 0)), "max_p_mw"] = units.max_p_mw.clip(
+        upper=0
+    )
+    units.loc[is_battery & (stored >= capacity), "min_p_mw"] = units.min_p_mw.clip(lower=0)
     units = units[chosen]
+
+    grid = connect_units(layout, units, is_source & ~controllable)
+    devices, on = grid.devices, (grid.devices.node != NOWHERE).to_numpy()
+    require(~on | (kinds != "xward"), devices.index, "an xward's source is not modelled")
+    tabled = net.get("q_capability_curve_table", {}).get("id_q_capability_curve", [])
+    tabled = [*tabled, *net.get("q_capability_characteristic", pd.DataFrame()).index]
+    curved = on & chosen & column("reactive_capability_curve", False).astype(bool)
+    curved &= np.isin(column("id_q_capability_characteristic"), tabled)
+    require(~curved, devices.index, "a reactive capability curve is not modelled")
 
     voltages, buses = np.tile([0.0, 2.0], (grid.nodes, 1)), grid.buses
     for table, nodes, lows, highs in (
         (buses.node != NOWHERE, buses.node, buses.min_vm_pu, buses.max_vm_pu),
-        (on & is_gen, devices.node, column("min_vm_pu", np.nan), column("max_vm_pu", np.nan)),
+        (on & is_gen, devices.node, column("min_vm_pu"), column("max_vm_pu")),
     ):
         np.fmax.at(voltages[:, 0], nodes[table], lows[table])
         np.fmin.at(voltages[:, 1], nodes[table], highs[table])
@@ -50,16 +68,32 @@ def economics_of_net(grid: Grid) -> Economics:
 
     share = _column(net, grid.branches, "max_loading_percent", np.inf) / 100
     ratings = grid.branches[RATINGS].to_numpy(float) * np.where(share > 0, share, np.inf)[:, None]
-    curves, notes = _curves(net, units.index, devices.sign.to_numpy()[chosen])
+    is_impedance = (grid.branches.kind == "impedance").to_numpy()
+    ratings[is_impedance] = (
+        _column(net, grid.branches[is_impedance], "sn_mva", np.inf)[:, None] / grid.base_mva
+    )
+    curves, notes = _curves(net, units.index, signs[chosen])
     if np.isinf(ratings).all() and len(ratings):
         notes.append("No branch has a max_loading_percent, so no loading is limited.")
     if (voltages == [0, 2]).all():
         notes.append("No bus has a min_vm_pu or a max_vm_pu, so voltages may be 0 to 2 per unit.")
-    angles = np.tile([-np.inf, np.inf], (len(ratings), 1))
-    return Economics(grid, units, curves, voltages, is_held, ratings, angles, tuple(notes))
+    return Economics(
+        grid,
+        units,
+        curves,
+        voltage_bounds=voltages,
+        is_held=is_held,
+        ratings=ratings,
+        angle_bounds=np.tile([-np.inf, np.inf], (len(ratings), 1)),
+        reference_angles=grid.slack_angles,
+        notes=tuple(notes),
+        batteries=tuple(devices.index[is_battery & on]),
+    )
 
 
-def _column(net: Any, elements: pd.DataFrame, name: str, default: Any) -> np.ndarray:
+def _column(
+    net: "pandapowerNet", elements: pd.DataFrame, name: str, default: np.ndarray | float
+) -> np.ndarray:
     """A column that only some of the elements' tables have."""
     values = np.full(len(elements), np.nan)
     for kind in elements.kind.unique():
@@ -70,7 +104,7 @@ def _column(net: Any, elements: pd.DataFrame, name: str, default: Any) -> np.nda
 
 
 def _curves(
-    net: Any, labels: pd.Index, signs: np.ndarray
+    net: "pandapowerNet", labels: pd.Index, signs: np.ndarray
 ) -> tuple[dict[tuple[int, int], Curve], list[str]]:
     if net.poly_cost.empty and net.pwl_cost.empty:
         even = Polynomial(np.array([0.0, 1.0]))
@@ -98,7 +132,7 @@ def _curves(
     return curves, [f"{note}: {some_of(names)}." for note, names in notes.items() if names]
 
 
-def _curves_of_row(label: str, row: dict[str, Any], sign: float) -> dict[int, Curve]:
+def _curves_of_row(label: str, row: Mapping[str, Any], sign: float) -> dict[int, Curve]:
     if "points" not in row:
         found = {side: np.array([row[x] for x in own], float) for side, own in COEFFICIENTS.items()}
         return {side: Polynomial(x * sign ** np.arange(3)) for side, x in found.items() if x.any()}
