@@ -1,6 +1,7 @@
 """Grids with costs, and checks of an optimum that share no code with the solver."""
 
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ from dss_tf.power.opf.sampling import Sampler, Spread
 from dss_tf.power.opf.solver import OpfSolver
 from dss_tf.power.read.opf.grids import open_economics
 
+FAULTS = Path(__file__).parent / "faults"
 CASE14, CASE30, CASE118 = (f"pglib_opf_case{size}_ieee" for size in (14, 30, 118))
 
 # A cheap generator and a dear one, either side of a lossless line rated 60 MVA.
@@ -49,15 +51,6 @@ def saved(folder, case, version="2"):
     lines = [f"mpc.{name} = [{rows(table)}];" for name, table in case.items()]
     (folder / "changed.m").write_text("\n".join([f"mpc.version = '{version}';", *lines]))
     return folder / "changed.m"
-
-
-def with_shedding(case, price):
-    """A unit at each load, which can take all of it away."""
-    loaded = case["bus"][case["bus"][:, 2] > 0]
-    units, costs = (np.zeros((len(loaded), case[x].shape[1])) for x in ("gen", "gencost"))
-    units[:, 0], units[:, 5:8], units[:, 8] = loaded[:, 0], (1, 100, 1), 2 * loaded[:, 2]
-    costs[:, :6] = 2, 0, 0, 3, 0, price
-    return case | {"gen": np.r_[case["gen"], units], "gencost": np.r_[case["gencost"], costs]}
 
 
 def sampler(name, **spread):

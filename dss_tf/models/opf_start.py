@@ -1,6 +1,6 @@
 """The Keras model that predicts where an optimal power flow ends."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -32,7 +32,7 @@ class OpfStart(StoredModel):
         grid: str,
         fingerprint: str,
         arrays: Sequence[tuple[str, Sequence[int], str, bool]],
-        **kwargs: Any,
+        **kwargs: object,
     ) -> None:
         super().__init__(dtype="float32", **kwargs)
         self.settings, self.grid, self.fingerprint = settings, grid, fingerprint
@@ -63,6 +63,12 @@ class OpfStart(StoredModel):
         values = {weight.name: ops.convert_to_tensor(weight) for weight in self.weights}
         return forward(ops, ops.segment_sum, values, inputs["power"], inputs["off"])
 
+    def compute_loss(
+        self, x: Mapping[str, Tensor], y: Tensor = None, y_pred: Tensor = None, **options: object
+    ) -> Tensor:
+        """A batch may hold its own `targets`."""
+        return super().compute_loss(x, x.get("targets", y), y_pred, **options)
+
     def infer(self, graph: InteractionGraph, engine: str | None = None) -> np.ndarray:
         """The predicted state `[N, 4]` of this grid's graphs. Nothing checks it."""
         self.problem.check(graph)
@@ -72,10 +78,8 @@ class OpfStart(StoredModel):
         if np.ptp(graph.sizes) or not np.array_equal(corners[: ends.size, 0], ends.ravel()):
             raise InputError(f"The network was trained on {self.grid}, and this is another grid.")
         nodes = graph.nodes.reshape(len(graph.sizes), graph.sizes[0], -1).astype(np.float32)
-        power, off = (
-            nodes[:, :buses, DEMAND].reshape(len(nodes), -1),
-            nodes[:, -ends.size :: 2, IS_OUT],
-        )
+        power = nodes[:, :buses, DEMAND].reshape(len(nodes), -1)
+        off = nodes[:, -ends.size :: 2, IS_OUT]
         points = self.serve({"power": power, "off": off})["point"]
         return state_from(graph, arrays["state_places"], ops.convert_to_numpy(points))
 
@@ -93,6 +97,19 @@ class OpfStart(StoredModel):
         return {"format_version": self.format_version, "settings": asdict(self.settings)} | known
 
     @classmethod
-    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "OpfStart":
+    def from_config(cls, config: dict[str, Any], custom_objects: object = None) -> "OpfStart":
         settings = StartSettings(**config["settings"])
         return cls(settings, config["grid"], config["fingerprint"], config["arrays"])
+
+
+def absolute_error(ceilings: np.ndarray) -> Callable[[Tensor, Tensor], Tensor]:
+    """NaN is no target. One past its column's ceiling asks only that the prediction be past it."""
+
+    def loss(targets: Tensor, predictions: Tensor) -> Tensor:
+        is_missing = ops.isnan(targets)
+        targets = ops.where(is_missing, 0.0, targets)
+        errors = predictions - ops.minimum(targets, ceilings)
+        errors = ops.where(targets >= ceilings, ops.minimum(errors, 0.0), errors)
+        return ops.mean(ops.where(is_missing, 0.0, ops.abs(errors)), axis=-1)
+
+    return loss

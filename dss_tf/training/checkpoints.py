@@ -5,7 +5,9 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+import keras
 import numpy as np
+import pandas as pd
 
 from dss_tf._support.files.archives import require_intact
 from dss_tf._support.files.atomic import atomic_file, atomic_folder, write_text
@@ -46,9 +48,11 @@ def save_checkpoint(folder: Path, model: StoredModel, progress: Progress) -> Non
     arrays = [variable.numpy() for variable in _variables(model)]
     with atomic_file(folder / CHECKPOINT) as draft:
         np.savez(draft, *arrays, progress=json.dumps(asdict(progress)))
-    columns = list(progress.history[0])
-    rows = [columns] + [[f"{row[name]:.9g}" for name in columns] for row in progress.history]
-    write_text(folder / HISTORY, "".join(",".join(row) + "\n" for row in rows))
+    history = pd.DataFrame(progress.history)
+    write_text(
+        folder / HISTORY,
+        history.to_csv(None, index=False, na_rep="nan", float_format="%.9g", lineterminator="\n"),
+    )
 
 
 def restore_checkpoint(folder: Path, model: StoredModel) -> Progress:
@@ -68,5 +72,5 @@ def restore_checkpoint(folder: Path, model: StoredModel) -> Progress:
         raise InputError(f"{path} is damaged, or does not belong to {PLAN}: {error}") from error
 
 
-def _variables(model: StoredModel) -> list[Any]:
+def _variables(model: StoredModel) -> list[keras.Variable]:
     return [*model.weights, *model.optimizer.variables]

@@ -1,7 +1,7 @@
 """`dss train`: choose the model, its recipe and its data, and start or resume the run."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from os import PathLike
 from pathlib import Path
 from typing import Any, Unpack, cast
@@ -24,7 +24,7 @@ from dss_tf.training.distribution import Workers
 from dss_tf.training.evaluation import require_solves
 from dss_tf.training.presets import Choices, network_of, plan
 from dss_tf.training.recipe import Recipe
-from dss_tf.training.run import OWN_SCHEDULE, Run, refuse_changes, start_run, stored_run
+from dss_tf.training.run import OWN_SCHEDULE, Launch, refuse_changes
 from dss_tf.training.sources import DatasetSource
 
 SAMPLE_NODES = 100_000  # Of the training split for the normalisation, and of the validation split.
@@ -85,6 +85,9 @@ def train(
     if isinstance(grids, str | PathLike | Mapping):  # A pandapower network is a mapping.
         raise InputError("`grids` takes a list, even of one grid.")
     _check_own(model, initial_model, callbacks)
+    launch = Launch(
+        folder, resume, overwrite, [data, initial_model, *grids], workers, model, callbacks
+    )
     if data is not None and problem_of(data) == "alignment":  # Pairs of graphs: not a `Problem`.
         from dss_tf.training.alignment import train_aligner
 
@@ -116,13 +119,9 @@ def train(
         source = held_out = DatasetSource(read_dataset(data, "train", problem=problem))
     if problem is not None:
         check_problem(problem, source.first(CHECKED_NODES).graph)
-    with workers.scope():
-        if resume:
-            solver, recipe = stored_run(folder, dict(choices), model)
-        else:
-            solver, recipe = _new_run(source, preset, model or initial_model, dict(choices))
-            size = workers.batch_size(recipe.batch_size, "batch_size" in choices)
-            recipe = replace(recipe, batch_size=size)
+    solver, recipe = launch.model_and_recipe(
+        choices, lambda: _new_run(source, preset, model or initial_model, dict(choices))
+    )
     require_solves(solver, source.problem, "the training data")
     if isinstance(source, DatasetSource):
         source = DatasetSource(source.data, recipe.fresh, recipe.proxy)
@@ -138,9 +137,7 @@ def train(
     else:
         validate = _solver_validation(solver, held_out.first(SAMPLE_NODES), threads)
 
-    if not resume:
-        start_run(solver, recipe, folder, overwrite, workers, [data, initial_model, *grids])
-    run = Run(solver, recipe, folder, validate, workers, callbacks)
+    run = launch.start(solver, recipe, validate)
     notes.print(
         f"Training {solver.count_params():,} weights for {solver.problem.name} on the "
         f"{solver.training_engine} engine, from update {run.progress.updates}, in batches of "

@@ -3,12 +3,12 @@
 import json
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, dataclass, replace
 from itertools import islice
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 import keras
 import numpy as np
@@ -35,6 +35,38 @@ class Stream(Protocol):
         """Endless batches, or a shard of each. Only their first axes may differ."""
 
 
+@dataclass(frozen=True)
+class Launch:
+    """How a run begins, whatever its model. Call `model_and_recipe`, compile, and then `start`."""
+
+    folder: Path
+    resume: bool = False
+    overwrite: bool = False
+    inputs: Sequence[object] = ()  # Paths that `overwrite` must not replace.
+    workers: Workers = ALONE
+    own: StoredModel | type[StoredModel] | None = None  # A user's model, or its class.
+    callbacks: Sequence[keras.callbacks.Callback] = ()
+
+    def model_and_recipe(
+        self, choices: Mapping[str, object], new: Callable[[], tuple[StoredModel, Recipe]]
+    ) -> tuple[StoredModel, Recipe]:
+        """The stored ones, which `choices` may only repeat, or else `new` ones."""
+        with self.workers.scope():
+            if self.resume:
+                return stored_run(self.folder, choices, self.own)
+            model, recipe = new()
+        size = self.workers.batch_size(recipe.batch_size, "batch_size" in choices)
+        return model, replace(recipe, batch_size=size)
+
+    def start(
+        self, model: StoredModel, recipe: Recipe, validate: Callable[[], float], **more: object
+    ) -> "Run":
+        """`more` is stored in a new run's plan."""
+        if not self.resume:
+            start_run(model, recipe, self.folder, self.overwrite, self.workers, self.inputs, **more)
+        return Run(model, recipe, self.folder, validate, self.workers, self.callbacks)
+
+
 def start_run(
     model: StoredModel,
     recipe: Recipe,
@@ -42,19 +74,20 @@ def start_run(
     overwrite: bool,
     workers: Workers = ALONE,
     inputs: Iterable[object] = (),
+    **more: object,
 ) -> None:
     require_free(folder, overwrite, checkpoints.PLAN, inputs)  # All the workers stop, or none.
     plan = {"model": type(model).__name__, "config": model.get_config(), "recipe": asdict(recipe)}
     workers.of_each(0)
     if workers.is_chief:
-        checkpoints.write_plan(folder, plan, overwrite)
+        checkpoints.write_plan(folder, plan | more, overwrite)
     workers.of_each(0)
     if not workers.of_each((folder / checkpoints.PLAN).exists()).all():
         raise InputError(f"Every worker must see the folder {folder}: use a shared file system.")
 
 
 def stored_run(
-    folder: Path, choices: dict[str, Any], own: StoredModel | type[StoredModel] | None = None
+    folder: Path, choices: Mapping[str, object], own: StoredModel | type[StoredModel] | None = None
 ) -> tuple[StoredModel, Recipe]:
     """The model and recipe that `start_run` wrote. `choices` and `own` may only repeat them."""
     plan = checkpoints.read_plan(folder)
@@ -73,12 +106,12 @@ def stored_run(
     return model, recipe
 
 
-def settings_of(model: StoredModel) -> dict[str, Any]:
+def settings_of(model: StoredModel) -> dict[str, object]:
     config = model.get_config()
     return config.get("settings", config)
 
 
-def refuse_changes(choices: dict[str, Any], stored: dict[str, Any], owner: str) -> None:
+def refuse_changes(choices: Mapping[str, object], stored: Mapping[str, object], owner: str) -> None:
     for name in choices.keys() & stored.keys():
         if choices[name] != stored[name]:
             raise InputError(
@@ -148,11 +181,7 @@ class Run:
         self._validation_loss, self.workers = validation_loss, workers
         with workers.scope():
             model.optimizer.build(model.trainable_weights)
-        self.progress = progress = checkpoints.restore_checkpoint(folder, model)
-        self._origin = (
-            time.monotonic() - progress.seconds,
-            time.process_time() - progress.cpu_seconds,
-        )
+        self.progress = checkpoints.restore_checkpoint(folder, model)
 
     def best_model(self, is_users: bool) -> StoredModel:
         """A user's own model gets the best weights itself: a file may not hold its code."""
@@ -172,6 +201,8 @@ class Run:
 
     def _train(self, stream: Stream) -> None:
         progress, recipe, workers = self.progress, self.recipe, self.workers
+        clocks = time.monotonic(), time.process_time()
+        origin = np.subtract(clocks, (progress.seconds, progress.cpu_seconds))
         if not progress.history:
             self._record([math.nan])
         update = stepper(self.model, next(stream.starting_at(0)), workers)
@@ -183,14 +214,14 @@ class Run:
         self._callbacks.on_train_begin()
         with progress_bar() as bar:
             task = bar.add_task("Training", total=1)
-            while (done := self._done()) < 1 and not stop:
+            while (done := self.spent()) < 1 and not stop:
                 count = self._round_length()
                 self.model.optimizer.learning_rate = recipe.rate(
                     progress.updates + count // 2, done
                 )
                 recent.append(self._finite(self._round(update, shards, count, not recent)))
                 progress.updates += count
-                spent = np.subtract((time.monotonic(), time.process_time()), self._origin)
+                spent = np.subtract((time.monotonic(), time.process_time()), origin)
                 progress.seconds, progress.cpu_seconds = workers.of_each(*spent)[0].tolist()
                 if (stop := self._is_stopped()) or self._is_due():
                     self._record(recent)
@@ -200,7 +231,7 @@ class Run:
                         self._callbacks.on_epoch_end(len(progress.history) - 2, logs)
                     stop = self._is_stopped()
                 label = f"Update {progress.updates}, best validation loss {progress.best_loss:.2e}"
-                bar.update(task, completed=self._done(), description=label)
+                bar.update(task, completed=self.spent(), description=label)
         self._callbacks.on_train_end()
 
     def _round(
@@ -239,7 +270,7 @@ class Run:
             self.workers.of_each(self.model.stop_training).any()
         )
 
-    def _done(self) -> float:
+    def spent(self) -> float:
         """The share of the budget that is spent."""
         progress, recipe = self.progress, self.recipe
         spent = (progress.updates, progress.seconds / 60, progress.cpu_seconds / 60)
@@ -253,11 +284,11 @@ class Run:
 
     def _is_due(self) -> bool:
         last, every = self.progress.history[-1], self.recipe.validate_every
-        if self._done() >= 1 or self.progress.seconds - last["seconds"] >= CHECKPOINT_SECONDS:
+        if self.spent() >= 1 or self.progress.seconds - last["seconds"] >= CHECKPOINT_SECONDS:
             return True
         if every:
             return self.progress.updates % every == 0
-        return self._done() - last["budget_spent"] >= 1 / VALIDATIONS
+        return self.spent() - last["budget_spent"] >= 1 / VALIDATIONS
 
     def _record(self, objectives: list[float]) -> None:
         progress, loss = self.progress, self._finite(self._validation_loss())
@@ -269,7 +300,7 @@ class Run:
                 "samples": progress.updates * self.recipe.batch_size,
                 "seconds": progress.seconds,
                 "cpu_seconds": progress.cpu_seconds,
-                "budget_spent": self._done(),
+                "budget_spent": self.spent(),
                 "objective": float(np.mean(objectives)),
                 "validation_loss": loss,
             }
@@ -279,7 +310,7 @@ class Run:
         checkpoints.save_checkpoint(self.folder, self.model, progress)
         if not notes.is_terminal:  # The bar is not drawn in a log.
             notes.print(
-                f"{self._done():4.0%}  update {progress.updates}  validation loss {loss:.3e}"
+                f"{self.spent():4.0%}  update {progress.updates}  validation loss {loss:.3e}"
             )
 
     def _finite(self, loss: float) -> float:

@@ -31,6 +31,10 @@ def switched_off(solver: OpfSolver, demands: Demands) -> np.ndarray:
     return off[:, :NO_OUTAGE]
 
 
+def network_inputs(solver: OpfSolver, demands: Demands) -> dict[str, np.ndarray]:
+    return {"power": demands.power.astype(np.float32), "off": switched_off(solver, demands)}
+
+
 def homes(solver: OpfSolver) -> np.ndarray:
     """`[point size]`: the node that each number of a point is at, or nearest to."""
     program, grid = solver.program, solver.economics.grid

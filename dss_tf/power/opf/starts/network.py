@@ -7,7 +7,7 @@ adds a weighted sum of the buses' states to the grid's, and hands a share of tha
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from types import ModuleType
 
 import numpy as np
 
@@ -28,7 +28,7 @@ Arrays = Mapping[str, Tensor]
 
 @dataclass(frozen=True)
 class StartSettings:
-    network: str = "graph"
+    network: str = "dense"
     steps: int = 3
     width: int = 128  # Of the grid's state.
     bus_width: int = 8
@@ -104,7 +104,11 @@ def first_weights(
 
 
 def forward(
-    xp: Any, sum_at: Callable[[Tensor, Tensor, int], Tensor], w: Arrays, power: Tensor, off: Tensor
+    xp: ModuleType,
+    sum_at: Callable[[Tensor, Tensor, int], Tensor],
+    w: Arrays,
+    power: Tensor,
+    off: Tensor,
 ) -> Tensor:
     """`[S, kept]` in units of `scales`, about `centre`, from `Demands.power` and `switched_off`.
 
@@ -126,6 +130,7 @@ def forward(
         grid = grid + off @ rows("from_outages", branches)
 
     if is_graph := "own" in w:
+        shared = SHARES * nodes
         own, other = xp.reshape(w["ends"], (-1,)), xp.reshape(w["ends"][:, ::-1], (-1,))
         is_on = xp.take(1 - xp.transpose(off), np.repeat(np.arange(branches), 2), axis=0)[..., None]
         loads = _by_bus(xp, (power - w["base_power"]) * unit, nodes, 2)
@@ -135,16 +140,12 @@ def forward(
             heard = xp.take(_times(xp, buses, w["own"][step]), own, axis=0)
             heard = heard + xp.take(_times(xp, buses, w["other"][step]), other, axis=0)
             messages = is_on * _relu(xp, heard + rows("end_bias", 2 * branches)[:, None])
-            shares = _by_bus(
-                xp, grid @ xp.transpose(rows("to_buses", SHARES * nodes)), nodes, SHARES
-            )
+            shares = _by_bus(xp, grid @ xp.transpose(rows("to_buses", shared)), nodes, SHARES)
             seen = xp.concatenate([buses, sum_at(messages, own, nodes), shares], axis=-1)
             hidden = _relu(xp, _times(xp, seen, w["bus_inner"][step]))
             buses = buses + _times(xp, hidden, w["bus_outer"][step])
             given = xp.transpose(_times(xp, buses, w["bus_share"][step]), (1, 0, 2))
-            grid = grid + xp.reshape(given, (-1, SHARES * nodes)) @ rows(
-                "from_buses", SHARES * nodes
-            )
+            grid = grid + xp.reshape(given, (-1, shared)) @ rows("from_buses", shared)
         grid = grid + _relu(xp, grid @ w["inner"][step] + w["inner_bias"][step]) @ w["outer"][step]
 
     predicted = w["basis"].shape[0] if "basis" in w else columns
@@ -158,15 +159,15 @@ def forward(
     return point
 
 
-def _relu(xp: Any, x: Tensor) -> Tensor:
+def _relu(xp: ModuleType, x: Tensor) -> Tensor:
     return np.maximum(x, 0) if xp is np else xp.relu(x)
 
 
-def _by_bus(xp: Any, values: Tensor, nodes: int, width: int) -> Tensor:
+def _by_bus(xp: ModuleType, values: Tensor, nodes: int, width: int) -> Tensor:
     """`[nodes, S, width]`: with the cases inside, a gather moves long runs of memory."""
     return xp.transpose(xp.reshape(values, (-1, nodes, width)), (1, 0, 2))
 
 
-def _times(xp: Any, buses: Tensor, matrix: Tensor) -> Tensor:
+def _times(xp: ModuleType, buses: Tensor, matrix: Tensor) -> Tensor:
     flat = xp.reshape(buses, (-1, matrix.shape[0])) @ matrix
     return xp.reshape(flat, (buses.shape[0], -1, matrix.shape[1]))

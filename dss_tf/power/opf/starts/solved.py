@@ -74,21 +74,17 @@ class Nearest:
         self.features = Features(self.solved)
 
     def predict(self, demands: Demands) -> np.ndarray:
-        known, asked = (
-            self.features(self.solved.inputs),
-            self.features(self.solved.inputs_of(demands)),
-        )
-        return self.solved.points[_nearest(known, asked)]
+        return self.solved.points[_nearest(*self._known_and_asked(demands))]
+
+    def _known_and_asked(self, demands: Demands) -> tuple[np.ndarray, np.ndarray]:
+        return self.features(self.solved.inputs), self.features(self.solved.inputs_of(demands))
 
 
-class Regression:
+class Regression(Nearest):
     """A linear regression says which case has the most similar optimum, and corrects that for
     what still differs. So it joins one case's loads to another's outage."""
 
     name, barrier, cost = "regression", 1e-4, 0.6
-
-    def __init__(self, solved: SolvedCases) -> None:
-        self.solved = solved
 
     def fit(self) -> None:
         self.features, points = Features(self.solved), self.solved.points
@@ -107,10 +103,7 @@ class Regression:
             self.view = (root @ eigh(root.T @ gram @ root)[1][:, -DIRECTIONS:]).astype(np.float32)
 
     def predict(self, demands: Demands) -> np.ndarray:
-        known, asked = (
-            self.features(self.solved.inputs),
-            self.features(self.solved.inputs_of(demands)),
-        )
+        known, asked = self._known_and_asked(demands)
         nearest = _nearest(known @ self.view, asked @ self.view)
         return self.solved.points[nearest] + (asked - known[nearest]) @ self.slopes
 

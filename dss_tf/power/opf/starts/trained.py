@@ -1,6 +1,7 @@
 """A trained network as a start. It runs in NumPy, so that a study starts no TensorFlow."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Protocol, runtime_checkable
 
@@ -8,11 +9,12 @@ import numpy as np
 import scipy.sparse as sp
 
 from dss_tf._support.files.documents import check_version, read_json
-from dss_tf._support.files.keras_weights import PRETRAINED, read_weights
+from dss_tf._support.files.keras_weights import read_weights
+from dss_tf._support.networks import PRETRAINED, model_file
 from dss_tf.errors import InputError
 from dss_tf.power.opf.lanes import SLACK, Demands
 from dss_tf.power.opf.solver import OpfSolver
-from dss_tf.power.opf.starts.encoding import fingerprint, switched_off
+from dss_tf.power.opf.starts.encoding import fingerprint, network_inputs
 from dss_tf.power.opf.starts.network import FORMAT_VERSION, forward
 
 SHIPPED = "opf-*"
@@ -56,7 +58,7 @@ class NetworkStart:
         """It has learned all that it will."""
 
     def predict(self, demands: Demands) -> np.ndarray:
-        power, off = demands.power.astype(np.float32), switched_off(self.solver, demands)
+        power, off = network_inputs(self.solver, demands).values()
         size = max(1, GRAPH_NODES // self.solver.nodes) if self.is_graph else 256
         points = np.empty((len(power), self.solver.program.point_size), np.float32)
         with np.errstate(all="ignore"):
@@ -70,10 +72,8 @@ class NetworkStart:
 def fill_points(
     solver: OpfSolver, constants: dict[str, np.ndarray], predicted: np.ndarray, points: np.ndarray
 ) -> None:
-    values, unknowns = (
-        predicted * constants["scales"] + constants["centre"],
-        solver.program.unknowns,
-    )
+    values = predicted * constants["scales"] + constants["centre"]
+    unknowns = solver.program.unknowns
     points[:, :unknowns], points[:, unknowns:] = values[:, :unknowns], 2 * SLACK
     points[:, constants["kept"][unknowns:]] = values[:, unknowns:]
 
@@ -95,12 +95,10 @@ def shipped_for(solver: OpfSolver) -> list[NetworkStart]:
 
 
 def _path_of(source: object) -> Path:
-    shipped = {path.stem: path for path in sorted(PRETRAINED.glob(f"{SHIPPED}.keras"))}
-    if isinstance(source, str) and source in shipped:
-        return shipped[source]
     if isinstance(source, str | os.PathLike):
-        for path in filter(Path.is_file, [Path(source), Path(source) / "model.keras"]):
-            return path
+        with suppress(InputError):
+            return model_file(source)
+    shipped = [path.stem for path in sorted(PRETRAINED.glob(f"{SHIPPED}.keras"))]
     shown = str(source) if isinstance(source, str | os.PathLike) else type(source).__name__
     raise InputError(
         f"The start must be auto, cold, nearest, a run of `dss train --opf`, its model, or a "

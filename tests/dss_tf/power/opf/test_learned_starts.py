@@ -3,10 +3,10 @@ import pandas as pd
 import pytest
 
 import dss_tf
-from dss_tf._support.files.keras_weights import PRETRAINED
+from dss_tf._support.networks import PRETRAINED
 from dss_tf.errors import InputError
 from dss_tf.power.opf.solver import WARM
-from dss_tf.power.opf.starts.encoding import switched_off
+from dss_tf.power.opf.starts.encoding import network_inputs
 from dss_tf.power.opf.starts.trained import NetworkStart
 from tests.economies import CASE14, CASE30, CASE118, economics, sampler, scenarios
 from tests.helpers import run_python, served
@@ -65,7 +65,7 @@ def test_a_bad_start_costs_only_time(size):
 def test_numpy_and_keras_predict_the_same(name):
     drawing, model = sampler(CASE118, outages=0.5), dss_tf.load(name)
     solver, demands = drawing.solver, drawing.demands(5, np.random.default_rng(0))
-    inputs = {"power": demands.power.astype(np.float32), "off": switched_off(solver, demands)}
+    inputs = network_inputs(solver, demands)
     points = NetworkStart.open(solver, name).predict(demands)
     assert np.array_equal(points, NetworkStart.open(solver, model).predict(demands))
     np.testing.assert_allclose(
@@ -77,10 +77,7 @@ def test_numpy_and_keras_predict_the_same(name):
 def test_the_export_predicts_the_same(tmp_path):
     drawing, model = sampler(CASE118, outages=0.5), dss_tf.load("opf-case118-graph")
     demands = drawing.demands(3, np.random.default_rng(0))
-    inputs = {
-        "power": demands.power.astype(np.float32),
-        "off": switched_off(drawing.solver, demands),
-    }
+    inputs = network_inputs(drawing.solver, demands)
     exported = served(model, inputs, tmp_path, "point")
     np.testing.assert_allclose(exported, model.serve(inputs)["point"], atol=2e-4)
     dss_tf.export(model, tmp_path / "exported", overwrite=True)

@@ -8,7 +8,17 @@ from dss_tf.power.read.opf.grids import pglib_file
 from repro.benchmark.pglib import published_costs
 from repro.peers.opf import Ipopt
 from tests import grids
-from tests.economies import CASE14, CASE30, CASE118, TWO_BUSES, economics, raw_loads, scenarios
+from tests.economies import (
+    CASE14,
+    CASE30,
+    CASE118,
+    TWO_BUSES,
+    economics,
+    raw_loads,
+    saved,
+    scenarios,
+    tables,
+)
 
 
 def test_a_congested_line_splits_the_prices(tmp_path):
@@ -98,19 +108,11 @@ def test_a_shadow_price_is_what_easing_the_limit_saves(tmp_path):
 
 @pytest.mark.parametrize("base, currency", [(1e-3, 1.0), (1e4, 1e-6), (100.0, 1e9)])
 def test_no_answer_depends_on_the_units(tmp_path, base, currency):
-    case = {key: np.array(value) for key, value in economics(CASE14).grid.source.items()}
+    case = tables(CASE14) | {"baseMVA": base}
     case["branch"][:, 2:4] *= base / 100
     case["branch"][:, 4] *= 100 / base
     case["gencost"][:, 4:] *= currency
-    tables = (
-        f"mpc.{name} = [{';'.join(' '.join(map(repr, row)) for row in case[name].tolist())}];\n"
-        for name in ("bus", "gen", "branch", "gencost")
-    )
-    text = f"mpc.version = '2';\nmpc.baseMVA = {base};\n{''.join(tables)}"
-    result, clean = (
-        dss_tf.solve_opf(grids.save(tmp_path, text)),
-        dss_tf.solve_opf(economics(CASE14)),
-    )
+    result, clean = (dss_tf.solve_opf(x) for x in (saved(tmp_path, case), economics(CASE14)))
     assert result.cost.iloc[0] / currency == pytest.approx(clean.cost.iloc[0], rel=1e-5)
     np.testing.assert_allclose(result.price_p / currency, clean.price_p, rtol=1e-3)
 
