@@ -5,7 +5,7 @@ from pathlib import Path
 
 from dss_tf.errors import InputError, require_extra
 from dss_tf.power.model.economics import Economics
-from dss_tf.power.read.grids import GridLike, read_grid
+from dss_tf.power.read.grids import GridLike, read_layout
 from dss_tf.power.read.opf.matpower_costs import economics_of_case
 from dss_tf.power.read.opf.pandapower_costs import economics_of_net
 
@@ -27,11 +27,11 @@ def open_economics(source: GridLike | Economics) -> Economics:
         return source
     if isinstance(source, str) and PGLIB_NAME.fullmatch(source) and not Path(source).exists():
         source = pglib_file(source)
-    grid = read_grid(source, dispatched=True)
-    if grid.source is None:
-        raise InputError(f"{grid.name} has no costs. Pass the grid's file or pandapower net.")
+    layout = read_layout(source)
+    if layout.source is None:
+        raise InputError(f"{layout.name} has no costs. Pass the grid's file or pandapower net.")
     try:
-        is_net = hasattr(grid.source, "ext_grid")
-        return (economics_of_net if is_net else economics_of_case)(grid.layout or grid)
+        is_net = hasattr(layout.source, "ext_grid")
+        return (economics_of_net if is_net else economics_of_case)(layout)
     except InputError as error:
-        raise InputError(f"{grid.name}: {error}") from error
+        raise InputError(f"{layout.name}: {error}") from error

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from dss_tf.errors import InputError
 from dss_tf.power.model.economics import Curve, Economics, Piecewise, Polynomial
 from dss_tf.power.model.grid import NOWHERE, RATINGS, Grid, require, some_of
-from dss_tf.power.read.matpower import HELPERS, SLACK
+from dss_tf.power.read.matpower import HELPERS
 from dss_tf.power.read.opf.connection import connect_units
 
 PIECEWISE, POLYNOMIAL = 1, 2
@@ -55,7 +55,7 @@ def economics_of_case(layout: Grid) -> Economics:
     voltages = np.empty((grid.nodes, 2))
     voltages[buses.node] = np.stack([buses.min_vm_pu.fillna(0), buses.max_vm_pu.fillna(2)], axis=1)
     references = np.empty(grid.nodes)
-    declared = np.radians(bus.VA.fillna(0).where(bus.BUS_TYPE == SLACK)).to_numpy()
+    declared = np.radians(bus.VA.fillna(0).where(layout.buses.is_slack.to_numpy())).to_numpy()
     references[buses.node] = declared[grid.buses.node != NOWHERE]
     angles = branch.reindex(columns=["ANGMIN", "ANGMAX"]).fillna(0).to_numpy()
     unlimited = (angles == 0).all(axis=1, keepdims=True) | (abs(angles) >= 360)

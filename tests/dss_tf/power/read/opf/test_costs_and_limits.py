@@ -119,7 +119,7 @@ def test_a_battery_never_gives_more_than_it_holds(net):
     net.storage.soc_percent = 50.0
     assert cost(net) == runopp_cost(net)
     day = pd.DataFrame({"load.0.p_mw": [60.0] * 24})
-    with pytest.raises(InputError, match="storage 0: .* stored energy"):
+    with pytest.raises(InputError, match=r"storage 0: .* stored energy"):
         dss_tf.solve_opf(net, day)
     net.storage.controllable = False
     assert dss_tf.solve_opf(net, day.assign(**{"storage.0.p_mw": -5.0})).converged.all()
