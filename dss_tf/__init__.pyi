@@ -27,6 +27,7 @@ from .models.solver import DeepStatisticalSolver as DeepStatisticalSolver
 from .newton.solve import Solution as Solution
 from .newton.solve import differentiable_solve as differentiable_solve
 from .newton.solve import solve as solve
+from .opf_training import train_opf as train_opf
 from .power.flow.result import PowerFlowResult as PowerFlowResult
 from .power.flow.solve import solve_power_flow as solve_power_flow
 from .power.flow.solve import write_power_flow as write_power_flow
@@ -46,7 +47,6 @@ from .status import Status as Status
 from .training.batches import batches as batches
 from .training.evaluation import evaluate as evaluate
 from .training.launch import train as train
-from .training.opf import train_opf as train_opf
 from .training.soap import Soap as Soap
 
 __version__: str

@@ -118,10 +118,10 @@ def train_opf(
     run = launch.start(model, recipe, validate, spread=asdict(spread))
     run.progress.cpu_seconds = run.progress.cpu_seconds or preparing
     notes.print(f"The validation loss is the iterations a case. From cold, they are {cold:.2f}.")
-    run.finish(
-        TargetStream(targets, model.predict_on_batch, run.spent, recipe.batch_size, recipe.seed)
+    stream = TargetStream(
+        targets, model.predict_on_batch, run.spent, recipe.batch_size, recipe.seed
     )
-    return cast(OpfStart, run.best_model(is_users=False))
+    return cast(OpfStart, run.finish(stream))
 
 
 def _stored(folder: Path, solver: OpfSolver) -> tuple[StartSettings, Spread, Recipe]:

@@ -70,9 +70,9 @@ def train_start(
     if others := sorted(given.keys() - TRAINING_FLAGS):
         raise InputError(f"--{others[0].replace('_', '-')} has no meaning with --opf.")
     start_keras(flags["threads"])
-    from dss_tf.training.opf import train_opf
+    from dss_tf.opf_training import train_opf
 
-    out, labels = out or Path("results") / f"start-{Path(grid).stem}", given.pop("proxy", False)
+    out, labels = out or Path("results") / f"start-{Path(grid).stem}", given.pop("proxy", None)
     train_opf(grid, out, labels=labels, resume=resume, overwrite=overwrite, **given)
     print(f"Wrote {out}. Try it with: dss opf {grid} --n-1 --start {out}")
 

@@ -1,7 +1,7 @@
 """`dss train` and `dss evaluate` for folders of graph pairs."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import count
 from os import PathLike
 from pathlib import Path
@@ -81,30 +81,23 @@ def train_aligner(
     """Train on the folder `data`, write the run to `out`, and return its best model."""
     if unknown := choices.keys() - {*OF_MODEL, *OF_RECIPE}:
         raise InputError(f"These settings do not apply to alignment: {', '.join(sorted(unknown))}.")
-    folder, is_users = Path(out), model is not None
+    inputs = [data, initial_model]
+    launch = run.Launch(Path(out), resume, overwrite, inputs, workers, model, callbacks)
     training, held_out = PairSplit(Path(data), "train"), PairSplit(Path(data), "val")
+    stored, recipe = launch.model_and_recipe(
+        choices, lambda: _new_run(model or initial_model, dict(choices))
+    )
+    aligner = require_aligner(stored)
     with workers.scope():
-        if resume:
-            stored, recipe = run.stored_run(folder, dict(choices), model)
-            aligner = require_aligner(stored)
-        else:
-            aligner, recipe = _new_run(model or initial_model, dict(choices))
-            size = workers.batch_size(recipe.batch_size, "batch_size" in choices)
-            recipe = replace(recipe, batch_size=size)
         aligner.compile(recipe.new_optimizer(), jit_compile=True)
-    if not resume:
-        run.start_run(aligner, recipe, folder, overwrite, workers, [data, initial_model])
     enough = np.searchsorted(np.cumsum(held_out.sizes.astype(int) ** 2), VALIDATION_ENTRIES) + 1
     validation = [held_out[index] for index in range(min(int(enough), len(held_out)))]
-    loop = run.Run(
-        aligner, recipe, folder, lambda: measure(aligner, validation)["loss"], workers, callbacks
-    )
+    loop = launch.start(aligner, recipe, lambda: measure(aligner, validation)["loss"])
     notes.print(
         f"Training {aligner.count_params():,} weights of the {aligner.network} aligner, from "
         f"update {loop.progress.updates}, on {len(training):,} pairs."
     )
-    loop.finish(PairStream(training, recipe.batch_size, recipe.seed))
-    return require_aligner(loop.best_model(is_users))
+    return require_aligner(loop.finish(PairStream(training, recipe.batch_size, recipe.seed)))
 
 
 def _new_run(

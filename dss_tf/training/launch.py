@@ -144,8 +144,7 @@ def train(
         f"{recipe.batch_size} {sampled}"
         + (f", over {workers.replicas} replicas." if strategy else ".")
     )
-    run.finish(BatchStream(solver, source, recipe.batch_size, recipe.seed))
-    return run.best_model(is_users=model is not None)
+    return run.finish(BatchStream(solver, source, recipe.batch_size, recipe.seed))
 
 
 def _check_own(model: object, initial_model: object, callbacks: Sequence[object]) -> None:

@@ -14,10 +14,12 @@ import keras
 import numpy as np
 
 from dss_tf._support.files.atomic import require_free
+from dss_tf._support.files.keras_weights import read_weights
 from dss_tf.console import notes, progress_bar
 from dss_tf.errors import InputError, TrainingDiverged
 from dss_tf.io.models import BEST_MODEL, load, save
 from dss_tf.models import backend
+from dss_tf.models.graph_model import GraphModel
 from dss_tf.models.stored import StoredModel, model_class
 from dss_tf.training import checkpoints
 from dss_tf.training.batches import Batch
@@ -53,7 +55,7 @@ class Launch:
         """The stored ones, which `choices` may only repeat, or else `new` ones."""
         with self.workers.scope():
             if self.resume:
-                return stored_run(self.folder, choices, self.own)
+                return self._stored(choices)
             model, recipe = new()
         size = self.workers.batch_size(recipe.batch_size, "batch_size" in choices)
         return model, replace(recipe, batch_size=size)
@@ -63,47 +65,37 @@ class Launch:
     ) -> "Run":
         """`more` is stored in a new run's plan."""
         if not self.resume:
-            start_run(model, recipe, self.folder, self.overwrite, self.workers, self.inputs, **more)
-        return Run(model, recipe, self.folder, validate, self.workers, self.callbacks)
+            plan = {"model": type(model).__name__, "config": model.get_config()}
+            self._write_plan(plan | {"recipe": asdict(recipe)} | more)
+        return Run(model, recipe, validate, self)
 
+    def _write_plan(self, plan: dict[str, object]) -> None:
+        folder, workers = self.folder, self.workers
+        require_free(folder, self.overwrite, checkpoints.PLAN, self.inputs)  # All stop, or none.
+        workers.of_each(0)
+        if workers.is_chief:
+            checkpoints.write_plan(folder, plan, self.overwrite)
+        workers.of_each(0)
+        if not workers.of_each((folder / checkpoints.PLAN).exists()).all():
+            raise InputError(
+                f"Every worker must see the folder {folder}: use a shared file system."
+            )
 
-def start_run(
-    model: StoredModel,
-    recipe: Recipe,
-    folder: Path,
-    overwrite: bool,
-    workers: Workers = ALONE,
-    inputs: Iterable[object] = (),
-    **more: object,
-) -> None:
-    require_free(folder, overwrite, checkpoints.PLAN, inputs)  # All the workers stop, or none.
-    plan = {"model": type(model).__name__, "config": model.get_config(), "recipe": asdict(recipe)}
-    workers.of_each(0)
-    if workers.is_chief:
-        checkpoints.write_plan(folder, plan | more, overwrite)
-    workers.of_each(0)
-    if not workers.of_each((folder / checkpoints.PLAN).exists()).all():
-        raise InputError(f"Every worker must see the folder {folder}: use a shared file system.")
-
-
-def stored_run(
-    folder: Path, choices: Mapping[str, object], own: StoredModel | type[StoredModel] | None = None
-) -> tuple[StoredModel, Recipe]:
-    """The model and recipe that `start_run` wrote. `choices` and `own` may only repeat them."""
-    plan = checkpoints.read_plan(folder)
-    try:
-        if own is None or isinstance(own, type):
-            model = (own or model_class(plan["model"])).from_config(plan["config"])
-        else:
-            model = own
-        given = json.loads(json.dumps(settings_of(model))) | {"model": type(model).__name__}
-        stored = plan["config"].get("settings", plan["config"]) | {"model": plan["model"]}
-        refuse_changes(given, stored, f"The run in {folder}")
-        recipe = Recipe(**plan["recipe"])
-    except (KeyError, TypeError) as error:
-        raise InputError(f"{folder / checkpoints.PLAN} is damaged: {error!r}") from error
-    refuse_changes(choices, settings_of(model) | asdict(recipe), f"The run in {folder}")
-    return model, recipe
+    def _stored(self, choices: Mapping[str, object]) -> tuple[StoredModel, Recipe]:
+        plan, owner = checkpoints.read_plan(self.folder), f"The run in {self.folder}"
+        try:
+            if self.own is None or isinstance(self.own, type):
+                model = (self.own or model_class(plan["model"])).from_config(plan["config"])
+            else:
+                model = self.own
+            given = json.loads(json.dumps(settings_of(model))) | {"model": type(model).__name__}
+            stored = plan["config"].get("settings", plan["config"]) | {"model": plan["model"]}
+            refuse_changes(given, stored, owner)
+            recipe = Recipe(**plan["recipe"])
+        except (KeyError, TypeError) as error:
+            raise InputError(f"{self.folder / checkpoints.PLAN} is damaged: {error!r}") from error
+        refuse_changes(choices, settings_of(model) | asdict(recipe), owner)
+        return model, recipe
 
 
 def settings_of(model: StoredModel) -> dict[str, object]:
@@ -159,45 +151,45 @@ def _fit(model: StoredModel, batches: list[Batch]) -> float:
 
 
 class Run:
-    """Trains a compiled model in `folder`, from its last checkpoint if it has one.
+    """Trains a compiled model in its folder, from its last checkpoint if it has one.
 
     Among several workers the chief keeps the time, and writes the files. For Keras's `callbacks`,
     an epoch lasts from one validation to the next, and logs "loss" and "val_loss".
     """
 
     def __init__(
-        self,
-        model: StoredModel,
-        recipe: Recipe,
-        folder: Path,
-        validation_loss: Callable[[], float],
-        workers: Workers = ALONE,
-        callbacks: Sequence[keras.callbacks.Callback] = (),
+        self, model: StoredModel, recipe: Recipe, validate: Callable[[], float], launch: Launch
     ) -> None:
-        self.model, self.recipe, self.folder = model, recipe, folder
+        self.model, self.recipe, self._validation_loss = model, recipe, validate
+        self.folder, self.workers = launch.folder, launch.workers
+        self._is_users = launch.own is not None
         self._callbacks = keras.callbacks.CallbackList(
-            list(callbacks), model=model, verbose=0, epochs=None, steps=None
+            list(launch.callbacks), model=model, verbose=0, epochs=None, steps=None
         )
-        self._validation_loss, self.workers = validation_loss, workers
-        with workers.scope():
+        with self.workers.scope():
             model.optimizer.build(model.trainable_weights)
-        self.progress = checkpoints.restore_checkpoint(folder, model)
+        self.progress = checkpoints.restore_checkpoint(self.folder, model)
 
-    def best_model(self, is_users: bool) -> StoredModel:
+    def _best_model(self) -> StoredModel:
         """A user's own model gets the best weights itself: a file may not hold its code."""
-        if not is_users:
-            return load(self.folder)
-        if self.model.for_saving() is self.model:
-            self.model.load_weights(self.folder / BEST_MODEL)
-        else:
-            self.model.take_over(load(self.folder))
-        return self.model
+        model, path = self.model, self.folder / BEST_MODEL
+        if not self._is_users:
+            return load(path)
+        if model.for_saving() is not model:
+            model.take_over(load(path))
+            return model
+        model.load_weights(path)
+        if isinstance(model, GraphModel):
+            model.validation_residual = read_weights(path).config.get("validation_residual")
+        return model
 
-    def finish(self, stream: Stream) -> None:
+    def finish(self, stream: Stream) -> StoredModel:
+        """Spend the budget, and return the model that had the least validation loss."""
         with self.workers.watch():
             self.workers.of_each(0)  # All have read the checkpoint before the chief replaces it.
             self._train(stream)
             self.workers.of_each(0)  # The chief has written before any worker reads.
+        return self._best_model()
 
     def _train(self, stream: Stream) -> None:
         progress, recipe, workers = self.progress, self.recipe, self.workers
