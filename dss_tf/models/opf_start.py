@@ -64,10 +64,15 @@ class OpfStart(StoredModel):
         return forward(ops, ops.segment_sum, values, inputs["power"], inputs["off"])
 
     def compute_loss(
-        self, x: Mapping[str, Tensor], y: Tensor = None, y_pred: Tensor = None, **options: object
+        self,
+        x: Mapping[str, Tensor],
+        y: Tensor = None,
+        y_pred: Tensor = None,
+        sample_weight: Tensor = None,
+        training: bool = True,
     ) -> Tensor:
         """A batch may hold its own `targets`."""
-        return super().compute_loss(x, x.get("targets", y), y_pred, **options)
+        return super().compute_loss(x, x.get("targets", y), y_pred, sample_weight, training)
 
     def infer(self, graph: InteractionGraph, engine: str | None = None) -> np.ndarray:
         """The predicted state `[N, 4]` of this grid's graphs. Nothing checks it."""

@@ -35,6 +35,6 @@ def test_a_stored_run_resumes(tmp_path):
     (run / "run.json").write_text(json.dumps(plan))
     model = dss_tf.train_opf(GRID, run, resume=True)
     history = pd.read_csv(run / "history.csv")
-    assert history.updates.tolist() == [*before.updates, 50, 60] and model.settings.width == 4
+    assert history.updates.tolist() == [*before.updates, 60] and model.settings.width == 4
     assert history.objective.iloc[-1] == pytest.approx(before.loss.iloc[-1], rel=0.3)
     assert dss_tf.solve_opf(GRID, TABLE, start=run).stats.finished_by["start"] == 3

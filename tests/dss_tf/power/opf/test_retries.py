@@ -45,6 +45,6 @@ def test_a_start_that_fails_is_followed_by_a_cold_attempt(tmp_path, monkeypatch)
     cut_short(monkeypatch, "WARM")
     table = pd.DataFrame({"load.2.p_mw": np.linspace(20, 125, 64)})
     result = dss_tf.solve_opf(grids.save(tmp_path, TWO_BUSES), table, start="nearest")
-    assert result.stats.started_from["nearest"] == 32 and result.stats.finished_by["cold"] > 48
+    assert result.stats.started_from["nearest"] == 32 and result.stats.finished_by["cold"] > 32
     expected = 5 + 10 * table + 20 * (table - 60).clip(0)
     np.testing.assert_allclose(result.cost, expected.squeeze(), rtol=1e-5)

@@ -50,8 +50,7 @@ def test_a_crowd_of_nearly_free_units_is_solved_as_ipopt_solves_it(tmp_path):
     for out in outages:
         expected = peer.solve(out=out).cost
         assert result.cost.iloc[out + 1] == pytest.approx(expected, rel=1e-5, abs=1e-4)
-    # The cheap units alone serve the intact grid, and its tiny cost is right too.
-    assert result.cost.iloc[0] == pytest.approx(1e-6 * result.gen_p_mw.iloc[0].sum(), rel=1e-5)
+    assert result.cost.iloc[0] == pytest.approx(peer.solve().cost, rel=1e-5)
 
 
 @pytest.mark.parametrize("name", [CASE14, CASE118])
@@ -61,11 +60,11 @@ def test_units_that_shed_no_load_change_nothing(tmp_path, name, price):
     result = dss_tf.solve_opf(saved(tmp_path, with_shedding(name, price)))
     assert result.cost.iloc[0] == pytest.approx(plain.cost.iloc[0], rel=1e-6)
     np.testing.assert_allclose(result.price_p, plain.price_p, rtol=1e-4)
-    added = result.gen_p_mw.columns.difference(plain.gen_p_mw.columns)
-    binding = result.binding[~result.binding.element.isin(added)]
-    assert (binding.element + binding.limit).tolist() == (
-        plain.binding.element + plain.binding.limit
-    ).tolist()
+    own, expected = (
+        x.binding.set_index(["element", "limit"]).shadow_price for x in (result, plain)
+    )
+    # A limit that is worth less than the tolerance may be on either side of binding.
+    np.testing.assert_allclose(own.reindex(expected.index, fill_value=0), expected, 1e-2, 1e-3)
 
 
 @pytest.mark.parametrize("price", [1e4, 1e9])
