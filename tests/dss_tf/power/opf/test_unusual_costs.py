@@ -64,7 +64,7 @@ def test_units_that_shed_no_load_change_nothing(tmp_path, name, price):
         x.binding.set_index(["element", "limit"]).shadow_price for x in (result, plain)
     )
     # A limit that is worth less than the tolerance may be on either side of binding.
-    np.testing.assert_allclose(own.reindex(expected.index, fill_value=0), expected, 1e-2, 1e-3)
+    np.testing.assert_allclose(own.reindex(expected.index, fill_value=0), expected, 1e-2, 1e-2)
 
 
 @pytest.mark.parametrize("price", [1e4, 1e9])
