@@ -1,7 +1,6 @@
 """The original implementation's `config.json` and TensorFlow 1 checkpoint."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -9,6 +8,7 @@ from dss_tf._support.files.documents import read_json
 from dss_tf.errors import InputError
 from dss_tf.models.settings import Settings
 from dss_tf.models.solver import DeepStatisticalSolver
+from dss_tf.models.stored import Config
 from dss_tf.problems.base import problems_with
 
 CONFIG = "config.json"
@@ -46,7 +46,7 @@ def load_original(folder: Path) -> DeepStatisticalSolver:
     return model
 
 
-def _model_of(config: dict[str, Any]) -> DeepStatisticalSolver:
+def _model_of(config: Config) -> DeepStatisticalSolver:
     counts = [config[key] for key in ("d_in_A", "d_in_B", "d_out")]
     problems = problems_with(*counts)
     if not problems:

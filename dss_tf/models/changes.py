@@ -1,7 +1,7 @@
 """How a model differs from the one that the fused kernels compute."""
 
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import TypeVar
 
 import keras
 
@@ -11,14 +11,15 @@ from dss_tf.layers.step_mlp import Mlp, StepMlp
 from dss_tf.layers.watched import WatchedVariable
 
 #: For each class that the kernels stand in for, its methods as we wrote them.
-_METHODS: dict[type, dict[str, Any]] = {}
+_METHODS: dict[type, dict[str, object]] = {}
+Class = TypeVar("Class", bound=type)
 PLAIN = (str, int, float, bool)
 
 
-def mirrored(*names: str) -> Callable[[Any], Any]:
+def mirrored(*names: str) -> Callable[[Class], Class]:
     """Marks a class whose methods of these names, and `__call__`, the kernels reproduce."""
 
-    def record(kind: type) -> type:
+    def record(kind: Class) -> Class:
         _METHODS[kind] = {name: getattr(kind, name) for name in ("__call__", *names)}
         return kind
 
@@ -31,7 +32,7 @@ mirrored("after_first")(Mlp)
 mirrored("cycle", "gates_for")(GatedSteps)
 
 
-def overridden(name: str, instance: Any, kind: type) -> Iterator[str]:
+def overridden(name: str, instance: object, kind: type) -> Iterator[str]:
     own = instance if isinstance(instance, type) else type(instance)
     for method, original in _METHODS[kind].items():
         if getattr(own, method) is not original or (
@@ -40,7 +41,7 @@ def overridden(name: str, instance: Any, kind: type) -> Iterator[str]:
             yield f"{name}.{method} is overridden"
 
 
-def layer_changes(name: str, layer: Any, kind: type, **expected: Any) -> Iterator[str]:
+def layer_changes(name: str, layer: keras.Layer, kind: type, **expected: object) -> Iterator[str]:
     if (own := type(layer)) is not kind:
         yield f"{name} is a {own.__name__}"
         return
@@ -55,12 +56,12 @@ def layer_changes(name: str, layer: Any, kind: type, **expected: Any) -> Iterato
         yield f"{name} computes in {layer.dtype_policy.name}"
 
 
-def variable_changes(name: str, variables: Any) -> Iterator[str]:
+def variable_changes(name: str, variables: Iterable[keras.Variable]) -> Iterator[str]:
     if any(type(x) is not WatchedVariable for x in variables):
         yield f"{name} has other variables"
 
 
-def attributes_of(model: keras.Model) -> list[Mapping[str, Any]]:
+def attributes_of(model: keras.Model) -> list[Mapping[str, object]]:
     """The layers and their plain attributes, which a trace freezes."""
     return [
         {

@@ -2,27 +2,32 @@
 
 import warnings
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
-from dataclasses import asdict
+from dataclasses import asdict, dataclass, field
 from itertools import islice
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar, cast
 
 import keras
 import numpy as np
 from keras import ops
+from keras.callbacks import Callback, CallbackList, History
 
 from dss_tf.errors import InputError, SlowPathWarning, some_of
 from dss_tf.graph import InteractionGraph
+from dss_tf.layers.watched import Snapshot, WatchedVariable
 from dss_tf.models import backend, replicas
 from dss_tf.models.backend import Traced
 from dss_tf.models.changes import attributes_of
 from dss_tf.models.objective import Objective
 from dss_tf.models.precision import in_policy
-from dss_tf.models.stored import StoredModel
+from dss_tf.models.stored import Config, StoredModel
 from dss_tf.problems import Problem
 from dss_tf.problems.tensors import GraphTensors, as_inputs, cast_inputs
 from dss_tf.tensor import Inputs, Tensor
 
+Logs = dict[str, Tensor]
+Built = TypeVar("Built")
 METRICS = ("metrics", "weighted_metrics")
+ENDLESS = -1  # As a `tf.data.Dataset` counts its batches.
 MARGIN = 3.0  # Times the validation residual, past which an answer is refused.
 MEASURED_BATCHES = 100  # After `fit`. They hold about as many nodes as `train` validates on.
 REMEDY = (
@@ -41,11 +46,11 @@ class GraphModel(StoredModel):
     #: The largest `relative_residual` that it left in training. With None, nothing is checked.
     validation_residual: float | None = None
 
-    def __init__(self, **kwargs: Any) -> None:
+    def __init__(self, **kwargs: object) -> None:
         super().__init__(**kwargs)
         self._memo = _Memo()
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         # Keras would keep a replaced layer's weights, to train and to save.
         if isinstance(old := vars(self).get(name), keras.Layer) and old is not value:
             self._tracker.untrack(old)
@@ -72,7 +77,9 @@ class GraphModel(StoredModel):
             warnings.warn(f"{message}{more}.", SlowPathWarning, stacklevel=3)
         return not changes
 
-    def _run_layers(self, inputs: dict[str, np.ndarray], xla: bool, **options: Any) -> np.ndarray:
+    def _run_layers(
+        self, inputs: dict[str, np.ndarray], xla: bool, **options: object
+    ) -> np.ndarray:
         """`self(inputs, **options)`, traced again whenever a layer or a setting has changed."""
         key = (xla, *inputs, *options.items())
         traced = self._traced(key, lambda: backend.compiled(self, inputs, xla, **options))
@@ -86,6 +93,20 @@ class GraphModel(StoredModel):
         if key not in memo.functions:
             memo.functions[key] = trace()
         return memo.functions[key]
+
+    def _built_from(
+        self, variables: list[WatchedVariable], build: Callable[[list[np.ndarray]], Built]
+    ) -> Built:
+        """What the kernels make of these weights, built again only when they have changed."""
+        memo = self._memo
+        if memo.source != (source := (self.settings, [*map(id, variables)])):
+            memo.source, memo.snapshot = source, Snapshot(variables)
+        if memo.snapshot.refresh():
+            memo.built = build(memo.snapshot.values)
+        return cast(Built, memo.built)
+
+    def serve(self, inputs: Inputs) -> dict[str, Tensor]:
+        return {"state": self(inputs)}
 
     def _answer(self, inputs: dict[str, np.ndarray]) -> np.ndarray:
         """What `infer` gives by default, on the Keras layers."""
@@ -142,11 +163,7 @@ class GraphModel(StoredModel):
             )
 
     def _compile(
-        self,
-        optimizer: Any,
-        objective: Objective | None,
-        given: dict[str, Any],
-        options: dict[str, Any],
+        self, optimizer: object, objective: Objective | None, given: Config, options: Config
     ) -> None:
         """`given` are the user's other arguments, to be saved, and `options` are Keras's."""
         for name in ("loss", "loss_weights"):
@@ -172,14 +189,27 @@ class GraphModel(StoredModel):
     def _has_metrics(self) -> bool:
         return any(map(self._memo.compiled_with.get, METRICS))
 
-    def _penalised(self, loss: Tensor, sample_weight: Tensor) -> Tensor:
-        """With the regularisers, and whatever a layer gave to `add_loss`."""
+    def _objective_of(self, y_pred: Tensor, x: Inputs) -> Tensor:
+        raise NotImplementedError
+
+    def compute_loss(
+        self,
+        x: Inputs,
+        y: Tensor = None,
+        y_pred: Tensor = None,
+        sample_weight: Tensor = None,
+        training: bool = True,
+    ) -> Tensor:
+        """The objective, with the regularisers and whatever a layer gave to `add_loss`."""
         if sample_weight is not None:
             raise InputError("There is no `sample_weight`: weigh the nodes in the problem's loss.")
+        loss = self._objective_of(y_pred, x)
         terms = (ops.sum(ops.cast(x, loss.dtype)) / replicas.count() for x in self.losses)
         return sum(map(replicas.total, terms), loss)
 
-    def compute_metrics(self, x: Any, y: Any, y_pred: Tensor, sample_weight: Any = None) -> Any:
+    def compute_metrics(
+        self, x: Inputs, y: Tensor, y_pred: Tensor, sample_weight: Tensor = None
+    ) -> Logs:
         """Metrics compare the last state with `y`, or with the batch's references."""
         y = x.get("references") if y is None else y
         if y is None and self._has_metrics:
@@ -191,7 +221,7 @@ class GraphModel(StoredModel):
             x, y, y_pred[:, -1] if len(y_pred.shape) == 3 else y_pred, weights
         )
 
-    def fit(self, x: Any = None, y: Any = None, *arguments: Any, **options: Any) -> Any:
+    def fit(self, x: Any = None, y: Tensor = None, *arguments: object, **options: Any) -> History:
         if options.get("validation_split"):
             raise InputError("A batch's rows are not samples: pass `validation_data`.")
         x, y = self._as_stream(x, y, options)
@@ -200,10 +230,10 @@ class GraphModel(StoredModel):
         self._keep_largest(map(self._batch_residuals, islice(held_out, MEASURED_BATCHES)))
         return history
 
-    def evaluate(self, x: Any = None, y: Any = None, *arguments: Any, **options: Any) -> Any:
-        return super().evaluate(*self._as_stream(x, y, options), *arguments, **options)
+    def evaluate(self, x: object = None, y: Tensor = None, *more: object, **options: object) -> Any:
+        return super().evaluate(*self._as_stream(x, y, options), *more, **options)
 
-    def _as_stream(self, x: Any, y: Any, options: dict[str, Any]) -> tuple[Any, Any]:
+    def _as_stream(self, x: object, y: Tensor, options: Config) -> tuple[object, Tensor]:
         """Keras would cut a graph's arrays into rows, so a graph or its inputs are one batch."""
         if isinstance(validation := options.get("validation_data"), InteractionGraph | Mapping):
             validation = (validation, None)
@@ -218,16 +248,18 @@ class GraphModel(StoredModel):
         self,
         x: Any,
         batch_size: int | None = None,
-        verbose: Any = "auto",
+        verbose: str | int = "auto",
         steps: int | None = None,
-        callbacks: Any = None,
+        callbacks: list[Callback] | None = None,
     ) -> np.ndarray:
         """`[N, d_U]` with no padding, for a graph, its `inputs_for`, or `steps` of some batches."""
         if isinstance(x, InteractionGraph | Mapping):
             x = [self.inputs_for(x) if isinstance(x, InteractionGraph) else x]
-        elif steps is None and (isinstance(x, Iterator) or _is_endless(x)):
+        elif steps is None and (
+            isinstance(x, Iterator) or getattr(x, "cardinality", int)() == ENDLESS
+        ):
             raise InputError("These batches may never end: pass `steps`.")
-        listeners, states = keras.callbacks.CallbackList(callbacks, model=self), []
+        listeners, states = CallbackList(callbacks, model=self), []
         listeners.on_predict_begin()
         for number, batch in enumerate(islice(x, steps)):
             listeners.on_predict_batch_begin(number)
@@ -238,7 +270,7 @@ class GraphModel(StoredModel):
         listeners.on_predict_end()
         return np.concatenate(states)
 
-    def for_saving(self) -> "GraphModel":
+    def for_saving(self) -> StoredModel:
         """A changed model is saved as it is."""
         return self if self.changes() else super().for_saving()
 
@@ -246,7 +278,7 @@ class GraphModel(StoredModel):
         super().take_over(saved)
         self.validation_residual = saved.validation_residual
 
-    def get_config(self) -> dict[str, Any]:
+    def get_config(self) -> Config:
         config = {
             "format_version": self.format_version,
             "name": self.name,
@@ -259,7 +291,7 @@ class GraphModel(StoredModel):
         return config
 
     @classmethod
-    def from_config(cls, config: Mapping[str, Any]) -> Self:
+    def from_config(cls, config: Config) -> Self:
         settings = cls.settings_class(**config["settings"])
         build: Callable[..., Self] = cls  # A subclass takes a problem and its settings.
         with in_policy(config.get("dtype", "float32")):
@@ -273,7 +305,7 @@ class GraphModel(StoredModel):
             )
         return model
 
-    def get_compile_config(self) -> dict[str, Any] | None:
+    def get_compile_config(self) -> Config | None:
         if not self.compiled:
             return None
         parts = {
@@ -282,30 +314,33 @@ class GraphModel(StoredModel):
         } | self._memo.compiled_with
         return {name: keras.saving.serialize_keras_object(part) for name, part in parts.items()}
 
-    def compile_from_config(self, config: Mapping[str, Any]) -> None:
+    def compile_from_config(self, config: Config) -> None:
         self.compile(**keras.saving.deserialize_keras_object(config))
         self.optimizer.build(self.trainable_weights)
 
 
+@dataclass(eq=False)
 class _Memo:
     """What a model remembers, out of the sight of Keras's tracking."""
 
-    def __init__(self) -> None:
-        self.announced: list[str] = []
-        self.compiled_with: dict[str, Any] = {}
-        self.structure: object = None
-        self.functions: dict[Hashable, Traced] = {}
+    announced: list[str] = field(default_factory=list)
+    compiled_with: dict[str, object] = field(default_factory=dict)
+    structure: object = None
+    functions: dict[Hashable, Traced] = field(default_factory=dict)
+    source: object = None
+    snapshot: Snapshot = field(default_factory=lambda: Snapshot([]))
+    built: object = None
 
 
 class _OneBatch(keras.utils.PyDataset):
-    def __init__(self, batch: dict[str, Any]) -> None:
+    def __init__(self, batch: Inputs) -> None:
         super().__init__()
         self._batch = batch
 
     def __len__(self) -> int:
         return 1
 
-    def __getitem__(self, index: int) -> tuple[dict[str, Any]]:
+    def __getitem__(self, index: int) -> tuple[Inputs]:
         return (self._batch,)
 
 
@@ -316,7 +351,3 @@ def _as_arrays(batch: Inputs | tuple[Inputs, ...]) -> dict[str, np.ndarray]:
 
 def _without_padding(by_node: np.ndarray, inputs: Inputs) -> np.ndarray:
     return by_node[inputs["node_weights"][:, 0] > 0] if "node_weights" in inputs else by_node
-
-
-def _is_endless(batches: Any) -> bool:
-    return hasattr(batches, "cardinality") and batches.cardinality() == -1

@@ -1,9 +1,8 @@
 """The Refiner: a recurrent, scale-free solver on the current residual."""
 
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import keras
 import numpy as np
@@ -16,7 +15,6 @@ from dss_tf.graph import InteractionGraph
 from dss_tf.kernels.gated import GatedNetwork, GatedSystem
 from dss_tf.layers.buckets import pad_to_bucket
 from dss_tf.layers.gated_steps import GatedSteps, describe
-from dss_tf.layers.watched import Snapshot
 from dss_tf.linear.multigrid import Correction
 from dss_tf.models import backend
 from dss_tf.models.changes import layer_changes, mirrored, overridden, variable_changes
@@ -26,7 +24,7 @@ from dss_tf.models.settings import check_counts
 from dss_tf.models.stored import Signature, graph_signature
 from dss_tf.problems import LinearSystem, Problem, ResidualProblem, problem_named
 from dss_tf.problems.tensors import GraphArrays, GraphTensors, as_inputs, cast_inputs
-from dss_tf.tensor import Tensor
+from dss_tf.tensor import Inputs, Tensor
 
 TRAINED_CYCLES = 2
 RESOLVED = 1e-9  # Of the first loss. Below it float32's rounding is all that is left to learn.
@@ -69,7 +67,7 @@ class Refiner(GraphModel):
         problem: Problem | str,
         settings: RefinerSettings | None = None,
         seed: int = 0,
-        **kwargs: Any,
+        **kwargs: object,
     ) -> None:
         super().__init__(**kwargs)
         if self.compute_dtype != self.variable_dtype:  # A residual spans more than 16 bits do.
@@ -94,7 +92,6 @@ class Refiner(GraphModel):
         self.network.initialise(np.random.default_rng(seed), fresh_residuals=not problem.linear)
         self.built = True
         self.objective = Objective(problem.discount, problem.logarithm)
-        self._fused = _Fused()
 
     def changes(self) -> list[str]:
         s, network = self.settings, self.network
@@ -102,7 +99,7 @@ class Refiner(GraphModel):
         found += layer_changes("network", network, GatedSteps, steps=s.steps, width=s.width)
         return [*found, *variable_changes("network", getattr(network, "parts", []))]
 
-    def call(self, inputs: Mapping[str, Tensor], training: bool = False) -> Tensor:
+    def call(self, inputs: Inputs, training: bool = False) -> Tensor:
         graph, problem = GraphTensors(inputs), self.problem
         free = 1 - ops.cast(problem.constrained(graph)[:, 0], self.variable_dtype)
         free = free * inputs.get("node_weights", 1.0)  # Padding may not be solvable.
@@ -136,14 +133,7 @@ class Refiner(GraphModel):
         stacked = problem.constrain(ops.stack(states, axis=1), graph)
         return stacked if training else stacked[:, -1]
 
-    def compute_loss(
-        self,
-        x: Any = None,
-        y: Any = None,
-        y_pred: Any = None,
-        sample_weight: Any = None,
-        training: bool = True,
-    ) -> Tensor:
+    def _objective_of(self, y_pred: Tensor, x: Inputs) -> Tensor:
         """The objective on each cycle's loss, as a share of the start's."""
         graph, objective = self.problem.tensors(x, y_pred), self.objective
         if len(y_pred.shape) == 2:  # One cycle, as `evaluate` runs.
@@ -155,15 +145,15 @@ class Refiner(GraphModel):
         loss = self.problem.balanced_loss if objective.balanced else self.problem.loss
         losses = graph.mean_by_graph(loss(y_pred, graph))
         shares = losses[:, 1:] / (ops.stop_gradient(losses[:, :1]) + 1e-30)
-        return self._penalised(objective(shares + RESOLVED, x.get("graph_weights")), sample_weight)
+        return objective(shares + RESOLVED, x.get("graph_weights"))
 
     def compile(
         self,
-        optimizer: Any = "adam",
+        optimizer: keras.Optimizer | str = "adam",
         objective: Objective | None = None,
         engine: str | None = None,
         threads: int | None = None,
-        **kwargs: Any,
+        **kwargs: object,
     ) -> None:
         """There is no `loss`: the problem has it. A Refiner trains on the Keras layers."""
         if engine not in (None, "keras"):
@@ -204,28 +194,29 @@ class Refiner(GraphModel):
             self._require_close(state, graph)
         return state
 
-    def _answer(self, inputs: dict[str, np.ndarray]) -> np.ndarray:
-        inputs = inputs | {"start": inputs["start"].astype(np.float64)}
-        for _ in range(self.settings.cycles):
-            inputs["start"] = self._run_layers(inputs, xla=False)
-        return inputs["start"]
+    def _answer(
+        self, inputs: dict[str, np.ndarray], cycles: int | None = None, xla: bool = False
+    ) -> np.ndarray:
+        state = inputs["start"].astype(np.float64)
+        for _ in range(self.settings.cycles if cycles is None else cycles):
+            state = self._run_layers(inputs | {"start": state}, xla)
+        return state
 
     def _predict(
         self, graph: InteractionGraph, engine: str, cycles: int, threads: int | None
     ) -> np.ndarray:
         if engine == "keras" or not self._can_fuse():
-            inputs, is_changed = self.inputs_for(graph), bool(self.changes())
-            inputs = inputs if is_changed else pad_to_bucket(inputs)
-            for _ in range(cycles):
-                inputs["start"] = self._run_layers(inputs, backend.has_gpu() and not is_changed)
-            if is_changed and cycles:
-                return inputs["start"]
-            state = inputs["start"][: len(graph.nodes), None]
-            return self.problem.constrain(state, GraphArrays(graph))[:, 0]
-        network, count = self._fused.network_for(self), max(1, PART_NODES // int(graph.sizes.max()))
+            if self.changes() and cycles:  # It may not ignore padding.
+                return self._answer(self.inputs_for(graph), cycles)
+            state = self._answer(pad_to_bucket(self.inputs_for(graph)), cycles, backend.has_gpu())
+            return self.problem.constrain(state[: len(graph.nodes), None], GraphArrays(graph))[:, 0]
+        network, count = self._fused_network(), max(1, PART_NODES // int(graph.sizes.max()))
         parts = graph.split(count) if len(graph.sizes) > count else [graph]
         refine = lambda part: self._refine(network, part, cycles)  # noqa: E731
         return np.concatenate(run_tasks(refine, parts, thread_count(threads)))
+
+    def _fused_network(self) -> GatedNetwork:
+        return self._built_from(list(self.network.parts), GatedNetwork)
 
     def _refine(self, network: GatedNetwork, graph: InteractionGraph, cycles: int) -> np.ndarray:
         problem, arrays = self.problem, GraphArrays(graph)
@@ -235,7 +226,7 @@ class Refiner(GraphModel):
         system = GatedSystem(network, rows, problem.diagonal(arrays)[:, 0].copy(), free)
         state = problem.constrain(self.inputs_for(graph)["start"][:, None], arrays)
 
-        def residual_after(change: Any) -> np.ndarray:
+        def residual_after(change: np.ndarray) -> np.ndarray:
             return problem.residual(state + change[:, None], arrays)[:, 0] * free
 
         with np.errstate(all="ignore"):  # A system that it cannot solve may overflow.
@@ -249,14 +240,11 @@ class Refiner(GraphModel):
         if changes := self.changes():
             raise InputError(f"A smoother runs on the fused engine alone, and {changes[0]}.")
         rows, free = (matrix.indptr, matrix.indices, matrix.data), np.ones((matrix.shape[0], 1))
-        system = GatedSystem(self._fused.network_for(self), rows, matrix.diagonal(), free)
+        system = GatedSystem(self._fused_network(), rows, matrix.diagonal(), free)
         return lambda residual: system.cycle(residual[:, None])[:, 0]
 
     def serving_inputs(self) -> Signature:
         return graph_signature(self.problem, True, self.variable_dtype)
-
-    def serve(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        return {"state": self(inputs)}
 
 
 def _with_finite_gradient(state: Tensor) -> Tensor:
@@ -271,17 +259,3 @@ def _with_finite_gradient(state: Tensor) -> Tensor:
         return values, gradient
 
     return identity(state)
-
-
-class _Fused:
-    """A model's padded weights, out of the sight of Keras's tracking."""
-
-    _built_from: object = None
-
-    def network_for(self, model: Refiner) -> GatedNetwork:
-        parts = list(model.network.parts)
-        if self._built_from != (source := [*map(id, parts)]):
-            self._built_from, self._snapshot = source, Snapshot(parts)
-        if self._snapshot.refresh():
-            self._network = GatedNetwork(self._snapshot.values)
-        return self._network

@@ -1,7 +1,5 @@
 """One update from the shards of a batch, under `tf.distribute`. Alone, a replica has it all."""
 
-from typing import Any
-
 import keras
 from keras import ops
 
@@ -26,7 +24,7 @@ def total(value: Tensor) -> Tensor:
     return _summed(own) + (value - own)
 
 
-def _summed(values: Any) -> Any:
+def _summed(values: Tensor | list[Tensor]) -> Tensor:
     import tensorflow as tf
 
     return tf.distribute.get_replica_context().all_reduce("SUM", values)
@@ -48,7 +46,7 @@ def update(model: keras.Model, gradients: list[Tensor], loss: Tensor) -> dict[st
     return {"loss": model._loss_tracker.result()}
 
 
-def train_step(model: keras.Model, data: Any) -> dict[str, Tensor]:
+def train_step(model: keras.Model, data: object) -> dict[str, Tensor]:
     import tensorflow as tf
 
     inputs, truth, _ = keras.utils.unpack_x_y_sample_weight(data)

@@ -17,7 +17,7 @@ from dss_tf.problems import Problem
 LIMITS = {"steps": 1000, "width": 512, "depth": 16, "cycles": 1000}
 
 
-def check_counts(settings: Any, names: tuple[str, ...]) -> None:
+def check_counts(settings: object, names: tuple[str, ...]) -> None:
     for name in names:
         value, most = getattr(settings, name), LIMITS[name]
         if not isinstance(value, int) or not 1 <= value <= most:
@@ -39,7 +39,7 @@ class Settings:
         edge_mean, edge_std, node_mean, node_std: μ and σ of equations 70 and 71.
         node_mixing: a matrix that decorrelates the normalised B, for training. A voltage
             setpoint, say, is nearly a copy of the flag beside it, and the little that differs is
-            what matters. `dss_tf.io.models.save` folds it into the weights.
+            what matters.
         offset, output_scale: the state is `offset + output_scale * decoded` (equation 69).
         rescale: where the problem can, bring each graph to one scale before the network, and undo
             that after it. The settings above are then of the rescaled graphs.
@@ -131,10 +131,10 @@ class Settings:
 
 def _activation_name(activation: str | Callable) -> str:
     """Files hold no code, so an activation must have a name that finds it again."""
-    name: Any = activation
+    name: object = activation
     if callable(activation) and hasattr(activation, "__name__"):
         name = keras.saving.get_registered_name(activation)
-        is_ours = getattr(keras.activations, name, None) is activation
+        is_ours = getattr(keras.activations, str(name), None) is activation
         name = name if is_ours or keras.saving.get_registered_object(name) is activation else None
     try:
         function = activation_of(name) if isinstance(name, str) else None

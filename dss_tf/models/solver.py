@@ -1,12 +1,11 @@
 """The paper's model."""
 
-from collections.abc import Mapping
-from dataclasses import replace
-from typing import Any, Self
+from typing import Self
 
 import keras
 import numpy as np
 from keras import ops
+from numpy.typing import ArrayLike
 
 from dss_tf.errors import InputError
 from dss_tf.graph import InteractionGraph
@@ -15,17 +14,16 @@ from dss_tf.kernels.layout import ACTIVATION_CODES
 from dss_tf.layers.buckets import pad_to_bucket
 from dss_tf.layers.message_passing import MessagePassing
 from dss_tf.layers.step_mlp import ACTIVATIONS, Mlp, StepMlp
-from dss_tf.layers.watched import Snapshot
 from dss_tf.models import backend, replicas
 from dss_tf.models.changes import layer_changes, mirrored, overridden, variable_changes
 from dss_tf.models.graph_model import GraphModel
 from dss_tf.models.objective import Objective
 from dss_tf.models.settings import Settings
-from dss_tf.models.stored import Signature, StoredModel, graph_signature
+from dss_tf.models.stored import Config, Signature, StoredModel, graph_signature
 from dss_tf.problems import Problem, problem_named
 from dss_tf.problems.base import Rescaled, squared_distance
 from dss_tf.problems.tensors import GraphArrays, GraphTensors, as_inputs, cast_inputs
-from dss_tf.tensor import Tensor
+from dss_tf.tensor import Inputs, Tensor
 
 ENGINES = ("fused", "keras", "unfactored")
 DECODER_GAIN = 0.1  # The first states stay near the offset.
@@ -55,7 +53,7 @@ class DeepStatisticalSolver(GraphModel):
         problem: Problem | str,
         settings: Settings | None = None,
         seed: int = 0,
-        **kwargs: Any,
+        **kwargs: object,
     ) -> None:
         super().__init__(**kwargs)
         self.problem = problem_named(problem)
@@ -80,7 +78,7 @@ class DeepStatisticalSolver(GraphModel):
         self.decoder.initialise(rng, DECODER_GAIN, shared=True)
         self.built = True
         self.objective = Objective(self.problem.discount, self.problem.logarithm)
-        self._chosen_engine, self._fused = "keras", _Fused()
+        self._chosen_engine = "keras"
         self.threads: int | None = None
 
     @property
@@ -107,7 +105,7 @@ class DeepStatisticalSolver(GraphModel):
 
     def call(
         self,
-        inputs: Mapping[str, Tensor],
+        inputs: Inputs,
         training: bool = False,
         all_steps: bool = False,
         engine: str | None = None,
@@ -126,7 +124,7 @@ class DeepStatisticalSolver(GraphModel):
             return self._to_states(decoded, inputs)
         return self._to_states(decoded[:, -1:], inputs)[:, 0]
 
-    def _to_states(self, decoded: Tensor, inputs: Mapping[str, Tensor]) -> Tensor:
+    def _to_states(self, decoded: Tensor, inputs: Inputs) -> Tensor:
         """Equation 69."""
         s, dtype = self.settings, self.variable_dtype
         graph = GraphTensors(cast_inputs(inputs, dtype))
@@ -143,14 +141,14 @@ class DeepStatisticalSolver(GraphModel):
             return (units.scale * decoded if units else decoded) + start[:, None]
         return units.scale * (decoded + offset) + units.offset if units else decoded + offset
 
-    def _decode_fused(self, inputs: Mapping[str, Tensor]) -> Tensor:
+    def _decode_fused(self, inputs: Inputs) -> Tensor:
         from dss_tf.kernels.gradient import decode_all_steps
 
         weights = [ops.copy(stack) for block in self.blocks for stack in block.stacks]
         seen = self.network_inputs(inputs)
         return decode_all_steps(self.settings.network(self.problem), weights, seen, self.threads)
 
-    def _decode(self, inputs: Mapping[str, Tensor], factored: bool) -> Tensor:
+    def _decode(self, inputs: Inputs, factored: bool) -> Tensor:
         s, constant, inputs = self.settings, self._constant, self.network_inputs(inputs)
         a = (inputs["edges"] - constant(s.edge_mean)) / constant(s.edge_std)  # Equation 70.
         b = (inputs["nodes"] - constant(s.node_mean)) / constant(s.node_std)  # Equation 71.
@@ -166,7 +164,7 @@ class DeepStatisticalSolver(GraphModel):
         decoded = ops.cast(self.decoder(latents), self.variable_dtype)
         return ops.transpose(decoded, (1, 0, 2)) * constant(s.output_scale)
 
-    def network_inputs(self, inputs: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
+    def network_inputs(self, inputs: Inputs) -> Inputs:
         """With the A and B that the network sees."""
         if units := self._units(GraphTensors(inputs)):
             inputs = {**inputs, "edges": units.edges, "nodes": units.nodes}
@@ -174,52 +172,25 @@ class DeepStatisticalSolver(GraphModel):
             return inputs
         return {**inputs, "nodes": self.problem.network_inputs(GraphTensors(inputs))}
 
-    def _constant(self, values: Any) -> np.ndarray:
+    def _constant(self, values: ArrayLike | None) -> np.ndarray:
         return np.asarray(values, self.variable_dtype)
 
-    def for_saving(self) -> "DeepStatisticalSolver":
-        """An uncompiled copy with any `node_mixing` moved into its weights: the paper's model.
-
-        A changed model is saved as it is.
-        """
-        s = self.settings
-        if self.changes() or type(self) is not DeepStatisticalSolver:
-            return self
-        plain = replace(s, node_mixing=None)
-        copy = DeepStatisticalSolver(self.problem, plain, name=self.name, dtype="float32")
-        copy._copy_blocks(self)
-        if s.node_mixing is not None:
-            copy._mix_into_weights(s.node_mixing)
-        return copy
-
     def take_over(self, saved: StoredModel) -> None:
-        """The inverse of `for_saving`, so that the settings stay."""
-        self._copy_blocks(saved)
-        if self.settings.node_mixing is not None:
-            self._mix_into_weights(np.linalg.inv(self.settings.node_mixing))
-
-    def _copy_blocks(self, other: StoredModel) -> None:
-        """A replaced layer comes last among the model's weights."""
-        self.validation_residual = other.validation_residual
-        for own, theirs in zip(self.blocks, other.blocks, strict=True):
+        """Block by block, since a replaced layer comes last among the model's weights."""
+        self.validation_residual = saved.validation_residual
+        for own, theirs in zip(self.blocks, saved.blocks, strict=True):
             own.set_weights(theirs.get_weights())
 
-    def _mix_into_weights(self, mixing: Any) -> None:
-        first, rows = self.message_passing.update.stacks[0], slice(4 * self.settings.width, -1)
-        values = first.numpy()
-        values[:, rows] = mixing @ values[:, rows]
-        first.assign(values)
+    def for_saving(self) -> StoredModel:
+        return super().for_saving() if type(self) is DeepStatisticalSolver else self
 
     @classmethod
-    def from_config(cls, config: Mapping[str, Any]) -> Self:
+    def from_config(cls, config: Config) -> Self:
         """Version 1 saw its graphs in their own units."""
         return super().from_config({**config, "settings": {"rescale": False, **config["settings"]}})
 
     def serving_inputs(self) -> Signature:
         return graph_signature(self.problem, bool(self.settings.start), self.variable_dtype)
-
-    def serve(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        return {"state": self(inputs)}
 
     def inputs_for(self, graph: InteractionGraph) -> dict[str, np.ndarray]:
         """The graph's arrays, and its starting state if this model has a start."""
@@ -255,7 +226,7 @@ class DeepStatisticalSolver(GraphModel):
         self, graph: InteractionGraph, engine: str, all_steps: bool, threads: int | None
     ) -> np.ndarray:
         inputs, s = self.inputs_for(graph), self.settings
-        options: dict[str, Any] = {"all_steps": True} if all_steps else {}
+        options: dict[str, object] = {"all_steps": True} if all_steps else {}
         options |= {"engine": engine} if engine == "unfactored" else {}
         if not self._can_fuse() if engine == "fused" else self.changes():
             return self._run_layers(inputs, False, **options)  # It may not ignore padding.
@@ -263,7 +234,7 @@ class DeepStatisticalSolver(GraphModel):
             units = self._units(graph)
             seen = graph.seen_as(units.edges, units.nodes) if units else graph
             seen = self.problem.network_view(seen)
-            decoded = self._fused.engine_for(self).decode(seen, all_steps, threads)
+            decoded = self._engine().decode(seen, all_steps, threads)
             states = self._placed(decoded, inputs.get("start"), np.asarray(s.offset), units)
         else:
             xla = engine == "keras" or not backend.ON_TENSORFLOW  # The original has no XLA.
@@ -273,13 +244,21 @@ class DeepStatisticalSolver(GraphModel):
             states = self.problem.constrain(states, GraphArrays(graph))
         return states if all_steps else states[:, 0]
 
+    def _engine(self) -> FusedEngine:
+        def build(values: list[np.ndarray]) -> FusedEngine:
+            rest = iter(values)
+            weights = [[next(rest) for _ in block.stacks] for block in self.blocks]
+            return FusedEngine(self.settings.network(self.problem), weights)
+
+        return self._built_from([stack for block in self.blocks for stack in block.stacks], build)
+
     def compile(
         self,
-        optimizer: Any = "adam",
+        optimizer: keras.Optimizer | str = "adam",
         objective: Objective | None = None,
         engine: str | None = None,
         threads: int | None = None,
-        **kwargs: Any,
+        **kwargs: object,
     ) -> None:
         """There is no `loss`: the problem has it.
 
@@ -297,7 +276,7 @@ class DeepStatisticalSolver(GraphModel):
         if kwargs.get("jit_compile", "auto") == "auto":
             kwargs["jit_compile"] = engine == "keras" or not can_fuse
         self._compile(optimizer, objective, own, kwargs)
-        inner: Any = getattr(self.optimizer, "inner_optimizer", self.optimizer)
+        inner: keras.Optimizer = getattr(self.optimizer, "inner_optimizer", self.optimizer)
         if hasattr(inner, "on_host"):
             inner.on_host = engine == "fused"
         self._chosen_engine, self.threads = engine, threads
@@ -307,14 +286,7 @@ class DeepStatisticalSolver(GraphModel):
         is_lost = self._chosen_engine == "fused" and not self._can_fuse()
         return "keras" if is_lost else self._chosen_engine
 
-    def compute_loss(
-        self,
-        x: Any = None,
-        y: Any = None,
-        y_pred: Any = None,
-        sample_weight: Any = None,
-        training: bool = True,
-    ) -> Tensor:
+    def _objective_of(self, y_pred: Tensor, x: Inputs) -> Tensor:
         states = y_pred if len(y_pred.shape) == 3 else ops.expand_dims(y_pred, 1)
         graph = self.problem.tensors(x, states)
         if self.objective.proxy:
@@ -328,8 +300,7 @@ class DeepStatisticalSolver(GraphModel):
             shares = self.problem.balanced_loss(states, graph)
         else:
             shares = self.problem.loss(states, graph)
-        loss = self.objective(graph.mean_by_graph(shares), x.get("graph_weights"))
-        return self._penalised(loss, sample_weight)
+        return self.objective(graph.mean_by_graph(shares), x.get("graph_weights"))
 
     @property
     def has_plain_fused_step(self) -> bool:
@@ -338,7 +309,7 @@ class DeepStatisticalSolver(GraphModel):
         return self.training_engine == "fused" and is_plain and not self._has_metrics
 
     def loss_and_slope(
-        self, decoded: Tensor, inputs: Mapping[str, Tensor], sample_weight: Any = None
+        self, decoded: Tensor, inputs: Inputs, sample_weight: Tensor = None
     ) -> tuple[Tensor, Tensor]:
         """The objective of the decoders' outputs, and its gradient in them."""
         import tensorflow as tf
@@ -348,7 +319,7 @@ class DeepStatisticalSolver(GraphModel):
             loss = self.compute_loss(inputs, None, self._to_states(decoded, inputs), sample_weight)
         return loss, tf.convert_to_tensor(tape.gradient(loss, decoded))
 
-    def train_step(self, *arguments: Any) -> Any:
+    def train_step(self, *arguments: object) -> dict[str, Tensor]:
         if not self.has_plain_fused_step:
             return super().train_step(*arguments)
         import tensorflow as tf
@@ -362,23 +333,6 @@ class DeepStatisticalSolver(GraphModel):
             compiled = tf.function(compiled, jit_compile=True, autograph=False)
         loss, slope = compiled(decoded, inputs, weights)
         return replicas.update(self, tape.gradient(decoded, self.trainable_weights, slope), loss)
-
-
-class _Fused:
-    """A model's cached engine, out of the sight of Keras's tracking."""
-
-    _built_from: object = None
-
-    def engine_for(self, model: DeepStatisticalSolver) -> FusedEngine:
-        blocks = [list(block.stacks) for block in model.blocks]
-        stacks = [stack for block in blocks for stack in block]
-        if self._built_from != (source := (model.settings, [*map(id, stacks)])):
-            self._built_from, self._snapshot = source, Snapshot(stacks)
-        if self._snapshot.refresh():
-            values = iter(self._snapshot.values)
-            weights = [[next(values) for _ in block] for block in blocks]
-            self._engine = FusedEngine(model.settings.network(model.problem), weights)
-        return self._engine
 
 
 def _check_engine(engine: str) -> None:

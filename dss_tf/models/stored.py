@@ -1,6 +1,5 @@
 """What training, loading, saving and exporting ask of a model."""
 
-from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import keras
@@ -8,10 +7,12 @@ import keras
 from dss_tf.errors import InputError
 from dss_tf.models import replicas
 from dss_tf.problems import Problem
-from dss_tf.tensor import Tensor
+from dss_tf.tensor import Inputs, Tensor
 
 #: By name, an input's shape, with None for a dynamic size, and its type.
 Signature = dict[str, tuple[tuple[int | None, ...], str]]
+
+Config = dict[str, Any]  # What Keras stores of a model, as JSON.
 
 _CLASSES: dict[str, type["StoredModel"]] = {}
 
@@ -21,11 +22,11 @@ class StoredModel(keras.Model):
 
     format_version: ClassVar[int] = 1
 
-    def __init_subclass__(cls, **kwargs: Any) -> None:
+    def __init_subclass__(cls, **kwargs: object) -> None:
         super().__init_subclass__(**kwargs)
         _CLASSES[cls.__name__] = cls
 
-    def train_step(self, *arguments: Any) -> Any:
+    def train_step(self, *arguments: object) -> dict[str, Tensor]:
         if replicas.count() > 1:
             return replicas.train_step(self, *arguments)
         return super().train_step(*arguments)
@@ -33,17 +34,17 @@ class StoredModel(keras.Model):
     def for_saving(self) -> "StoredModel":
         """An uncompiled copy, which has no optimizer state."""
         copy = self.from_config(self.get_config())
-        copy.set_weights(self.get_weights())
+        copy.take_over(self)
         return copy
 
     def take_over(self, saved: "StoredModel") -> None:
-        """Become what `for_saving` made of it."""
+        """Take the weights of a model of the same shape."""
         self.set_weights(saved.get_weights())
 
     def serving_inputs(self) -> Signature:
         raise NotImplementedError
 
-    def serve(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    def serve(self, inputs: Inputs) -> dict[str, Tensor]:
         """The outputs of an exported SavedModel."""
         raise NotImplementedError
 

@@ -4,7 +4,7 @@ import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 import numpy as np
 from keras import ops
@@ -16,6 +16,9 @@ from dss_tf.instances import Instances, Source
 from dss_tf.problems import relative_residual
 from dss_tf.problems.tensors import Graph, GraphArrays, GraphTensors, as_inputs, cast_inputs
 from dss_tf.tensor import Tensor
+
+if TYPE_CHECKING:
+    from dss_tf.power.read.grids import GridLike
 
 Resampler = Callable[[Instances, np.random.Generator], InteractionGraph]
 SolvedResampler = Callable[[Instances, np.random.Generator], Instances]
@@ -128,7 +131,7 @@ class Problem(ABC):
         """The same for `[N, d_U]`, as `[G]`, if the problem has a way that needs no tensors."""
         return None
 
-    def published_settings(self, nodes: float) -> dict[str, Any]:
+    def published_settings(self, nodes: float) -> dict[str, float]:
         """The authors' settings for graphs of about this size, if the paper has the problem."""
         return {}
 
@@ -140,7 +143,7 @@ class Problem(ABC):
         """The same with references, for a proxy, if solving costs less than training."""
         return None
 
-    def source(self, grids: Sequence[Any]) -> Source:
+    def source(self, grids: Sequence["GridLike"]) -> Source:
         """Endless instances on the user's grids, for training without a dataset."""
         raise InputError(f"The {self.name} problem trains on a dataset, not on grids.")
 

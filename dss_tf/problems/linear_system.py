@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from dss_tf.graph import InteractionGraph
+from dss_tf.linear.error_estimates import error_estimates
 from dss_tf.linear.graphs import poisson_as_linear
 from dss_tf.linear.right_sides import fresh_right_sides
 from dss_tf.problems import relative_residual
@@ -72,6 +73,11 @@ class LinearSystem(ResidualProblem):
         kept = graph.xp.where(graph.at_receivers(is_free), graph.edges[..., 0], 0)
         steps, leak = self.jacobi_steps(state, graph), graph.sum_at_senders(kept) / diagonal
         return relative_residual.of_linear_rows(steps, state, graph, diagonal, leak, is_free)
+
+    def relative_residuals(self, state: np.ndarray, graph: InteractionGraph) -> np.ndarray:
+        if type(self) is not LinearSystem:  # Its residual may differ.
+            return super().relative_residuals(state, graph)
+        return error_estimates(graph, state, is_poisson=False)
 
     def resampler(self, folder: Path, extras: Collection[str]) -> Resampler | None:
         return lambda stored, rng: fresh_right_sides(stored.graph, rng)

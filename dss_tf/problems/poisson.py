@@ -2,15 +2,15 @@
 
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from keras import ops
 
 from dss_tf.fem.random_fields import fresh_fields
 from dss_tf.graph import InteractionGraph
-from dss_tf.linear import poisson_kernels
+from dss_tf.linear.error_estimates import error_estimates
 from dss_tf.linear.graphs import require_poisson
+from dss_tf.linear.poisson_units import LOAD_REACH, unit_form
 from dss_tf.linear.poisson_variants import varied
 from dss_tf.problems import relative_residual
 from dss_tf.problems.base import Problem, Resampler, Rescaled
@@ -60,13 +60,15 @@ class Poisson(Problem):
         """Each row is divided by its diagonal. The state is measured from the mean boundary value,
         in the spread that the boundary and the load give it. A Dirichlet node keeps its value."""
         if isinstance(graph, InteractionGraph):
-            return Rescaled(*poisson_kernels.unit_form(*_arrays(graph)))
+            return Rescaled(
+                *unit_form(graph.senders, graph.receivers, graph.edges, graph.nodes, graph.offsets)
+            )
         load, fixed, value = ops.unstack(graph.nodes, axis=-1)
         inverse = ops.divide_no_nan(ops.ones_like(load), _diagonal(graph))
         pull, centre = (1 - fixed) * load * inverse, _mean(graph, value, fixed)
         centre += _mean(graph, value - centre, fixed)  # Equal values then leave exactly nothing.
         scale = _mean(graph, ops.abs(value - centre), fixed)
-        scale += poisson_kernels.LOAD_REACH * graph.total(ops.abs(pull))
+        scale += LOAD_REACH * graph.total(ops.abs(pull))
         pull, held = (ops.divide_no_nan(x, scale) for x in (pull, fixed * (value - centre)))
         return Rescaled(
             graph.edges[..., 0] * graph.at_senders(inverse),
@@ -88,7 +90,7 @@ class Poisson(Problem):
     def relative_residuals(self, state: np.ndarray, graph: InteractionGraph) -> np.ndarray | None:
         if not self.can_rescale:
             return None
-        return poisson_kernels.error_estimates(*_arrays(graph), np.ascontiguousarray(state))
+        return error_estimates(graph, state, is_poisson=True)
 
     def check_values(self, graph: InteractionGraph) -> None:
         if self.can_rescale:
@@ -98,7 +100,7 @@ class Poisson(Problem):
         values = sample.nodes[sample.nodes[:, 1] == 1, 2]
         return (float(values.std() or 1) if len(values) else 1.0,)
 
-    def published_settings(self, nodes: float) -> dict[str, Any]:
+    def published_settings(self, nodes: float) -> dict[str, float]:
         return dict(steps=30, alpha=1e-3, learning_rate=1e-3, batch_size=100, updates=280_000)
 
     def resampler(self, folder: Path, extras: Collection[str]) -> Resampler | None:
@@ -107,10 +109,6 @@ class Poisson(Problem):
         if not self.can_rescale:
             return fresh_fields
         return lambda stored, rng: varied(fresh_fields(stored, rng), rng)
-
-
-def _arrays(graph: InteractionGraph) -> tuple[np.ndarray, ...]:
-    return graph.senders, graph.receivers, graph.edges, graph.nodes, graph.offsets
 
 
 def _diagonal(graph: Graph) -> Tensor:

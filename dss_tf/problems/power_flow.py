@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from keras import ops
@@ -11,12 +10,14 @@ from dss_tf.graph import InteractionGraph
 from dss_tf.power.encoding.dc_flow import dc_state
 from dss_tf.power.encoding.grid import BASE_MVA, IS_PQ, IS_SLACK, SETPOINT
 from dss_tf.power.encoding.grid_file import read_grid
+from dss_tf.power.encoding.mismatch import relative_mismatches
 from dss_tf.power.encoding.scenarios import draw_connected
 from dss_tf.power.flow.references import ScenarioSolver, draw_solved
 from dss_tf.power.model import ac
 from dss_tf.power.read.grids import GridLike
 from dss_tf.problems.base import Quantities, Resampler, SolvedResampler
 from dss_tf.problems.grid_source import GridSource
+from dss_tf.problems.relative_residual import of_steps
 from dss_tf.problems.residual import ResidualProblem
 from dss_tf.problems.tensors import Graph
 from dss_tf.tensor import Tensor
@@ -83,6 +84,19 @@ class PowerFlow(ResidualProblem):
         turned = [g * active - b * reactive, (-b * active - g * reactive) / magnitude]
         return graph.xp.stack(turned, axis=-1) / magnitude[..., None]
 
+    def relative_residual(self, state: Tensor, graph: Graph) -> Tensor:
+        if type(self) is not PowerFlow:  # Its equations may differ.
+            return super().relative_residual(state, graph)
+        held = self.constrain(state, graph)[..., 0] - state[..., 0]
+        sizes = graph.like(self.diagonal(graph), state) + 1e-17
+        steps = ops.stack([*(x / sizes for x in _mismatches(state, graph)[:2]), held], axis=-1)
+        return of_steps(steps, state, graph)
+
+    def relative_residuals(self, state: np.ndarray, graph: InteractionGraph) -> np.ndarray:
+        if type(self) is not PowerFlow:
+            return super().relative_residuals(state, graph)
+        return relative_mismatches(np.ascontiguousarray(state), graph)
+
     def diagonal(self, graph: Graph) -> Tensor:
         return (
             graph.sum_at_senders(graph.xp.where(graph.is_loop, graph.edges[..., 0], 0)) / BASE_MVA
@@ -106,7 +120,7 @@ class PowerFlow(ResidualProblem):
     def output_scale(self, sample: InteractionGraph, start: str | None) -> tuple[float, ...]:
         return (0.03, 0.03 if start else 0.1)
 
-    def published_settings(self, nodes: float) -> dict[str, Any]:
+    def published_settings(self, nodes: float) -> dict[str, float]:
         if nodes < 60:
             return dict(steps=10, alpha=1e-2, learning_rate=3e-3, batch_size=1000, updates=883_000)
         return dict(steps=30, alpha=3e-4, learning_rate=3e-3, batch_size=500, updates=253_000)

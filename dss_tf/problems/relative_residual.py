@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from keras import ops
 
-from dss_tf.linear.poisson_kernels import ROUGH_SHARE
+from dss_tf.linear.error_estimates import ROUGH_SHARE
 from dss_tf.problems.tensors import Graph
 from dss_tf.tensor import Tensor
 

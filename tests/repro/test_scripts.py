@@ -86,7 +86,6 @@ def test_shipped_models_match_their_cards_and_the_papers_architecture(name):
     assert card(name)["saw_labels"] == (name.endswith("-proxy") or name.startswith("aligner"))
     if isinstance(model, dss_tf.DeepStatisticalSolver):
         assert model.count_params() == counts[name.partition("-")[0]]
-        assert model.settings.node_mixing is None
 
 
 @pytest.mark.slow

@@ -21,7 +21,7 @@ def test_the_originals_states_and_losses(original, name, tmp_path):
     for folder in (original / name / "data", tmp_path):
         graph = dss_tf.read_dataset(folder, keep_padding=True).graph
         for engine in ("fused", "keras"):
-            state = model.infer(graph, engine)
+            state = model.infer(graph, engine, check=False)
             assert_close(state.reshape(expected.shape), expected)
             losses = model.problem.losses(state, graph)
             np.testing.assert_allclose(
