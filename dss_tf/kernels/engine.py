@@ -1,17 +1,22 @@
-"""Inference with the fused kernels, on NumPy arrays."""
+"""The fused kernels on NumPy arrays: inference, and the two passes of training."""
+
+from collections.abc import Sequence
 
 import numpy as np
 
-from dss_tf._support.simd import Constants
-from dss_tf._support.simd.threads import run_tasks, thread_count
+from dss_tf._support.simd import Constants, aligned_empty
+from dss_tf._support.simd.threads import run_tasks, shares, thread_count
 from dss_tf.errors import InputError
 from dss_tf.graph import InteractionGraph
+from dss_tf.kernels.backward import backward
 from dss_tf.kernels.forward import forward
-from dss_tf.kernels.groups import Grouped, group
 from dss_tf.kernels.layout import EngineSettings, layout_of
-from dss_tf.kernels.packing import Blocks, pack
+from dss_tf.kernels.packing import Blocks, pack, unpack_gradient
+from dss_tf.kernels.prepare import Groups, group
 from dss_tf.kernels.side_by_side import decode_across_lanes
 
+GRAPH = ("senders", "receivers", "edges", "nodes", "sizes")
+PADDING = ("edge_weights", "graph_weights")
 NO_HISTORY = np.empty(0, np.float32)
 
 
@@ -26,48 +31,73 @@ class FusedEngine:
         self, graph: InteractionGraph, all_steps: bool = False, threads: int | None = None
     ) -> np.ndarray:
         """The scaled decoder outputs, `[N, steps or 1, d_U]`, with no start added."""
-        grouped = group(graph.senders, graph.receivers, graph.edges, graph.nodes, graph.sizes)
-        layout, packed = self._weights(grouped.has_loops)
-        steps = len(packed) if all_steps else 1
-        scaling, count = self.network.scaling, thread_count(threads)
-        states = decode_across_lanes(layout, packed, scaling, graph, steps, count)
-        if states is None:
-            return run_forward(self.network, layout, packed, grouped, steps, NO_HISTORY, count)
-        return states
-
-    def _weights(self, loops: bool) -> tuple[Constants, np.ndarray]:
-        network = self.network
+        network, threads = self.network, thread_count(threads)
+        groups, loops = group([getattr(graph, name) for name in GRAPH], network.scaling)
         layout = layout_of(network.architecture, loops)
         if loops not in self._packed:
             self._packed[loops] = pack(layout, self.blocks, network)
-        return layout, self._packed[loops]
+        packed = self._packed[loops]
+        steps = len(packed) if all_steps else 1
+        states = decode_across_lanes(layout, packed, network.scaling, graph, steps, threads)
+        if states is None:
+            return _run_forward(layout, packed, groups, steps, NO_HISTORY, threads)
+        return states
 
 
-def run_forward(
-    network: EngineSettings,
+class TrainingPasses:
+    """Both take the layers' weights, and then the arrays that `GRAPH` and `PADDING` name."""
+
+    def __init__(self, network: EngineSettings, layer_count: int, threads: int | None) -> None:
+        self.network, self.layer_count, self.threads = network, layer_count, thread_count(threads)
+
+    def forward(self, *arrays: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Every step's output, and then the two arrays that `backward` needs."""
+        layout, blocks, groups = self._arguments(arrays)
+        packed = pack(layout, blocks, self.network)
+        history = aligned_empty(groups.bounds[-1, 2] * (len(packed) + 1) * layout.wide)
+        states = _run_forward(layout, packed, groups, len(packed), history, self.threads)
+        return states, packed, history
+
+    def backward(
+        self, d_states: np.ndarray, packed: np.ndarray, history: np.ndarray, *arrays: np.ndarray
+    ) -> list[np.ndarray]:
+        layout, blocks, groups = self._arguments(arrays)
+        first, *others = run_tasks(
+            lambda task: backward(layout, packed, task, history, d_states),
+            _tasks(groups, self.threads),
+            self.threads,
+        )
+        return unpack_gradient(layout, sum(others, first), blocks, self.network)
+
+    def _arguments(self, arrays: Sequence[np.ndarray]) -> tuple[Constants, Blocks, Groups]:
+        depth = self.network.architecture.depth
+        blocks = [arrays[first : first + depth] for first in range(0, self.layer_count, depth)]
+        senders, receivers, edges, nodes, sizes, *padding = arrays[self.layer_count :]
+        if padding:
+            edge_count, graph_count = map(np.count_nonzero, padding)
+            senders, receivers, edges = (x[:edge_count] for x in (senders, receivers, edges))
+            sizes = sizes[:graph_count]
+        groups, loops = group([senders, receivers, edges, nodes, sizes], self.network.scaling)
+        return layout_of(self.network.architecture, loops), blocks, groups
+
+
+def _run_forward(
     layout: Constants,
     packed: np.ndarray,
-    grouped: Grouped,
+    groups: Groups,
     decoded_steps: int,
     history: np.ndarray,
-    threads: int | None,
+    threads: int,
 ) -> np.ndarray:
-    count = thread_count(threads)
-    if grouped.bounds[-1, 2] * layout.far_stride > 2**32:
-        _refuse_unaddressable(layout, grouped)
-    states = np.zeros((len(grouped.arrays[-1]), decoded_steps, layout.state_features), np.float32)
-    run_tasks(
-        lambda task: forward(
-            layout, packed, network.scaling, *grouped.arrays, task, history, states
-        ),
-        grouped.tasks(count),
-        count,
-    )
+    most, rows = 2**32 // layout.far_stride, groups.bounds[:, 2]
+    if rows[-1] > most and np.diff(rows).max() > most:  # An edge's far end is a 32-bit offset.
+        raise InputError(f"At this width the fused engine takes graphs of up to {most:,} nodes.")
+    states = np.zeros((len(groups.nodes), decoded_steps, layout.state_features), np.float32)
+    tasks = _tasks(groups, threads)
+    run_tasks(lambda task: forward(layout, packed, task, history, states), tasks, threads)
     return states
 
 
-def _refuse_unaddressable(layout: Constants, grouped: Grouped) -> None:
-    """An edge finds its far end by a 32-bit offset."""
-    most = 2**32 // layout.far_stride
-    if np.diff(grouped.bounds[:, 2]).max() > most:
-        raise InputError(f"At this width the fused engine takes graphs of up to {most:,} nodes.")
+def _tasks(groups: Groups, threads: int) -> list[Groups]:
+    parts = shares(len(groups.bounds) - 1, threads)
+    return [groups._replace(bounds=groups.bounds[x.start : x.stop + 1]) for x in parts]

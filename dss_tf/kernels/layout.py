@@ -56,6 +56,7 @@ def layout_of(architecture: Architecture, loops: bool) -> Constants:
     width, kinds = architecture.width, 3 if loops else 2
     wide = whole_vectors(width)
     fixed = architecture.node_features + kinds
+    activation = ACTIVATION_CODES[architecture.activation] if architecture.depth > 1 else IDENTITY
     middle = max(architecture.depth - 2, 0)
     # The update's and the messages' own projections lie end to end, which fills idle lanes.
     own_stride = whole_vectors((1 + kinds) * width)
@@ -78,9 +79,7 @@ def layout_of(architecture: Architecture, loops: bool) -> Constants:
         lane_row=width * LANES,
         kinds=kinds,
         middle=middle,
-        activation=ACTIVATION_CODES[architecture.activation]
-        if architecture.depth > 1
-        else IDENTITY,
+        activation=activation,
         edge_features=architecture.edge_features,
         edge_size=architecture.edge_features * wide,
         node_features=architecture.node_features,

@@ -77,11 +77,8 @@ def _copies(
         at_i, at_j = first[:, :d], first[:, d : 2 * d]
         near, other = (at_j, at_i) if kind == INCOMING else (at_i, at_j)
         yield columns[:, :d], near, None
-        yield (
-            columns[:, :d] if kind == LOOP else far[..., kind * wide : kind * wide + d],
-            other,
-            None,
-        )
+        far_end = columns[:, :d] if kind == LOOP else far[..., kind * wide : kind * wide + d]
+        yield far_end, other, None
         yield columns[:, d], first[:, -1], None
         edge = _part(packed, layout.edge_at + kind * layout.edge_size, features, wide)
         yield edge[..., :d], first[:, 2 * d : -1], None
@@ -113,9 +110,4 @@ def _folds(
     for kind in range(layout.kinds):
         degree = layout.mix_count - layout.kinds + kind
         share = blocks[UPDATE][0][:, (1 + kind) * d : (2 + kind) * d]
-        yield (
-            mix[:, kind * d : (kind + 1) * d],
-            mix[:, degree : degree + 1],
-            blocks[kind][-1],
-            share,
-        )
+        yield mix[:, kind * d : (kind + 1) * d], mix[:, degree, None], blocks[kind][-1], share

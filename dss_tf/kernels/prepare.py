@@ -1,18 +1,31 @@
-"""Turn a list of entries into what the kernels walk: renumbered nodes and sorted edges."""
+"""Cut a batch into groups of whole graphs, and renumber and sort each for the kernels."""
 
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numba import njit
 
-from dss_tf._support.simd import aligned_zeros
+from dss_tf._support.simd import Constants, aligned_zeros, kernel
 from dss_tf.kernels.layout import CHUNK, INCOMING, LOOP, OUTGOING
 
+GROUP_NODES = 384  # A group closes once it has this many, so small graphs share their padding.
 CACHED_NODES = 2048  # Up to here a graph's arrays stay in the second-level cache in any order.
 WINDOW = 512  # Beyond, nodes follow a breadth-first order and are sorted only within windows.
 DEGREE_CLASSES = 12
 
-compiled = njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
+allocating = njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
+
+
+class Groups(NamedTuple):
+    """A batch with its edges by group. Each group is about the size that stays in cache."""
+
+    senders: np.ndarray
+    receivers: np.ndarray
+    edges: np.ndarray
+    nodes: np.ndarray
+    scaling: np.ndarray  # As in `EngineSettings`.
+    bounds: np.ndarray  # [groups + 1, 3]: each group's first node, first edge and first row.
 
 
 class Prepared(NamedTuple):
@@ -26,23 +39,53 @@ class Prepared(NamedTuple):
     rows: int
 
 
-@compiled
-def padded_rows(nodes: int) -> int:
-    return (nodes + CHUNK - 1) // CHUNK * CHUNK
+def group(graph: Sequence[np.ndarray], scaling: np.ndarray) -> tuple[Groups, bool]:
+    """From an `InteractionGraph`'s five arrays. It also says whether any edge is a self-loop."""
+    kinds = (np.int32, np.int32, np.float64, np.float64, np.int32)
+    senders, receivers, edges, nodes, sizes = map(_read_only, graph, kinds)
+    bounds, in_order, has_loops = _bounds(senders, receivers, sizes)
+    if not in_order:
+        order = np.argsort(senders, kind="stable")
+        return group([senders[order], receivers[order], edges[order], nodes, sizes], scaling)
+    return Groups(senders, receivers, edges, nodes, scaling, bounds), has_loops
 
 
-@compiled
-def prepare(
-    layout: Any,
-    senders: np.ndarray,
-    receivers: np.ndarray,
-    edges: np.ndarray,
-    nodes: np.ndarray,
-    first_node: int,
-    scaling: np.ndarray,
-) -> Prepared:
-    """`scaling` holds the means, then the inverse deviations, of A's and then B's features."""
-    count, rows = len(nodes), padded_rows(len(nodes))
+def _read_only(array: np.ndarray, dtype: type) -> np.ndarray:
+    """One array type for every caller, so that each kernel compiles once."""
+    array = np.ascontiguousarray(array, dtype).view()
+    array.flags.writeable = False
+    return array
+
+
+@kernel
+def _bounds(
+    senders: np.ndarray, receivers: np.ndarray, sizes: np.ndarray
+) -> tuple[np.ndarray, bool, bool]:
+    bounds = np.zeros((len(sizes) + 1, 3), np.int64)
+    count = low = high = edge = 0
+    in_order = True
+    for graph in range(len(sizes)):
+        high += sizes[graph]
+        if high - low >= GROUP_NODES or graph == len(sizes) - 1:
+            while edge < len(senders) and senders[np.uint64(edge)] < high:
+                in_order &= senders[np.uint64(edge)] >= low
+                edge += 1
+            bounds[count + 1, 0], bounds[count + 1, 1] = high, edge
+            bounds[count + 1, 2] = bounds[count, 2] + (high - low + CHUNK - 1) // CHUNK * CHUNK
+            count, low = count + 1, high
+    has_loops = False
+    for edge in range(len(senders)):
+        has_loops |= senders[edge] == receivers[edge]
+    return bounds[: count + 1], in_order, has_loops
+
+
+@allocating
+def prepare(layout: Constants, groups: Groups, number: int) -> Prepared:
+    first_node, first_edge, first_row = groups.bounds[number]
+    last_node, last_edge, last_row = groups.bounds[number + 1]
+    own, count, rows = slice(first_edge, last_edge), last_node - first_node, last_row - first_row
+    senders, receivers, edges = groups.senders[own], groups.receivers[own], groups.edges[own]
+    nodes, scaling = groups.nodes[first_node:last_node], groups.scaling
     degrees = np.zeros((3, count), np.uint32)
     for edge in range(len(senders)):
         i, j = np.uint32(senders[edge] - first_node), np.uint32(receivers[edge] - first_node)
@@ -62,9 +105,8 @@ def prepare(
         row_of[node] = row
         for feature in range(layout.node_features):
             column = layout.edge_features + feature
-            fixed[place + feature] = (nodes[node, feature] - scaling[0, column]) * scaling[
-                1, column
-            ]
+            centred = nodes[node, feature] - scaling[0, column]
+            fixed[place + feature] = centred * scaling[1, column]
         for kind in range(layout.kinds):
             fixed[place + layout.node_features + kind] = degrees[kind, node]
             starts[kind * rows + row + 2] = degrees[kind, node]
@@ -88,7 +130,7 @@ def prepare(
     return Prepared(order, starts, others, values, fixed, rows)
 
 
-@compiled
+@allocating
 def _accumulate(counts: np.ndarray) -> None:
     total = 0
     for place in range(len(counts)):
@@ -96,20 +138,18 @@ def _accumulate(counts: np.ndarray) -> None:
         counts[place] = total
 
 
-@compiled
+@allocating
 def _node_order(
     senders: np.ndarray, receivers: np.ndarray, first_node: int, degrees: np.ndarray
 ) -> np.ndarray:
     """Neighbours in the order share their degrees, so that the edge loops' ends are predicted."""
     count = degrees.shape[1]
-    nearby = np.empty(count, np.uint32)
     if count > CACHED_NODES:
-        _breadth_first(nearby, senders, receivers, first_node, degrees)
-        window = WINDOW
+        nearby, window = _breadth_first(senders, receivers, first_node, degrees), WINDOW
     else:
+        nearby, window = np.empty(count, np.uint32), count
         for node in range(count):
             nearby[node] = node
-        window = count
     order, classes = np.empty(count, np.uint32), np.empty(count, np.uint32)
     for node in range(count):
         outgoing = min(degrees[OUTGOING, node], DEGREE_CLASSES - 1)
@@ -125,16 +165,12 @@ def _node_order(
     return order
 
 
-@compiled
+@allocating
 def _breadth_first(
-    order: np.ndarray,
-    senders: np.ndarray,
-    receivers: np.ndarray,
-    first_node: int,
-    degrees: np.ndarray,
-) -> None:
-    count = len(order)
-    starts = np.zeros(count + 2, np.uint32)
+    senders: np.ndarray, receivers: np.ndarray, first_node: int, degrees: np.ndarray
+) -> np.ndarray:
+    count = degrees.shape[1]
+    order, starts = np.empty(count, np.uint32), np.zeros(count + 2, np.uint32)
     for node in range(count):
         starts[node + 2] = degrees[OUTGOING, node] + degrees[INCOMING, node]
     _accumulate(starts)
@@ -158,3 +194,4 @@ def _breadth_first(
                 if not seen[other]:
                     seen[other], order[found] = True, other
                     found += 1
+    return order

@@ -5,35 +5,32 @@ same in all of them. A node's row holds one vector a feature. An edge that a gra
 masked, not zeroed, since a zeroed edge would still send a message through the biases.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from dss_tf._support.simd import (
-    LANES,
-    Constants,
-    aligned_zeros,
-    at,
-    entry,
-    full,
-    inline,
-    kernel,
-    load,
-    multiply,
-    store,
-    transposed,
-    view,
-)
-from dss_tf._support.simd.threads import TASKS_A_THREAD, run_tasks
+from dss_tf._support.simd import LANES, Constants, Lanes, View, full, inline, kernel, routine
+from dss_tf._support.simd.product import multiply
+from dss_tf._support.simd.threads import run_tasks, shares
+from dss_tf._support.simd.views import aligned_zeros, at, entry, load, store, transposed, view
 from dss_tf._support.sparse.pattern import shared_pattern
 from dss_tf.graph import InteractionGraph
 from dss_tf.kernels.blocks import activate
-from dss_tf.kernels.forward import holding_buffers
-from dss_tf.kernels.layout import INCOMING, LOOP, OUTGOING
+from dss_tf.kernels.layout import LOOP
 
 LEAST_USE = 0.7  # Of the lanes. Below it, putting features across the lanes is faster.
 MAX_NODES = 2048  # Beyond these, sixteen graphs overflow the cache or a row the registers.
 MAX_WIDTH = 32
+
+
+class Stacked(NamedTuple):
+    """A batch, in blocks of `LANES` graphs."""
+
+    starts: np.ndarray  # The messages of (kind, node) begin at kind * nodes + node.
+    messages: np.ndarray  # [messages, 2]: the slot in the pattern, and the node at the far end.
+    values: np.ndarray  # [blocks, slots, d_A + 1, LANES]: the normalised A, and then the mask.
+    nodes: np.ndarray  # [graphs, nodes, d_B]
+    scaling: np.ndarray
 
 
 class Buffers(NamedTuple):
@@ -69,49 +66,31 @@ def decode_across_lanes(
     slots_used = len(i) if layout.kinds > LOOP else len(i) - pattern.size
     if len(graph.edges) < LEAST_USE * slots_used * blocks * LANES:
         return None
-    values, repeats = _edge_values(
-        graph.edges, pattern.slot_of_edge, pattern.graph_of_edge, scaling, len(i), blocks
-    )
-    if repeats:
+    values = aligned_zeros(blocks * len(i) * (layout.edge_features + 1) * LANES)
+    values = values.reshape(blocks, len(i), -1, LANES)
+    if _fill(values, graph.edges, pattern.slot_of_edge, pattern.graph_of_edge, scaling):
         return None
 
-    links, loops = np.flatnonzero(~is_loop), np.flatnonzero(is_loop)
-    slots = np.concatenate([links, links, loops])
-    lists = np.concatenate(
-        [
-            i[links] + OUTGOING * pattern.size,
-            j[links] + INCOMING * pattern.size,
-            i[loops] + LOOP * pattern.size,
-        ]
-    )
+    links, loops, size = np.flatnonzero(~is_loop), np.flatnonzero(is_loop), pattern.size
+    slots = np.concatenate([links, links, loops])  # Outgoing, incoming, loop.
+    lists = np.concatenate([i[links], size + j[links], 2 * size + i[loops]])
     order = np.argsort(lists, kind="stable")
-    starts = np.searchsorted(lists[order], np.arange(3 * pattern.size + 1))
+    starts = np.searchsorted(lists[order], np.arange(3 * size + 1))
     messages = np.stack([slots, np.concatenate([j[links], i[links], i[loops]])], axis=1)[order]
 
-    states = np.empty((count, pattern.size, decoded_steps, layout.state_features), np.float32)
-    nodes = graph.nodes.reshape(count, pattern.size, -1)
-    size = blocks if threads == 1 else -(-blocks // (threads * TASKS_A_THREAD))
-
-    def run(first: int) -> None:
-        own = slice(first * LANES, (first + size) * LANES)
-        _forward(layout, packed, scaling, starts, messages, values[first:], nodes[own], states[own])
-
-    run_tasks(run, range(0, blocks, size), threads)
+    batch = Stacked(starts, messages, values, graph.nodes.reshape(count, size, -1), scaling)
+    states = np.empty((count, size, decoded_steps, layout.state_features), np.float32)
+    tasks = shares(blocks, threads)
+    run_tasks(lambda x: _forward(layout, packed, batch, x.start, x.stop, states), tasks, threads)
     return states.reshape(-1, *states.shape[2:])
 
 
 @kernel
-def _edge_values(
-    edges: np.ndarray,
-    slots: np.ndarray,
-    owners: np.ndarray,
-    scaling: np.ndarray,
-    size: int,
-    blocks: int,
-) -> tuple[np.ndarray, bool]:
-    """`[blocks, slots, d_A + 1, LANES]`, the mask last, and whether any entry repeats."""
-    features = edges.shape[1]
-    values = aligned_zeros(blocks * size * (features + 1) * LANES)
+def _fill(
+    out: np.ndarray, edges: np.ndarray, slots: np.ndarray, owners: np.ndarray, scaling: np.ndarray
+) -> bool:
+    """Write `Stacked.values`, and say whether any entry repeats."""
+    values, size, features = out.reshape(-1), out.shape[1], edges.shape[1]
     repeats = False
     for edge in range(len(edges)):
         block, lane = np.uint32(owners[edge]) // LANES, np.uint32(owners[edge]) % LANES
@@ -121,21 +100,14 @@ def _edge_values(
             values[np.uint64(place + feature * LANES)] = value
         repeats |= values[np.uint64(place + features * LANES)] != 0
         values[np.uint64(place + features * LANES)] = 1
-    return values.reshape(blocks, size, features + 1, LANES), repeats
+    return repeats
 
 
 @kernel
 def _forward(
-    layout: Any,
-    packed: np.ndarray,
-    scaling: np.ndarray,
-    starts: np.ndarray,
-    messages: np.ndarray,
-    values: np.ndarray,
-    nodes: np.ndarray,
-    states: np.ndarray,
+    layout: Constants, packed: np.ndarray, batch: Stacked, first: int, last: int, states: np.ndarray
 ) -> None:
-    size, row = nodes.shape[1], layout.lane_row
+    size, row = states.shape[1], layout.lane_row
     buffers = Buffers(
         aligned_zeros(size * (row + LANES)),
         aligned_zeros(2 * size * row),
@@ -146,22 +118,15 @@ def _forward(
         aligned_zeros(layout.kinds * layout.edge_features * row),
         aligned_zeros(layout.state_features * LANES),
     )
-    for first in range(0, len(nodes), LANES):
-        block, own = values[first // LANES], slice(first, first + LANES)
-        _start_block(layout, scaling, starts, messages, block, nodes[own], buffers)
-        _run_steps(layout, packed, starts, messages, block, buffers, states[own])
+    for block in range(first, last):
+        _start_block(layout, batch, block, buffers)
+        _run_steps(layout, packed, batch, block, buffers, states[block * LANES :][:LANES])
 
 
-@holding_buffers
-def _start_block(
-    layout: Any,
-    scaling: np.ndarray,
-    starts: np.ndarray,
-    messages: np.ndarray,
-    values: np.ndarray,
-    nodes: np.ndarray,
-    buffers: Buffers,
-) -> None:
+@routine
+def _start_block(layout: Constants, batch: Stacked, block: int, buffers: Buffers) -> None:
+    starts, messages, scaling = batch.starts, batch.messages, batch.scaling
+    values, nodes = batch.values[block], batch.nodes[block * LANES :][:LANES]
     size, ones = nodes.shape[1], full(1.0, LANES)
     store(view(buffers.hidden, 0, LANES), layout.width, ones)
     for node in range(size):
@@ -177,24 +142,22 @@ def _start_block(
         for kind in range(layout.kinds):
             degree = full(0.0, LANES)
             for message in range(starts[kind * size + node], starts[kind * size + node + 1]):
-                degree += load(
-                    _edge(layout, values, messages[message, 0]), layout.edge_features, LANES
-                )
+                edge = _edge(layout, values, messages[message, 0])
+                degree += load(edge, layout.edge_features, LANES)
             store(view(buffers.fixed, first, LANES), layout.node_features + kind, degree)
 
 
 @inline
-def _edge(layout: Any, values: np.ndarray, slot: int) -> Any:
+def _edge(layout: Constants, values: np.ndarray, slot: int) -> View:
     return view(values, slot * (layout.edge_features + 1) * LANES, LANES)
 
 
-@holding_buffers
+@routine
 def _run_steps(
-    layout: Any,
+    layout: Constants,
     packed: np.ndarray,
-    starts: np.ndarray,
-    messages: np.ndarray,
-    values: np.ndarray,
+    batch: Stacked,
+    block: int,
     buffers: Buffers,
     states: np.ndarray,
 ) -> None:
@@ -211,9 +174,7 @@ def _run_steps(
             latent = view(buffers.latent, node * (row + LANES), LANES)
             multiply(own, None, own_weights, latent, layout.own_count, layout.with_bias, LANES)
             for kind in range(layout.kinds):
-                first, last = starts[kind * size + node], starts[kind * size + node + 1]
-                total = _sum_messages(layout, messages[first:last], values, buffers, size, kind)
-                store(sums, kind * d, total)
+                store(sums, kind * d, _aggregate(layout, batch, block, buffers, kind, node))
             fixed = view(buffers.fixed, node * layout.fixed_count * LANES, LANES)
             multiply(hidden, own, at(mix, 0, layout.sum_count), fixed, d, layout.fixed_count, LANES)
             multiply(hidden, hidden, mix, sums, d, layout.sum_count, LANES)
@@ -228,7 +189,7 @@ def _run_steps(
 
 
 @inline
-def _project_far(layout: Any, step: np.ndarray, buffers: Buffers, size: int) -> None:
+def _project_far(layout: Constants, step: np.ndarray, buffers: Buffers, size: int) -> None:
     row, d = layout.lane_row, layout.width
     edge, spread = view(step, layout.edge_at, layout.wide), view(buffers.edge_weights, 0, LANES)
     for feature in range(layout.kinds * layout.edge_features):
@@ -243,10 +204,12 @@ def _project_far(layout: Any, step: np.ndarray, buffers: Buffers, size: int) -> 
 
 
 @inline
-def _sum_messages(
-    layout: Any, messages: np.ndarray, values: np.ndarray, buffers: Buffers, size: int, kind: int
-) -> Any:
-    row = layout.lane_row
+def _aggregate(
+    layout: Constants, batch: Stacked, block: int, buffers: Buffers, kind: int, node: int
+) -> Lanes:
+    row, size, values = layout.lane_row, batch.nodes.shape[1], batch.values[block]
+    starts = batch.starts[kind * size + node :]
+    messages = batch.messages[starts[0] : starts[1]]
     own, far = view(buffers.own, (1 + kind) * row, row), view(buffers.far, kind * size * row, row)
     weights = view(buffers.edge_weights, kind * layout.edge_features * row, row)
     total = full(0.0, row)
@@ -261,7 +224,7 @@ def _sum_messages(
 
 
 @inline
-def _decode(layout: Any, step: np.ndarray, buffers: Buffers, latent: Any) -> None:
+def _decode(layout: Constants, step: np.ndarray, buffers: Buffers, latent: View) -> None:
     hidden, state = view(buffers.hidden, 0, LANES), view(buffers.state, 0, LANES)
     first = transposed(view(step, layout.decoder_at, layout.wide))
     multiply(hidden, None, first, latent, layout.width, layout.with_bias, LANES)

@@ -6,15 +6,14 @@ fused kernels do. The result is that of `train_step`, which any other model or o
 
 from collections.abc import Iterable, Sequence
 from operator import itemgetter
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from dss_tf._support.simd.threads import thread_count
-from dss_tf.kernels.gradient import GRAPH, PADDING, Passes
+from dss_tf.kernels.engine import GRAPH, PADDING, TrainingPasses
 from dss_tf.models import backend
 from dss_tf.models.solver import DeepStatisticalSolver
+from dss_tf.models.stored import StoredModel
 from dss_tf.training.batches import Batch
 from dss_tf.training.soap import Soap
 
@@ -28,7 +27,7 @@ OTHER_OPTIONS = (
 )
 
 
-def runs_on_host(model: Any, example: Batch) -> bool:
+def runs_on_host(model: StoredModel, example: Batch) -> bool:
     optimizer = model.optimizer
     return (
         type(model) is DeepStatisticalSolver
@@ -49,8 +48,8 @@ class HostUpdates:
     def __init__(self, model: DeepStatisticalSolver, example: Batch) -> None:
         self.model, self.names = model, list(example)
         self.variables = [stack for block in model.blocks for stack in block.stacks]
-        network, threads = model.settings.network(model.problem), thread_count(model.threads)
-        self.passes = Passes(network, len(self.variables), threads)
+        network = model.settings.network(model.problem)
+        self.passes = TrainingPasses(network, len(self.variables), model.threads)
         model.optimizer.build(model.trainable_weights)
         decoded = tf.TensorSpec((None, model.settings.steps, model.problem.state_features))
         signature = backend.signature_of(example).values()

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from types import ModuleType
 
 import keras
 import numpy as np
@@ -18,9 +18,8 @@ from dss_tf.training.soap_rule import Rule, first_state
 class Soap(keras.optimizers.Optimizer):
     """A variable's last two axes are a matrix, and any others a batch of them.
 
-    A vector counts as a matrix of one row. Both moments are kept in the rotated coordinates.
-    Every `refresh` updates, one step of the power method moves the bases towards the current
-    eigenvectors of E[G Gᵀ] and E[Gᵀ G].
+    A vector counts as a matrix of one row. Every `refresh` updates, one step of the power method
+    moves the bases towards the current eigenvectors of E[G Gᵀ] and E[Gᵀ G].
     """
 
     #: Run the same rule outside TensorFlow, which multiplies many small matrices slowly on a CPU.
@@ -29,12 +28,12 @@ class Soap(keras.optimizers.Optimizer):
 
     def __init__(
         self,
-        learning_rate: Any = 3e-3,
+        learning_rate: float | keras.optimizers.schedules.LearningRateSchedule = 3e-3,
         beta_1: float = 0.95,
         beta_2: float = 0.99,
         epsilon: float = 1e-12,
         refresh: int = 40,
-        **kwargs: Any,
+        **kwargs: object,
     ) -> None:
         super().__init__(learning_rate=learning_rate, **kwargs)
         if refresh < 1:
@@ -56,7 +55,7 @@ class Soap(keras.optimizers.Optimizer):
     def update_step(
         self, gradient: Tensor, variable: keras.Variable, learning_rate: Tensor
     ) -> None:
-        state = self._states[self._get_variable_index(variable)]
+        state = self._state_of(variable)
         arguments = (ops.convert_to_tensor(gradient), ops.copy(state), ops.copy(self.iterations))
         direction, new_state = self._rule(ops).advance(*arguments)
         self.assign_sub(variable, ops.cast(learning_rate, variable.dtype) * direction)
@@ -70,32 +69,20 @@ class Soap(keras.optimizers.Optimizer):
             return
         import tensorflow as tf
 
-        def advance(
-            iteration: np.ndarray, rate: np.ndarray, *arrays: np.ndarray
-        ) -> list[np.ndarray]:
-            results = []
+        def advance(count: np.ndarray, rate: np.ndarray, *arrays: np.ndarray) -> list[np.ndarray]:
+            results, rule = [], self._rule(np)
             for gradient, state in zip(arrays[::2], arrays[1::2], strict=True):
-                direction, new_state = self._rule(np).advance_on_host(
-                    gradient, state, int(iteration)
-                )
-                results += [
-                    x.astype(gradient.dtype, copy=False) for x in (direction * rate, new_state)
-                ]
+                step, new = rule.advance_on_host(gradient, state, int(count))
+                results += [x.astype(gradient.dtype, copy=False) for x in (step * rate, new)]
             return results
 
         summed = self._all_reduce_sum_gradients(list(zip(gradients, variables, strict=True)))
-        gradients = [gradient for gradient, _ in summed]
-        states = [self._states[self._get_variable_index(variable)] for variable in variables]
-        pairs = [
-            tf.convert_to_tensor(x) for pair in zip(gradients, states, strict=True) for x in pair
-        ]
-        scalars = [tf.convert_to_tensor(x) for x in (self.iterations, learning_rate)]
-        results = tf.numpy_function(advance, scalars + pairs, [x.dtype for x in pairs])
-        for variable, state, step, new in zip(
-            variables, states, results[::2], results[1::2], strict=True
-        ):
+        pairs = [x for gradient, owner in summed for x in (gradient, self._state_of(owner))]
+        arguments = [tf.convert_to_tensor(x) for x in (self.iterations, learning_rate, *pairs)]
+        results = tf.numpy_function(advance, arguments, [x.dtype for x in arguments[2:]])
+        for variable, step, new in zip(variables, results[::2], results[1::2], strict=True):
             self.assign_sub(variable, step)
-            self.assign(state, new)
+            self.assign(self._state_of(variable), new)
 
     @contextmanager
     def updating_arrays(
@@ -106,7 +93,7 @@ class Soap(keras.optimizers.Optimizer):
         The variables and this optimizer get the result at the end. Of Keras's options, only
         `global_clipnorm` is honoured.
         """
-        stored = [self._states[self._get_variable_index(variable)] for variable in variables]
+        stored = [self._state_of(variable) for variable in variables]
         states, rule = [state.numpy() for state in stored], self._rule(np)
         count, rate = int(self.iterations.numpy()), float(self.learning_rate.numpy())
 
@@ -127,9 +114,12 @@ class Soap(keras.optimizers.Optimizer):
             variable.assign(values)
         self._iterations.assign(count)
 
-    def _rule(self, xp: Any) -> Rule:
+    def _state_of(self, variable: keras.Variable) -> keras.Variable:
+        return self._states[self._get_variable_index(variable)]
+
+    def _rule(self, xp: ModuleType) -> Rule:
         return Rule(xp, self.beta_1, self.beta_2, self.epsilon, self.refresh)
 
-    def get_config(self) -> dict[str, Any]:
+    def get_config(self) -> dict[str, object]:
         names = ("beta_1", "beta_2", "epsilon", "refresh")
         return super().get_config() | {name: getattr(self, name) for name in names}

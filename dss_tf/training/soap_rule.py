@@ -3,7 +3,8 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from types import ModuleType
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,8 +12,16 @@ from dss_tf.kernels import soap
 from dss_tf.tensor import Tensor
 
 
+class State(NamedTuple):
+    mean: Tensor  # Both moments are in the rotated coordinates.
+    square: Tensor
+    left_factor: Tensor
+    right_factor: Tensor
+    left: Tensor  # The bases.
+    right: Tensor
+
+
 def _part_shapes(shape: Sequence[int]) -> list[tuple[int, int, int]]:
-    """The two moments, the left and right factors, and the left and right bases."""
     *batch, rows, columns = (1, 1, *shape)
     count = math.prod(batch)
     return [(count, rows, columns)] * 2 + [(count, rows, rows), (count, columns, columns)] * 2
@@ -28,7 +37,7 @@ def first_state(shape: Sequence[int]) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Rule:
-    xp: Any
+    xp: ModuleType
     beta_1: float
     beta_2: float
     epsilon: float
@@ -41,26 +50,23 @@ class Rule:
         for part in shapes:
             parts.append(xp.reshape(state[first : first + math.prod(part)], part))
             first += math.prod(part)
-        mean, square, left_factor, right_factor, left, right = parts
 
-        g = xp.reshape(gradient, shapes[0])
-        left_factor = _average(left_factor, g @ self._t(g), self.beta_2)
-        right_factor = _average(right_factor, self._t(g) @ g, self.beta_2)
-        mean, square, left, right = (_choose if xp is np else xp.cond)(
-            self._is_due(iteration),
-            lambda: self._refreshed(mean, square, left_factor, right_factor, left, right),
-            lambda: (mean, square, left, right),
+        g, old = xp.reshape(gradient, shapes[0]), State(*parts)
+        new = old._replace(
+            left_factor=_average(old.left_factor, g @ self._t(g), self.beta_2),
+            right_factor=_average(old.right_factor, self._t(g) @ g, self.beta_2),
         )
-        rotated = self._t(left) @ g @ right
-        mean = _average(mean, rotated, self.beta_1)
-        square = _average(square, rotated * rotated, self.beta_2)
-        direction = left @ (mean / (xp.sqrt(square) + self.epsilon)) @ self._t(right)
-
-        count = int(iteration) + 1 if xp is np else xp.cast(iteration + 1, gradient.dtype)
-        parts = [mean, square, left_factor, right_factor, left, right]
-        return xp.reshape(direction, shape) * self._unbias(count), xp.concatenate(
-            [xp.ravel(x) for x in parts]
-        )
+        if xp is np:
+            count, new = iteration + 1, self._refreshed(new) if self._is_due(iteration) else new
+        else:
+            count = xp.cast(iteration + 1, gradient.dtype)
+            new = xp.cond(self._is_due(iteration), lambda: self._refreshed(new), lambda: new)
+        rotated = self._t(new.left) @ g @ new.right
+        mean = _average(new.mean, rotated, self.beta_1)
+        square = _average(new.square, rotated * rotated, self.beta_2)
+        direction = new.left @ (mean / (xp.sqrt(square) + self.epsilon)) @ self._t(new.right)
+        flat = xp.concatenate([xp.ravel(x) for x in new._replace(mean=mean, square=square)])
+        return xp.reshape(direction, shape) * self._unbias(count), flat
 
     def advance_on_host(
         self, gradient: np.ndarray, state: np.ndarray, iteration: int
@@ -70,7 +76,7 @@ class Rule:
         if self._is_due(iteration) or max(sides) > soap.MAX_SIDE or gradient.dtype != np.float32:
             return self.advance(gradient, state, iteration)
         rates = (self.beta_1, self.beta_2, self.epsilon)
-        direction, state = soap.advance(soap.matrix_shape(*sides), gradient.ravel(), state, *rates)
+        direction, state = soap.advance(soap.matrix_shape(*sides), gradient.ravel(), state, rates)
         return direction.reshape(gradient.shape) * self._unbias(iteration + 1), state
 
     def _is_due(self, iteration: Tensor) -> Tensor:
@@ -80,23 +86,14 @@ class Rule:
     def _unbias(self, count: Tensor) -> Tensor:
         return (1 - self.beta_2**count) ** 0.5 / (1 - self.beta_1**count)
 
-    def _refreshed(
-        self,
-        mean: Tensor,
-        square: Tensor,
-        left_factor: Tensor,
-        right_factor: Tensor,
-        left: Tensor,
-        right: Tensor,
-    ) -> tuple[Tensor, ...]:
-        new_left, new_right = (
-            self._power_step(left_factor, left),
-            self._power_step(right_factor, right),
-        )
-        turn_left, turn_right = self._t(new_left) @ left, self._t(right) @ new_right
+    def _refreshed(self, old: State) -> State:
+        left = self._power_step(old.left_factor, old.left)
+        right = self._power_step(old.right_factor, old.right)
+        turn_left, turn_right = self._t(left) @ old.left, self._t(old.right) @ right
+        mean = turn_left @ old.mean @ turn_right
         # The second moment turns as the variances of independent coordinates do.
-        new_square = (turn_left * turn_left) @ square @ (turn_right * turn_right)
-        return turn_left @ mean @ turn_right, new_square, new_left, new_right
+        square = (turn_left * turn_left) @ old.square @ (turn_right * turn_right)
+        return old._replace(mean=mean, square=square, left=left, right=right)
 
     def _power_step(self, factor: Tensor, basis: Tensor) -> Tensor:
         scale = self.xp.max(self.xp.abs(factor), axis=(1, 2), keepdims=True) + 1e-30
@@ -109,7 +106,3 @@ class Rule:
 
 def _average(old: Tensor, new: Tensor, decay: float) -> Tensor:
     return old + (1 - decay) * (new - old)
-
-
-def _choose(test: bool, then: Any, otherwise: Any) -> Any:
-    return then() if test else otherwise()

@@ -6,15 +6,15 @@ import sys
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 from numba import njit
+from numba.core.dispatcher import Dispatcher
 
 IMPORT = re.compile(r"^ *from ([\w.]+) import (\([^)]*\)|.*)", re.MULTILINE)
 NO_WRAPPERS = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 
 
-def kernel(function: Callable[..., Any]) -> Any:
+def kernel(function: Callable[..., object]) -> Dispatcher:
     """An entry point: cached on disk, and free to run beside other threads."""
     compiled = njit(cache=True, nogil=True, error_model="numpy")(function)
     if hasattr(compiled, "_cache"):  # NUMBA_DISABLE_JIT leaves the plain function.
@@ -26,13 +26,13 @@ def kernel(function: Callable[..., Any]) -> Any:
     return compiled
 
 
-def inline(function: Callable[..., Any]) -> Any:
+def inline(function: Callable[..., object]) -> Dispatcher:
     """A part of a kernel. It cannot allocate, and so pays for no reference counts."""
     return njit(forceinline=True, error_model="numpy", **NO_WRAPPERS)(function)
 
 
-def routine(function: Callable[..., Any]) -> Any:
-    """Like `inline`, but compiled once and then called."""
+def routine(function: Callable[..., object]) -> Dispatcher:
+    """Like `inline`, but called, so that the caller keeps its arrays alive for any views."""
     return njit(error_model="numpy", **NO_WRAPPERS)(function)
 
 

@@ -27,10 +27,13 @@ class Constants:
 
 
 class ConstantsType(types.Dummy):
-    def __init__(self, values: dict[str, int], checksum: int = 0) -> None:
-        """Types of different `checksum` are compiled apart."""
+    def __init__(self, values: dict[str, int]) -> None:
         self.values = {name: int(value) for name, value in values.items()}
-        super().__init__(f"Constants_{checksum}_" + "_".join(map(str, self.values.values())))
+        super().__init__("Constants_" + "_".join(map(str, self.values.values())))
+
+    @property
+    def key(self) -> tuple[tuple[str, int], ...]:
+        return tuple(self.values.items())
 
 
 register_model(ConstantsType)(models.OpaqueModel)

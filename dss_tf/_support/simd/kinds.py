@@ -1,6 +1,6 @@
 """Types for annotating kernels, and the intrinsics behind them. Numba itself reads none."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Protocol
 
 from llvmlite.ir import IRBuilder as Builder
@@ -11,7 +11,6 @@ from numba.core.typing import Signature
 
 __all__ = ["Builder", "Context", "Signature", "Typing", "Value"]  # Numba's and LLVM's own.
 
-Values = Sequence[Value]
 Emit = Callable[..., Value | None]  # Given a builder and operands, it writes instructions.
 Lowering = tuple[Signature, Emit]  # What an intrinsic returns.
 

@@ -1,12 +1,13 @@
-"""Functions of `doubles` vectors, lane by lane."""
+"""Functions of vectors, lane by lane."""
 
 import math
 
 import numpy as np
 
 from dss_tf._support.simd.compiled import inline
-from dss_tf._support.simd.doubles import get, if_above, put, spread
+from dss_tf._support.simd.doubles import get, put, spread
 from dss_tf._support.simd.kinds import Lanes
+from dss_tf._support.simd.vectors import if_above
 
 ROUNDER = 1.5 * 2**52  # Adding it rounds a float64 to a whole number.
 SINE = tuple((-1) ** k / math.factorial(2 * k + 1) for k in range(8, -1, -1))
@@ -33,6 +34,17 @@ def smaller(x: Lanes | float, y: Lanes | float) -> Lanes:
 @inline
 def magnitude(x: Lanes) -> Lanes:
     return larger(0.0 - x, x)
+
+
+@inline
+def tanh(x: Lanes) -> Lanes:
+    """Lambert's continued fraction at x/4, doubled twice: exact to float32's rounding."""
+    y = smaller(2.5, larger(-2.5, x * 0.25))
+    square = y * y
+    above = y * (135135.0 + square * (17325.0 + square * (378.0 + square)))
+    below = 135135.0 + square * (62370.0 + square * (3150.0 + square * 28.0))
+    half = 2.0 * above * below / (above * above + below * below)
+    return 2.0 * half / (1.0 + half * half)
 
 
 @inline

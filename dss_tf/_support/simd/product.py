@@ -7,8 +7,8 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from numba.types import Type
 
-from dss_tf._support.simd.kinds import Builder, Context, Lowering, Signature, Typing, Value, Values
-from dss_tf._support.simd.vectors import FUSABLE, LANES, PIECE, are_literal
+from dss_tf._support.simd.kinds import Builder, Context, Lowering, Signature, Typing, Value
+from dss_tf._support.simd.vectors import FUSABLE, LANES, PIECE, are_literal, broadcast
 from dss_tf._support.simd.views import INDEX, Index, ViewType
 
 UNROLLED = 400  # Multiply-adds in a tile, up to which it has no loop.
@@ -57,14 +57,14 @@ def multiply(
         return None
     views = (out, start, left, right)
 
-    def codegen(context: Context, builder: Builder, call: Signature, arguments: Values) -> None:
+    def codegen(context: Context, builder: Builder, _: Signature, values: list[Value]) -> None:
         height, across = _tile_shape(context, rows.literal_value, columns.literal_value // LANES)
         for column, width in _tiles(builder, columns.literal_value, across * LANES):
             for row, count in _tiles(builder, rows.literal_value, height):
                 corners = ((row, column), (row, column), (row, 0), (0, column))
                 pointers = [
                     None if kind == types.none else kind.address(builder, pointer, *corner)
-                    for kind, pointer, corner in zip(views, arguments, corners, strict=False)
+                    for kind, pointer, corner in zip(views, values, corners, strict=False)
                 ]
                 _emit_tile(builder, views, pointers, count, depth.literal_value, width)
 
@@ -85,16 +85,20 @@ def _emit_tile(
     sums = {(i, j): cgutils.alloca_once(builder, PIECE) for i in range(rows) for j in pieces}
 
     def add_terms(k: Index) -> None:
-        factors = [right.load_piece(builder, to_right, k, j) for j in pieces]
+        factors = [
+            builder.load(right.piece_address(builder, to_right, k, j), align=4) for j in pieces
+        ]
         for i in range(rows):
-            spread = left.load_spread(builder, to_left, i, k)
+            spread = broadcast(builder, left.entry(builder, to_left, i, k))
             for j in pieces:
                 term = builder.fmul(spread, factors[j], flags=FUSABLE)
                 total = builder.fadd(builder.load(sums[i, j]), term, flags=FUSABLE)
                 builder.store(total, sums[i, j])
 
     for (i, j), total in sums.items():
-        first = PIECE(None) if to_start is None else start.load_piece(builder, to_start, i, j)
+        first = PIECE(None)
+        if to_start is not None:
+            first = builder.load(start.piece_address(builder, to_start, i, j), align=4)
         builder.store(first, total)
     if depth * len(sums) <= UNROLLED:
         for k in range(depth):
@@ -103,4 +107,4 @@ def _emit_tile(
         with cgutils.for_range(builder, INDEX(depth)) as loop:
             add_terms(loop.index)
     for (i, j), total in sums.items():
-        out.store_piece(builder, to_out, i, j, builder.load(total))
+        builder.store(builder.load(total), out.piece_address(builder, to_out, i, j), align=4)

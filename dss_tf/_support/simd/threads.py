@@ -23,6 +23,12 @@ def thread_count(threads: int | None) -> int:
     return threads or numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
 
 
+def shares(count: int, threads: int) -> list[range]:
+    """`range(count)`, cut into tasks for `run_tasks`."""
+    size = count if threads == 1 else -(-count // (threads * TASKS_A_THREAD))
+    return [range(first, min(first + size, count)) for first in range(0, count, size)]
+
+
 @cache
 def _pool(helpers: int, process: int) -> ThreadPoolExecutor:
     """A pool a process, since a forked child inherits no threads."""

@@ -1,4 +1,4 @@
-"""A float32 vector of whole 16-lane pieces, or of one shorter piece, with arithmetic."""
+"""A vector of floats as a Numba value with arithmetic. A number stands for all its lanes."""
 
 import operator
 from collections.abc import Callable, Sequence
@@ -10,21 +10,9 @@ from numba.core.datamodel import DataModelManager
 from numba.extending import intrinsic, models, overload, register_model
 from numba.types import Type
 
-from dss_tf._support.simd.compiled import inline
-from dss_tf._support.simd.kinds import (
-    Builder,
-    Context,
-    Emit,
-    Lanes,
-    Lowering,
-    Signature,
-    Typing,
-    Value,
-    Values,
-)
+from dss_tf._support.simd.kinds import Builder, Context, Emit, Lowering, Signature, Typing, Value
 
-LANES = 16  # One cache line, and one AVX-512 register.
-PIECE = ir.VectorType(ir.FloatType(), LANES)
+LANES, WIDTH = 16, 8  # Of float32 and of float64: one cache line, and one AVX-512 register.
 FUSABLE = ("contract",)  # Lets a product and a sum become one instruction, and nothing more.
 
 
@@ -33,26 +21,40 @@ def whole_vectors(count: int) -> int:
     return -(-count // LANES) * LANES
 
 
-class VectorType(types.Type):
-    """An array of pieces: LLVM breaks one long vector into scalars unless it is a power of two."""
+class VectorType(Type):
+    """Whole pieces of a cache line each, or one shorter piece.
 
-    def __init__(self, length: int) -> None:
-        assert length % LANES == 0 or LANES % length == 0
-        self.count = -(-length // LANES)
-        self.piece = ir.VectorType(ir.FloatType(), min(length, LANES))
-        super().__init__(f"Vector{length}")
+    LLVM would break one long vector into scalars unless its length were a power of two.
+    """
 
-    def pieces(self, builder: Builder, vector: Value) -> list[Value]:
-        return [builder.extract_value(vector, place) for place in range(self.count)]
+    def __init__(self, length: int, double: bool = False) -> None:
+        lanes, number = (WIDTH, ir.DoubleType()) if double else (LANES, ir.FloatType())
+        assert length % lanes == 0 or lanes % length == 0
+        self.count, self.piece = -(-length // lanes), ir.VectorType(number, min(length, lanes))
+        self.number = types.float64 if double else types.float32
+        super().__init__(f"Vector{length}_{self.number}")
+
+    def pieces(self, builder: Builder, value: Value) -> list[Value]:
+        """Of such a vector, or of a number or a single piece that is repeated to its length."""
+        if isinstance(value.type, ir.ArrayType):
+            return [builder.extract_value(value, place) for place in range(value.type.count)]
+        if not isinstance(value.type, ir.VectorType):
+            value = broadcast(builder, value, self.piece)
+        return [value] * self.count
 
     def join(self, builder: Builder, pieces: Sequence[Value]) -> Value:
-        return cgutils.pack_array(builder, pieces, self.piece)
+        assert len(pieces) == self.count
+        return pieces[0] if self.count == 1 else cgutils.pack_array(builder, pieces, self.piece)
+
+
+PIECE, DOUBLES = VectorType(LANES).piece, VectorType(WIDTH, double=True)
 
 
 @register_model(VectorType)
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: DataModelManager, kind: VectorType) -> None:
-        super().__init__(manager, kind, ir.ArrayType(kind.piece, kind.count))
+        stored = kind.piece if kind.count == 1 else ir.ArrayType(kind.piece, kind.count)
+        super().__init__(manager, kind, stored)
 
 
 def are_literal(*kinds: Type) -> bool:
@@ -64,29 +66,36 @@ def broadcast(builder: Builder, scalar: Value, piece: ir.VectorType = PIECE) -> 
     return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), piece.count)(None))
 
 
-def _lanewise(emit: Emit, *kinds: Type) -> Lowering | None:
-    """The signature and code of an operation on vectors, to which scalars and pieces broadcast."""
-    result = max((kind for kind in kinds if isinstance(kind, VectorType)), key=lambda x: x.count)
+def lowering(signature: Signature, emit: Emit) -> Lowering:
+    """`emit` gets the arguments cast to `signature`, with each array as a pointer to its data."""
 
-    def codegen(context: Context, builder: Builder, call: Signature, arguments: Values) -> Value:
-        def pieces(value: Value, kind: Type) -> list[Value]:
-            if isinstance(kind, VectorType):
-                return kind.pieces(builder, value) * (result.count if kind.count == 1 else 1)
-            scalar = context.cast(builder, value, kind, types.float32)
-            return [broadcast(builder, scalar, result.piece)] * result.count
+    def codegen(context: Context, builder: Builder, _: Signature, values: list[Value]) -> Value:
+        operands = list(values)
+        for place, kind in enumerate(signature.args):
+            if isinstance(kind, types.Array):
+                operands[place] = context.make_array(kind)(context, builder, values[place]).data
+        return emit(builder, *operands)
 
-        operands = zip(*map(pieces, arguments, kinds), strict=True)
+    return signature, codegen
+
+
+def lanewise(emit: Emit, *kinds: Type) -> Lowering:
+    """An operation that `emit` writes for one piece. Of numbers alone, it gives `DOUBLES`."""
+    vectors = [kind for kind in kinds if isinstance(kind, VectorType)]
+    result = max(vectors, key=lambda kind: kind.count, default=DOUBLES)
+
+    def emit_all(builder: Builder, *values: Value) -> Value:
+        operands = zip(*(result.pieces(builder, value) for value in values), strict=True)
         return result.join(builder, [emit(builder, *operand) for operand in operands])
 
-    return result(*kinds), codegen
-
-
-def _binary(emit: Emit) -> Callable[..., Lanes]:
-    return intrinsic(lambda typing, left, right: _lanewise(emit, left, right))
+    return lowering(result(*(x if x in vectors else result.number for x in kinds)), emit_all)
 
 
 def _define_operator(instruction: str, *operators: Callable[..., object]) -> None:
-    apply = _binary(lambda builder, x, y: getattr(builder, instruction)(x, y, flags=FUSABLE))
+    def emit(builder: Builder, x: Value, y: Value) -> Value:
+        return getattr(builder, instruction)(x, y, flags=FUSABLE)
+
+    apply = intrinsic(lambda typing, left, right: lanewise(emit, left, right))
 
     def choose(left, right):  # type: ignore[no-untyped-def]  # Numba compares the annotations.
         if isinstance(left, VectorType) or isinstance(right, VectorType):
@@ -101,39 +110,24 @@ _define_operator("fsub", operator.sub)
 _define_operator("fmul", operator.mul)
 _define_operator("fdiv", operator.truediv)
 
-# Both return their second argument when either is NaN, as the x86 instructions do.
-maximum = _binary(lambda builder, x, y: builder.select(builder.fcmp_ordered(">", x, y), x, y))
-minimum = _binary(lambda builder, x, y: builder.select(builder.fcmp_ordered("<", x, y), x, y))
-
 
 @intrinsic
-def where_positive(typing: Typing, test: Type, then: Type, otherwise: Type) -> Lowering | None:
-    def emit(builder: Builder, x: Value, first: Value, second: Value) -> Value:
-        return builder.select(builder.fcmp_ordered(">", x, x.type(None)), first, second)
+def if_above(typing: Typing, left: Type, right: Type, then: Type, otherwise: Type) -> Lowering:
+    """`then if left > right else otherwise`, lane by lane."""
 
-    return _lanewise(emit, test, then, otherwise)
+    def emit(builder: Builder, x: Value, y: Value, first: Value, second: Value) -> Value:
+        return builder.select(builder.fcmp_ordered(">", x, y), first, second)
+
+    return lanewise(emit, left, right, then, otherwise)
 
 
 @intrinsic(prefer_literal=True)
 def full(typing: Typing, value: Type, length: Type) -> Lowering | None:
-    """A vector of `length` copies of `value`."""
+    """A float32 vector of `length` copies of `value`."""
     if not are_literal(length):
         return None
     result = VectorType(length.literal_value)
-
-    def codegen(context: Context, builder: Builder, call: Signature, arguments: Values) -> Value:
-        scalar = context.cast(builder, arguments[0], value, types.float32)
-        return result.join(builder, [broadcast(builder, scalar, result.piece)] * result.count)
-
-    return result(value, length), codegen
-
-
-@inline
-def tanh(x: Lanes) -> Lanes:
-    """Lambert's continued fraction at x/4, doubled twice: exact to float32's rounding."""
-    y = minimum(2.5, maximum(-2.5, x * 0.25))
-    square = y * y
-    above = y * (135135.0 + square * (17325.0 + square * (378.0 + square)))
-    below = 135135.0 + square * (62370.0 + square * (3150.0 + square * 28.0))
-    half = 2.0 * above * below / (above * above + below * below)
-    return 2.0 * half / (1.0 + half * half)
+    return lowering(
+        result(types.float32, length),
+        lambda builder, number, _: result.join(builder, result.pieces(builder, number)),
+    )
