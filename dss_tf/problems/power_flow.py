@@ -7,16 +7,15 @@ import numpy as np
 from keras import ops
 
 from dss_tf.graph import InteractionGraph
+from dss_tf.instances import Instances
+from dss_tf.power.encoding import grid as encoding
 from dss_tf.power.encoding.dc_flow import dc_state
-from dss_tf.power.encoding.grid import BASE_MVA, IS_PQ, IS_SLACK, SETPOINT
-from dss_tf.power.encoding.grid_file import read_grid
+from dss_tf.power.encoding.grid import BASE_MVA, IS_PQ, IS_SLACK, SETPOINT, draw_connected
 from dss_tf.power.encoding.mismatch import relative_mismatches
-from dss_tf.power.encoding.scenarios import draw_connected
-from dss_tf.power.flow.references import ScenarioSolver, draw_solved
+from dss_tf.power.flow.references import ScenarioSolver, draw_solved, training_grid
 from dss_tf.power.model import ac
 from dss_tf.power.read.grids import GridLike
 from dss_tf.problems.base import Quantities, Resampler, SolvedResampler
-from dss_tf.problems.grid_source import GridSource
 from dss_tf.problems.relative_residual import of_steps
 from dss_tf.problems.residual import ResidualProblem
 from dss_tf.problems.tensors import Graph
@@ -26,6 +25,30 @@ MAGNITUDE, ANGLE = np.eye(2, dtype=np.float32)
 TYPICAL_DIAGONAL = 20.0  # |Y_ii|, per unit.
 # In a proxy's distance, beside the reactive flows'. A voltage's is times a bus's mean Σ |Y_ij|².
 ACTIVE_WEIGHT, VOLTAGE_WEIGHTS = 0.1, np.array([0.08, 0.02], np.float32)
+
+
+class GridSource:
+    """Training graphs from new scenarios. Each grid is as likely as any other."""
+
+    problem = "power_flow"
+
+    def __init__(self, grids: Sequence[GridLike]) -> None:
+        self.grids = [training_grid(grid) for grid in grids]
+        self.nodes = int(np.mean([len(grid.shunts) for grid in self.grids]))
+
+    def draw(self, count: int, rng: np.random.Generator) -> Instances:
+        shares = rng.multinomial(count, [1 / len(self.grids)] * len(self.grids))
+        graphs = [
+            graph
+            for grid, share in zip(self.grids, shares, strict=True)
+            if share
+            for graph in grid.encode(draw_connected(grid, share, rng)).split()
+        ]
+        return Instances(InteractionGraph.concatenate([graphs[x] for x in rng.permutation(count)]))
+
+    def first(self, nodes: int) -> Instances:
+        """From a seed that no batch has."""
+        return self.draw(max(1, nodes // self.nodes), np.random.default_rng([0, 0, 1]))
 
 
 class PowerFlow(ResidualProblem):
@@ -98,9 +121,7 @@ class PowerFlow(ResidualProblem):
         return relative_mismatches(np.ascontiguousarray(state), graph)
 
     def diagonal(self, graph: Graph) -> Tensor:
-        return (
-            graph.sum_at_senders(graph.xp.where(graph.is_loop, graph.edges[..., 0], 0)) / BASE_MVA
-        )
+        return _at_diagonal(graph, 0) / BASE_MVA
 
     def couplings(self, graph: Graph) -> Tensor:
         return -graph.edges[..., 0] / BASE_MVA
@@ -128,13 +149,13 @@ class PowerFlow(ResidualProblem):
     def resampler(self, folder: Path, extras: Collection[str]) -> Resampler | None:
         if "outages" not in extras:
             return None
-        grid = read_grid(folder)
+        grid = encoding.read_grid(folder)
         return lambda stored, rng: grid.encode(draw_connected(grid, len(stored.graph.sizes), rng))
 
     def solved_resampler(self, folder: Path, extras: Collection[str]) -> SolvedResampler | None:
         if "outages" not in extras or type(self) is not PowerFlow:  # Another's states may differ.
             return None
-        solver = ScenarioSolver(read_grid(folder))
+        solver = ScenarioSolver(encoding.read_grid(folder))
         return lambda stored, rng: draw_solved(
             solver, len(stored.graph.sizes), np.asarray(stored.states)[:, 0].min(), rng
         )
@@ -158,8 +179,12 @@ def _admittances(graph: Graph) -> tuple[Tensor, ...]:
     return *parts, *map(graph.sum_at_senders, parts)
 
 
+def _at_diagonal(graph: Graph, feature: int) -> Tensor:
+    return graph.sum_at_senders(graph.xp.where(graph.is_loop, graph.edges[..., feature], 0))
+
+
 def _diagonal_phase(graph: Graph) -> tuple[Tensor, Tensor]:
-    phase = graph.sum_at_senders(graph.xp.where(graph.is_loop, graph.edges[..., 1], 0))
+    phase = _at_diagonal(graph, 1)
     return graph.xp.cos(phase), graph.xp.sin(phase)
 
 

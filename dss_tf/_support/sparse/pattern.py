@@ -1,6 +1,6 @@
 """The entries that a batch of equally large graphs has between them."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,19 +10,15 @@ from dss_tf.graph import InteractionGraph
 TABLE_NODES = 2048  # Up to here a table of all pairs is faster than sorting the entries.
 
 
-@dataclass(frozen=True)
-class SharedPattern:
+class SharedPattern(NamedTuple):
     """The union of the graphs' entries, sorted by row and then column, with the diagonal."""
 
     size: int  # Nodes in each graph.
     rows: np.ndarray  # [P]
     columns: np.ndarray  # [P]
+    diagonal: np.ndarray  # [size], places in the pattern.
     slot_of_edge: np.ndarray  # [E], a place in the pattern.
     graph_of_edge: np.ndarray  # [E]
-
-    @property
-    def diagonal(self) -> np.ndarray:
-        return np.flatnonzero(self.rows == self.columns)
 
 
 def shared_pattern(graph: InteractionGraph) -> SharedPattern | None:
@@ -38,13 +34,11 @@ def shared_pattern(graph: InteractionGraph) -> SharedPattern | None:
         keys = np.union1d(pairs, np.arange(size) * (size + 1))
         slots = np.searchsorted(keys, pairs).astype(np.int32)
     rows, columns = np.divmod(keys, size)
-    return SharedPattern(size, rows, columns, slots, owners)
+    return SharedPattern(size, rows, columns, np.flatnonzero(rows == columns), slots, owners)
 
 
 @kernel
-def _by_table(
-    senders: np.ndarray, receivers: np.ndarray, size: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _by_table(senders: np.ndarray, receivers: np.ndarray, size: int) -> tuple[np.ndarray, ...]:
     table = np.zeros(size * size, np.int32)
     slots, owners = np.empty(len(senders), np.int32), np.empty(len(senders), np.int32)
     for node in range(size):

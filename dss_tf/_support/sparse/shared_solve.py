@@ -6,13 +6,8 @@ import numpy as np
 
 from dss_tf._support.simd import kernel
 from dss_tf._support.simd.doubles import WIDTH, put, zero_rows
-from dss_tf._support.sparse.block_lu import (
-    Elimination,
-    blocks_of,
-    factorise,
-    plan_elimination,
-    substitute,
-)
+from dss_tf._support.sparse import block_lu
+from dss_tf._support.sparse.block_lu import Elimination, blocks_of, plan_elimination
 
 
 def shared_plan(size: int, rows: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, Elimination]:
@@ -64,8 +59,8 @@ def _solve(
             for node in range(size):
                 vector[2 * place[node], lane] = right[first + lane, node]
                 vector[2 * place[node] + 1, lane] = 0.0
-        factorise(plan, factors, scales)
-        substitute(plan, factors, vector)
+        block_lu.factorise(plan, factors, scales)
+        block_lu.substitute(plan, factors, vector)
         for lane in range(lanes):
             for node in range(size):
                 solution[first + lane, node] = vector[2 * place[node], lane]

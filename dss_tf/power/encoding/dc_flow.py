@@ -3,7 +3,7 @@
 import numpy as np
 
 from dss_tf._support.simd import kernel
-from dss_tf._support.sparse.pattern import shared_pattern
+from dss_tf._support.sparse.pattern import SharedPattern, shared_pattern
 from dss_tf._support.sparse.shared_solve import solve_batch
 from dss_tf.errors import InputError
 from dss_tf.graph import InteractionGraph
@@ -33,27 +33,14 @@ def dc_angles(graph: InteractionGraph) -> np.ndarray:
     power, free = nodes[..., ACTIVE], 1 - nodes[..., IS_SLACK]
     right = (power - power.mean(axis=1, keepdims=True)) * free
     right[free.all(axis=1)] = np.nan
-    matrices = _susceptances(
-        graph.edges,
-        pattern.slot_of_edge,
-        pattern.graph_of_edge,
-        pattern.rows,
-        pattern.diagonal,
-        free,
-    )
+    matrices = _susceptances(graph.edges, pattern, free)
     return solve_batch(pattern.rows, pattern.columns, matrices.T, right.T).T.ravel()
 
 
 @kernel
-def _susceptances(
-    edges: np.ndarray,
-    slots: np.ndarray,
-    owners: np.ndarray,
-    rows: np.ndarray,
-    diagonal: np.ndarray,
-    free: np.ndarray,
-) -> np.ndarray:
+def _susceptances(edges: np.ndarray, pattern: SharedPattern, free: np.ndarray) -> np.ndarray:
     """`[S, P]`: the Laplacian weighted by Im Y, with the identity's row at the slack."""
+    _, rows, _, diagonal, slots, owners = pattern
     matrices = np.zeros((len(free), len(rows)))
     phases, sines = np.zeros(len(rows)), np.zeros(len(rows))
     for edge in range(len(edges)):

@@ -3,12 +3,11 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-import pandas as pd
 
 from dss_tf.graph import InteractionGraph
 from dss_tf.power.encoding.grid import BASE_MVA, NO_OUTAGE, PaperGrid, Scenarios
 from dss_tf.power.model.cases import CaseBuilder, Cases
-from dss_tf.power.model.grid import ENDS, NOWHERE, Grid, device_table
+from dss_tf.power.model.grid import NOWHERE, Grid, branch_table, bus_table, device_table
 from dss_tf.power.model.starts import no_load_angles, with_slack_angles
 
 VECTOR_GROUP = np.radians(30)
@@ -33,8 +32,10 @@ class PaperView:
         paper, count = self.paper, len(cases.power)
         power = cases.power * self.grid.base_mva
         consumed = np.maximum(-power.real, 0).sum(axis=1)
-        base = self.paper.generation.sum() - self.paper.load_power.real.sum()
-        typical = np.maximum(-_net_power(paper), 0).sum()
+        base = paper.generation.sum() - paper.load_power.real.sum()
+        by_bus = paper.injections(paper.base_case())[0].real
+        by_bus[paper.slack] -= paper.generation[-1]
+        typical = np.maximum(-by_bus, 0).sum()
         supply = base * consumed / (typical or 1.0) - power.real.sum(axis=1)
         setpoints = np.zeros((count, len(paper.shunts)))
         setpoints[:, self.buses] = cases.setpoints / np.abs(self.factors)
@@ -47,13 +48,6 @@ class PaperView:
         state = np.asarray(state, float).reshape(-1, len(self.paper.shunts), 2)
         phasors = state[..., 0] * np.exp(1j * state[..., 1])
         return with_slack_angles(self.grid, phasors[:, self.buses] * self.factors)
-
-
-def _net_power(paper: PaperGrid) -> np.ndarray:
-    """At each bus, leaving out the slack's own supply."""
-    size = len(paper.shunts)
-    produced = np.bincount(paper.generator_buses[:-1], paper.generation[:-1], size)
-    return produced - np.bincount(paper.load_buses, paper.load_power.real, size)
 
 
 def paper_view(grid: Grid, supply: float | None = None, as_listed: bool = False) -> PaperView:
@@ -112,20 +106,11 @@ def _lines_first(grid: Grid, every_line: bool) -> tuple[np.ndarray, int]:
 def grid_behind(paper: PaperGrid) -> Grid:
     """The grid behind a stored one, with one device a bus, and no names or ratings."""
     nodes, power = np.arange(len(paper.shunts)), paper.injections(paper.base_case())[0]
-    devices = device_table(
-        "bus",
-        nodes,
-        node=nodes,
-        p_mw=power.real,
-        q_mvar=power.imag,
-        vm_pu=np.where(paper.setpoints > 0, paper.setpoints, np.nan),
-        va_degree=np.where(nodes == paper.slack, 0, np.nan),
-    )
+    held = np.where(paper.setpoints > 0, paper.setpoints, np.nan)
+    devices = device_table("bus", nodes, node=nodes, p_mw=power.real, q_mvar=power.imag, vm_pu=held)
+    devices["va_degree"] = np.where(nodes == paper.slack, 0, np.nan)
     shifts = np.angle(paper.admittances[:, 0, 1] * paper.admittances[:, 1, 0].conj()) / 2
-    branches = pd.DataFrame(paper.ends, columns=ENDS).assign(shift=shifts)
-    admittances, shunts = (
-        np.ascontiguousarray(paper.admittances / BASE_MVA),
-        paper.shunts / BASE_MVA,
-    )
-    buses = pd.DataFrame({"node": nodes})
-    return Grid("grid", BASE_MVA, buses, branches, admittances, shunts, devices)
+    near, far = paper.ends.T
+    branches = branch_table("branch", range(len(near)), from_node=near, to_node=far, shift=shifts)
+    admittances, shunts = (paper.admittances / BASE_MVA).copy("C"), paper.shunts / BASE_MVA
+    return Grid("grid", BASE_MVA, bus_table(nodes), branches, admittances, shunts, devices)

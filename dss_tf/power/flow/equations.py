@@ -107,11 +107,10 @@ def load_lanes(
             lanes.outages[lane, column] = branch
             for entry in range(0 if branch == NO_OUTAGE else 4):
                 i, j = entry // 2, entry % 2
-                lanes.removed[lane, column, i, j] = (
-                    changes.removed[case, column, i, j]
-                    if is_changed
-                    else equations.admittances[branch, i, j]
-                )
+                if is_changed:
+                    lanes.removed[lane, column, i, j] = changes.removed[case, column, i, j]
+                else:
+                    lanes.removed[lane, column, i, j] = equations.admittances[branch, i, j]
         for row in range(0, len(lanes.by_voltage), 2):
             part = cases.by_voltage[case, equations.order[row // 4], row // 2 % 2]
             lanes.by_voltage[row, lane], lanes.by_voltage[row + 1, lane] = part.real, part.imag
@@ -196,14 +195,7 @@ def branch_terms(
     near = voltage_of(state, equations.ends[branch, side], lane)
     far = voltage_of(state, equations.ends[branch, 1 - side], lane)
     removed = lanes.removed[lane, column, side]
-    return near * (removed[side] * near).conjugate(), near * (removed[1 - side] * far).conjugate()
-
-
-@inline
-def branch_derivatives(own: complex, across: complex) -> tuple[tuple[float, ...], ...]:
-    """The blocks of that power by the near node's unknowns, and by the far one's."""
-    near = -across.imag, 2 * own.real + across.real, across.real, 2 * own.imag + across.imag
-    return near, (across.imag, across.real, -across.real, across.imag)
+    return ac.term(removed[side], near, near), ac.term(removed[1 - side], near, far)
 
 
 @routine
@@ -233,7 +225,7 @@ def factorise_jacobian(equations: Equations, lanes: CaseGroup, factors: np.ndarr
             branch = lanes.outages[lane, column]
             for side in range(0 if branch == NO_OUTAGE else 2):
                 own, across = branch_terms(equations, lanes, lanes, column, side, lane)
-                near, far = branch_derivatives(own, across)
+                near, far = ac.term_derivatives(own, across)
                 blocks = equations.branch_blocks[branch, side]
                 row = 2 * equations.ends[branch, side]
                 for entry in range(4):

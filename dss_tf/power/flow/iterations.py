@@ -7,18 +7,8 @@ import numpy as np
 from dss_tf._support.simd import kernel, routine
 from dss_tf._support.simd.doubles import WIDTH, if_above, put, spread, zero_rows
 from dss_tf._support.sparse.block_lu import block, substitute
-from dss_tf.power.flow.equations import (
-    MISMATCH,
-    MOVING,
-    CaseGroup,
-    Equations,
-    factorise_jacobian,
-    find_mismatch,
-    lanes_for,
-    load_lanes,
-    take_step,
-    voltage_of,
-)
+from dss_tf.power.flow import equations as flow
+from dss_tf.power.flow.equations import MISMATCH, MOVING, CaseGroup, Equations
 from dss_tf.power.flow.outage_update import apply_update, new_update, prepare_update
 from dss_tf.power.model.cases import Cases
 
@@ -58,9 +48,9 @@ def _new_factors(equations: Equations) -> np.ndarray:
 
 @kernel
 def share_factors(equations: Equations, case: Cases, voltages: np.ndarray) -> SharedFactors:
-    lanes, factors = lanes_for(equations, case), _new_factors(equations)
-    load_lanes(equations, case, voltages, np.zeros(1, np.int64), lanes)
-    factorise_jacobian(equations, lanes, factors)
+    lanes, factors = flow.lanes_for(equations, case), _new_factors(equations)
+    flow.load_lanes(equations, case, voltages, np.zeros(1, np.int64), lanes)
+    flow.factorise_jacobian(equations, lanes, factors)
     return SharedFactors(factors[:, 0].copy(), lanes)
 
 
@@ -79,16 +69,16 @@ def chord(
     A lane stops when it converges, or when at its rate it would not within `CHORD_STEPS`.
     """
     size = len(equations.order)
-    lanes, update = lanes_for(equations, cases), new_update(size)
+    lanes, update = flow.lanes_for(equations, cases), new_update(size)
     mismatch, moving = lanes.figures[MISMATCH], lanes.figures[MOVING]
     history = np.empty((CHORD_STEPS + 1, WIDTH))
     for first in range(0, len(chosen), WIDTH):
         group = chosen[first : first + WIDTH]
-        load_lanes(equations, cases, starts, group, lanes)
+        flow.load_lanes(equations, cases, starts, group, lanes)
         updated = prepare_update(equations, shared.factors, shared.anchor, lanes, update)
         put(lanes.figures, MOVING, 1.0)
         for step in range(CHORD_STEPS + 1):
-            find_mismatch(equations, lanes)
+            flow.find_mismatch(equations, lanes)
             going = False
             for lane in range(WIDTH):
                 history[step, lane] = mismatch[lane]
@@ -102,7 +92,7 @@ def chord(
             substitute(equations.plan, shared.factors, lanes.step)
             if updated:
                 apply_update(update, lanes.step)
-            take_step(lanes)
+            flow.take_step(lanes)
         _store(equations, lanes, group, outcome)
 
 
@@ -122,14 +112,14 @@ def newton(
     """From the outcome's voltages. Returns each chosen case's negative pivots, at its last step."""
     tol, limit, reuses = stopping
     size, negatives = len(equations.order), np.zeros(len(chosen), np.int64)
-    lanes, factors = lanes_for(equations, cases), _new_factors(equations)
+    lanes, factors = flow.lanes_for(equations, cases), _new_factors(equations)
     mismatch, moving = lanes.figures[MISMATCH], lanes.figures[MOVING]
     lowest, last_step = np.empty(WIDTH), np.empty(WIDTH, np.int64)
     for first in range(0, len(chosen), WIDTH):
         group = chosen[first : first + WIDTH]
-        load_lanes(equations, cases, outcome.voltages, group, lanes)
+        flow.load_lanes(equations, cases, outcome.voltages, group, lanes)
         for step in range(limit + 1):
-            find_mismatch(equations, lanes)
+            flow.find_mismatch(equations, lanes)
             going = False
             for lane in range(WIDTH):
                 if step <= 1 or mismatch[lane] < lowest[lane]:  # The first step may overshoot.
@@ -139,11 +129,11 @@ def newton(
                 if lane < len(group):
                     outcome.steps[group[lane]] += moving[lane] > 0
             if step == 0 or (going and not (reuses >> min(step, 62)) & 1):
-                factorise_jacobian(equations, lanes, factors)
+                flow.factorise_jacobian(equations, lanes, factors)
             if not going:
                 break
             substitute(equations.plan, factors, lanes.step)
-            take_step(lanes)
+            flow.take_step(lanes)
         _store(equations, lanes, group, outcome)
         count = spread(0.0)
         for node in range(size):
@@ -160,7 +150,7 @@ def _store(equations: Equations, lanes: CaseGroup, group: np.ndarray, outcome: O
     for lane, case in enumerate(group):
         voltages, supply = outcome.voltages[case], outcome.supply[case]
         for place in range(len(equations.order)):
-            voltages[equations.order[place]] = voltage_of(lanes, place, lane)
+            voltages[equations.order[place]] = flow.voltage_of(lanes, place, lane)
         for slot in range(len(supply)):
             supply[slot] = complex(lanes.supply[2 * slot, lane], lanes.supply[2 * slot + 1, lane])
         outcome.mismatch[case] = lanes.figures[MISMATCH, lane]

@@ -13,7 +13,8 @@ import numpy as np
 from dss_tf._support.simd import Lanes, inline, kernel, routine
 from dss_tf._support.simd.doubles import WIDTH, get, put, zero_rows
 from dss_tf._support.sparse.block_lu import substitute
-from dss_tf.power.flow.equations import CaseGroup, Equations, branch_derivatives, branch_terms
+from dss_tf.power.flow.equations import CaseGroup, Equations, branch_terms
+from dss_tf.power.model import ac
 from dss_tf.power.model.grid import NO_OUTAGE
 
 RANK = 4
@@ -30,13 +31,8 @@ class Update(NamedTuple):
 
 @kernel
 def new_update(size: int) -> Update:
-    return Update(
-        np.zeros((RANK, WIDTH), np.int64),
-        zero_rows(RANK * 2 * size),
-        zero_rows(RANK * RANK),
-        zero_rows(RANK),
-        np.zeros((RANK, 2 * RANK)),
-    )
+    rows, system = np.zeros((RANK, WIDTH), np.int64), np.zeros((RANK, 2 * RANK))
+    return Update(rows, zero_rows(RANK * 2 * size), zero_rows(RANK * RANK), zero_rows(RANK), system)
 
 
 @routine
@@ -71,12 +67,10 @@ def _set_removed(
 ) -> None:
     """Put D in the right half of `system`."""
     branch = lanes.outages[lane, 0]
-    for row in range(RANK):
-        for column in range(RANK):
-            system[row, RANK + column] = 0.0
+    system[:, RANK:] = 0.0
     for side in range(0 if branch == NO_OUTAGE else 2):
         own, across = branch_terms(equations, lanes, anchor, np.int64(0), side, lane)
-        near, far = branch_derivatives(own, across)
+        near, far = ac.term_derivatives(own, across)
         node, here, there = equations.ends[branch, side], 2 * side, 2 - 2 * side
         for entry in range(4):
             row, column = entry // 2, entry % 2

@@ -4,14 +4,13 @@ import numpy as np
 
 from dss_tf.errors import InputError
 from dss_tf.instances import Instances
-from dss_tf.power.encoding.grid import BASE_MVA, PaperGrid, Scenarios
-from dss_tf.power.encoding.scenarios import ATTEMPTS, draw_connected
+from dss_tf.power.encoding.grid import ATTEMPTS, BASE_MVA, PaperGrid, Scenarios, draw_connected
 from dss_tf.power.encoding.view import grid_behind, paper_view
-from dss_tf.power.flow.angles import walk_angles
 from dss_tf.power.flow.iterations import Stopping, blank_outcome, newton
+from dss_tf.power.flow.operating import walk_angles
 from dss_tf.power.flow.solver import FlowSolver
-from dss_tf.power.model.cases import Cases
-from dss_tf.power.model.grid import NO_OUTAGE, Grid
+from dss_tf.power.model.cases import Cases, distinct
+from dss_tf.power.model.grid import Grid
 from dss_tf.power.model.wiring import require_plain
 from dss_tf.power.read.grids import CASES, GridLike, open_network
 
@@ -43,14 +42,11 @@ class ScenarioSolver:
     def solve(self, scenarios: Scenarios) -> tuple[np.ndarray, np.ndarray]:
         """|V| and the angle from the slack's, `[S × buses, 2]`, and which scenarios converged."""
         grid, solver, count = self.grid, self.solver, len(scenarios.outages)
-        outages = -np.sort(-scenarios.outages.astype(np.int64))
-        outages[:, 1:][outages[:, 1:] == outages[:, :-1]] = (
-            NO_OUTAGE  # A line that was drawn twice.
-        )
+        outages = distinct(scenarios.outages.astype(np.int64))  # A line may be drawn twice.
         supplied = solver.builder.supplied(outages)
         power, setpoints = grid.injections(scenarios) / BASE_MVA, scenarios.setpoints.copy()
         outputs = np.zeros((count, len(solver.grid.unit_rows)), complex)
-        cases = Cases(power, setpoints, supplied, outages, np.zeros(count), outputs=outputs)
+        cases = Cases(power, setpoints, supplied, outages, outputs=outputs)
         if self.flat:
             outcome = blank_outcome(solver.equations, cases)
             outcome.voltages[:], stopping = 1, Stopping(solver.tol, FLAT_STEPS)

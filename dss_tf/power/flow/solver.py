@@ -1,25 +1,14 @@
 """Solve batches of a grid's cases, each by the cheapest method that reaches the tolerance."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
+from dss_tf.power.flow import iterations
+from dss_tf.power.flow.controls import Broyden, RemoteControl, SlackSharing, Units
 from dss_tf.power.flow.equations import equations_of
-from dss_tf.power.flow.iterations import (
-    NEWTON_STEPS,
-    Outcome,
-    SharedFactors,
-    Stopping,
-    blank_outcome,
-    chord,
-    newton,
-    share_factors,
-)
+from dss_tf.power.flow.iterations import NEWTON_STEPS, Outcome, Stopping, blank_outcome, newton
 from dss_tf.power.flow.operating import OperatingTest
-from dss_tf.power.flow.remote import Broyden, RemoteControl
-from dss_tf.power.flow.sharing import SlackSharing
-from dss_tf.power.flow.units import Units
 from dss_tf.power.model.cases import CaseBuilder, Cases
 from dss_tf.power.model.grid import NO_OUTAGE, NOWHERE, Grid, require
 from dss_tf.power.model.starts import cold_starts, open_circuit_voltages
@@ -38,8 +27,7 @@ ONE_STEP = Stopping(0.0, 1)
 ANCHOR_TOLERANCE = 1e-12  # Aimed at, and not required: rounding may forbid it.
 
 
-@dataclass(frozen=True)
-class Solved:
+class Solved(NamedTuple):
     voltages: np.ndarray  # [S, nodes], complex. NaN where unsupplied or failed.
     status: np.ndarray  # [S], of `Status`.
     mismatch: np.ndarray  # [S], per unit.
@@ -68,7 +56,7 @@ class Solved:
 
 class _Anchor(NamedTuple):
     voltages: np.ndarray  # [1, nodes]
-    shared: SharedFactors
+    shared: iterations.SharedFactors
 
 
 class _Work(NamedTuple):
@@ -78,6 +66,7 @@ class _Work(NamedTuple):
     outcome: Outcome
     methods: np.ndarray
     strayed: np.ndarray  # [S]: whether some start led to another solution than the operating one.
+    limited: np.ndarray
     weights: np.ndarray = np.zeros((0, 0))  # [S, nodes]: of a distributed slack.
     amounts: np.ndarray = np.zeros((0, 0))  # [S, islands]: the power that a weight of 1 adds.
 
@@ -111,7 +100,7 @@ class FlowSolver:
         If they are `near`, being the solutions before a small change, Newton–Raphson starts there.
         """
         work = self._begin(cases)
-        _, outcome, methods, *_ = work
+        outcome, methods = work.outcome, work.methods
         if near and starts is not None:
             outcome.voltages[:] = np.nan_to_num(starts, nan=1)
             self._newton(work, np.arange(len(methods)), NEWTON)
@@ -122,24 +111,21 @@ class FlowSolver:
                 if anchor := next(filter(None, anchors), None):
                     is_started[rows := np.flatnonzero(levels == level)] = True
                     self._from_anchor(work, rows, anchor, starts)
-            self._newton(
-                work, np.flatnonzero(is_started & (methods == FAILED)), NEWTON, reuses=REUSED_STEPS
-            )
+            unfinished = np.flatnonzero(is_started & (methods == FAILED))
+            self._newton(work, unfinished, NEWTON, reuses=REUSED_STEPS)
         self._restart(work, np.flatnonzero(methods == FAILED))
         self._settle(work, np.arange(len(methods)), cases.setpoints)
-        limited = np.zeros(len(methods), int)
         if self.q_limits:
-            limited, held = self._enforce_limits(work, cases.setpoints), self.grid.held_nodes
-            outcome.supply.imag += work.cases.power.imag[:, held] - cases.power.imag[:, held]
-        return self._report(work, limited)
+            self._enforce_limits(work, cases)
+        return self._report(work)
 
-    def unsolved(self, cases: Cases, status: Status) -> Solved:
-        solved = self._report(self._begin(cases), np.zeros(len(cases.power), int))
-        solved.status[:] = status
+    def without_slack(self, cases: Cases) -> Solved:
+        solved = self._report(self._begin(cases))
+        solved.status[:] = Status.NO_SLACK
         return solved
 
-    def _report(self, work: _Work, limited: np.ndarray) -> Solved:
-        (cases, outcome, methods, *_), count = work, len(limited)
+    def _report(self, work: _Work) -> Solved:
+        (cases, outcome, methods, *_), count = work, len(work.methods)
         power, balancing = cases.outputs.copy(), np.zeros((count, 0))
         if self.sharing:
             balancing = self.sharing.by_device(cases, work.amounts)
@@ -152,7 +138,7 @@ class FlowSolver:
             mismatch=outcome.mismatch,
             methods=methods,
             steps=outcome.steps,
-            limited=limited,
+            limited=work.limited,
             slack_power=self.units.share(power, outcome.supply * self.grid.base_mva),
             unit_power=power,
             balancing=balancing,
@@ -169,7 +155,7 @@ class FlowSolver:
 
     def _work(self, cases: Cases) -> _Work:
         count, outcome = len(cases.power), blank_outcome(self.equations, cases)
-        return _Work(cases, outcome, np.full(count, FAILED), np.zeros(count, bool))
+        return _Work(cases, outcome, np.full(count, FAILED), np.zeros(count, bool), np.zeros(count, int))
 
     def _begin(self, cases: Cases) -> _Work:
         if self.q_limits or self.sharing or self.remote:
@@ -187,17 +173,16 @@ class FlowSolver:
         if np.isfinite(work.amounts).all():
             self.base = work.cases.scaled(1)
             self._restart(work, np.arange(1))
-            self._share(work, np.flatnonzero(work.methods != FAILED))
+            self._share(work, np.arange(1))
         if work.methods[0] != FAILED:
             self.base, sharing.losses = work.cases, sharing.totals(work.cases.power.real)[0]
 
     def _settle(self, work: _Work, rows: np.ndarray, setpoints: np.ndarray) -> None:
         """Share the balance, and move voltages until those held remotely are at `setpoints`."""
         cases, outcome, methods, *_ = work
-        self._share(work, rows[methods[rows] != FAILED])
-        if not self.remote or not len(self.remote.nodes):
+        self._share(work, rows)
+        if not self.remote or not len(nodes := self.remote.nodes):
             return
-        nodes = self.remote.nodes
         search = Broyden((len(methods), len(nodes)))
         for _ in range(REMOTE_ROUNDS):
             rows = rows[methods[rows] != FAILED]
@@ -210,22 +195,20 @@ class FlowSolver:
             cases.setpoints[np.ix_(rows, nodes)] += search.step(rows, errors[is_off])
             newton(self.equations, cases, rows, ONE_STEP, outcome)
             self._newton(work, rows, NEWTON)
-            self._share(work, rows[methods[rows] != FAILED])
+            self._share(work, rows)
         methods[rows], outcome.mismatch[rows] = FAILED, np.nan
 
     def _share(self, work: _Work, rows: np.ndarray) -> None:
         """Move what the references supply onto the weights: secant and Newton steps in turn."""
-        if not self.sharing or not len(rows):
+        if not self.sharing or not len(rows := rows[work.methods[rows] != FAILED]):
             return
-        cases, outcome, methods, _, weights, amounts = work
+        cases, outcome, methods, *_, weights, amounts = work
         going, references = rows, self.sharing.references
         totals, slopes = self.sharing.totals(weights), np.ones(amounts.shape)
         excess = np.zeros(amounts.shape)
         excess[rows] = outcome.supply.real[np.ix_(rows, references)]
         for _ in range(SHARING_ROUNDS):
-            outcome.mismatch[going] = np.maximum(
-                outcome.mismatch[going], abs(excess[going]).max(axis=1)
-            )
+            outcome.mismatch[going] = np.c_[outcome.mismatch[going], abs(excess[going])].max(axis=1)
             if not len(going := going[outcome.mismatch[going] >= self.tol]):
                 break
             before, moved = excess[going], excess[going] / slopes[going]
@@ -238,9 +221,8 @@ class FlowSolver:
         mismatch, found_by = outcome.mismatch[rows], methods[rows]
         mismatch[np.isin(rows, going)] = np.nan
         self._newton(work, rows[mismatch < self.tol], NEWTON, steps=0)
-        methods[rows] = np.where(
-            (mismatch < self.tol) & (methods[rows] != FAILED), found_by, FAILED
-        )
+        is_solved = (mismatch < self.tol) & (methods[rows] != FAILED)
+        methods[rows] = np.where(is_solved, found_by, FAILED)
         outcome.mismatch[rows] = np.maximum(mismatch, outcome.mismatch[rows])
 
     def _levels(self, cases: Cases) -> np.ndarray:
@@ -263,7 +245,7 @@ class FlowSolver:
                 # One step more costs nothing, and makes the base case as exact as rounding allows.
                 tol = max(ANCHOR_TOLERANCE, outcome.mismatch[0] / 2)
                 newton(self.equations, case, np.arange(1), Stopping(tol, 3), outcome)
-                shared = share_factors(self.equations, case, outcome.voltages)
+                shared = iterations.share_factors(self.equations, case, outcome.voltages)
                 anchor = _Anchor(outcome.voltages, shared)
             self.anchors[level] = anchor  # Only now, since other threads may look.
         return self.anchors[level]
@@ -278,12 +260,10 @@ class FlowSolver:
         own = anchor.voltages
         starts = own if starts is None else np.where(given[:, None], starts, own)
         counts = (cases.outages[rows] != NO_OUTAGE).sum(axis=1)
-        if len(
-            cases.changes.branches
-        ):  # A node that holds its voltage no more has another Jacobian.
+        if len(cases.changes.branches):  # A node that no longer holds |V| has another Jacobian.
             counts += 2 * ((cases.setpoints[rows] == 0) != (self.grid.setpoints == 0)).any(axis=1)
         few = np.concatenate([rows[counts == 0], rows[(counts == 1) & self._updates]])
-        chord(self.equations, anchor.shared, cases, starts, few, self.tol, outcome)
+        iterations.chord(self.equations, anchor.shared, cases, starts, few, self.tol, outcome)
         done = rows[outcome.mismatch[rows] < self.tol]
         # With no step, the start was the answer: a model's, or the anchor that Newton solved.
         is_start = np.where(given[done], NETWORK, NEWTON)
@@ -330,12 +310,12 @@ class FlowSolver:
         work.outcome.steps[rows] += outcome.steps
         self._newton(work, rows, RESTARTED)
 
-    def _enforce_limits(self, work: _Work, setpoints: np.ndarray) -> np.ndarray:
+    def _enforce_limits(self, work: _Work, asked: Cases) -> None:
         """As MATPOWER and pandapower do: all nodes past a limit turn PQ, and none turns back."""
-        cases, outcome, methods, strayed, *_ = work
+        cases, outcome, methods, strayed, limited, *_ = work
         nodes, (lowest, highest) = self.grid.held_nodes, self.units.reactive_limits(cases)
-        limited, rows = np.zeros(len(methods), int), np.flatnonzero(methods != FAILED)
-        while len(rows):
+        rows = np.arange(len(methods))
+        while len(rows := rows[methods[rows] != FAILED]):
             needed = outcome.supply.imag[rows]
             allowed, places = np.clip(needed, lowest[rows], highest[rows]), np.ix_(rows, nodes)
             past = (allowed != needed) & (cases.setpoints[places] > 0) & cases.supplied[places]
@@ -346,6 +326,5 @@ class FlowSolver:
             rows = rows[past.any(axis=1)]
             self._newton(work, rows, NEWTON)
             self._restart(work, rows[strayed[rows] & (methods[rows] == FAILED)])
-            self._settle(work, rows, setpoints)
-            rows = rows[methods[rows] != FAILED]
-        return limited
+            self._settle(work, rows, asked.setpoints)
+        outcome.supply.imag += cases.power.imag[:, nodes] - asked.power.imag[:, nodes]

@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import fields, replace
+from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -10,25 +11,10 @@ import numpy as np
 
 from dss_tf.power.flow.solver import FlowSolver, Solved
 from dss_tf.power.flow.tap_control import settle_taps
-from dss_tf.power.model.cases import (
-    IDLE,
-    IN_SERVICE,
-    LOST,
-    NO_STATES,
-    RUNNING,
-    SETPOINT,
-    STEP,
-    TAP,
-    TRANSFER,
-    BranchChanges,
-    Cases,
-    P,
-    Q,
-)
+from dss_tf.power.model.cases import IDLE, LOST, NO_STATES, RUNNING, BranchChanges, Cases, Quantity
 from dss_tf.power.model.grid import ENDS, NO_OUTAGE, NOWHERE, Grid
 from dss_tf.power.model.switching import Edits, Effect, Switchboard, Variant, branch_changes
 from dss_tf.power.model.wiring import BANK, DEVICE, NoSlackError, connect, file_states, first_codes
-from dss_tf.status import Status
 
 KEPT_NODES, KEPT_EFFECTS = 100_000, 100_000  # In all variants. Beyond, they are made again.
 Predict = Callable[[Cases], np.ndarray]
@@ -73,8 +59,8 @@ class TableSolver:
         self.grid, self.targets, self.main = grid, targets, _Topology(grid, tol, q_limits)
         self.variants: dict[Variant, _Topology | None] = {Variant(): self.main}
         self.effects: dict[bytes, tuple[Variant, Effect]] = {}
-        self.switched = targets[self._columns(IN_SERVICE), 0]
-        self.set_taps = targets[self._columns(TAP), 0].tolist()
+        self.switched = targets[self._columns(Quantity.IN_SERVICE), 0]
+        self.set_taps = targets[self._columns(Quantity.TAP), 0].tolist()
         self.moving = sorted({*self.set_taps, *(x.tap for x in grid.tap_controls)})
         self.first = first_codes(grid)
         devices = grid.devices
@@ -83,7 +69,7 @@ class TableSolver:
         self.slacks = devices.index[is_slack & (can_run | (devices.node != NOWHERE).to_numpy())]
         self.units = devices.index[grid.unit_rows]
         # Threads must not race to build it, and its refusals should come before any output.
-        self.is_plain = not (len(self.switched) or self.moving or len(self._columns(STEP)))
+        self.is_plain = not (len(self.switched) or self.moving or len(self._columns(Quantity.STEP)))
         self.is_plain &= bool(self.main.solver.grid.is_slack[grid.slacks.node].all())
 
     def _columns(self, quantity: int) -> np.ndarray:
@@ -97,7 +83,7 @@ class TableSolver:
             cases, dc_losses = self._cases(self.main, values, outages, NO_STATES)
             solved = self.main.solver.solve(cases, predict and predict(cases))
             return self._completed(self.main, solved, dc_losses), []
-        keys = np.hstack([values[:, self._columns(IN_SERVICE)].astype(np.int64), outages])
+        keys = np.hstack([values[:, self._columns(Quantity.IN_SERVICE)].astype(np.int64), outages])
         groups, effects = defaultdict(list), list[Effect]()
         for row, key in enumerate(np.ascontiguousarray(keys)):
             variant, effect = self.effects.get(key.tobytes()) or self._analyse(key)
@@ -110,13 +96,11 @@ class TableSolver:
                 parts.append(self._without_slack(values[rows]))
                 continue
             own = [effects[row] for row in members]
-            solved, changes = self._solve_on(
-                topology, values[rows], own, predict if topology is self.main else None
-            )
+            solved, changes = self._solve_on(topology, values[rows], own, predict)
             patches.append(Patch(rows, topology.grid, solved.voltages, solved.outages, changes))
-            parts.append(replace(solved, voltages=self._on_main_nodes(topology, solved.voltages)))
+            parts.append(solved._replace(voltages=self._on_main_nodes(topology, solved.voltages)))
         order = np.argsort(np.concatenate(list(groups.values())))
-        return Solved(*(x[order] for x in vars(stacked(parts)).values())), patches
+        return Solved._make(x[order] for x in stacked(parts)), patches
 
     def _analyse(self, key: np.ndarray) -> tuple[Variant, Effect]:
         is_on, codes = key[: len(self.switched)] != 0, key[len(self.switched) :]
@@ -131,17 +115,14 @@ class TableSolver:
                 effect = topology.board.effect(off & left, failed & left)
                 if not topology.board.strands_a_slack(effect):
                     break
-                more = self._as_whole_elements(left, effect)
+                more = {code for code in left if code < self.first[-1]}  # Not single circuits.
+                more |= {row for row, share, _ in effect.branches if share == 0}
             variant = Variant(
                 turned_on, variant.turned_off | off & more, variant.failed | more - off
             )
         if len(self.effects) < KEPT_EFFECTS:
             self.effects[key.tobytes()] = variant, effect
         return variant, effect
-
-    def _as_whole_elements(self, codes: frozenset[int], effect: Effect) -> set[int]:
-        cut = {row for row, share, _ in effect.branches if share == 0}
-        return cut | {code for code in codes if code < self.first[-1]}
 
     @cached_property
     def _switched_states(self) -> tuple[np.ndarray, np.ndarray]:
@@ -159,13 +140,11 @@ class TableSolver:
         states, failed = file_states(layout), np.zeros(self.first[-1], bool)
         states[list(variant.turned_on)], states[list(variant.turned_off)] = True, False
         failed[list(variant.failed)] = True
-        try:
+        with suppress(NoSlackError):
             grid = connect(layout, states, failed)
             branches = grid.branches.assign(by_current=self.grid.branches.by_current)
             grid = replace(grid, branches=branches, tap_controls=self.grid.tap_controls)
             topology = _Topology(grid, *self.main.settings)
-        except NoSlackError:
-            pass
         if len(self.variants) * self.grid.nodes < KEPT_NODES or not any(variant[1:]):
             self.variants[variant] = topology
         return topology
@@ -174,15 +153,15 @@ class TableSolver:
         self, topology: _Topology, values: np.ndarray, outages: np.ndarray, states: np.ndarray
     ) -> tuple[Cases, np.ndarray]:
         """With the DC lines' losses. A line carries nothing unless both of its ends run."""
-        builder, own = topology.solver.builder, self.targets[:, 1] <= SETPOINT
+        builder, own = topology.solver.builder, self.targets[:, 1] <= Quantity.SETPOINT
         targets, columns = [self.targets[own]], [values if own.all() else values[:, own]]
         losses, lost = np.zeros((2, len(values)))
         if not self.grid.dc_lines:
             return builder.build(targets[0], columns[0], outages, states), losses
-        transfers = {self.targets[x, 0]: values[:, x] for x in self._columns(TRANSFER)}
+        transfers = {self.targets[x, 0]: values[:, x] for x in self._columns(Quantity.TRANSFER)}
         supplied = np.pad(builder.supplied(outages), [(0, 0), (0, 1)])  # NOWHERE is the last.
         for number, line in enumerate(self.grid.dc_lines):
-            ends = line.device + np.arange(2)
+            ends = self.grid.dc_ends[number]
             state = states[:, ends] if len(states) else RUNNING
             is_meant = (topology.grid.devices.in_service.to_numpy()[ends] & (state != IDLE)).all(-1)
             runs = (supplied[:, builder.nodes[ends]] & (state == RUNNING)).all(axis=1)
@@ -190,7 +169,7 @@ class TableSolver:
             power = line.injections(sent, runs)
             losses -= power.real.sum(axis=1)
             lost += line.injections(sent, is_meant & ~runs).real.clip(0).sum(axis=1)
-            targets += [np.c_[ends, [P, P]], np.c_[ends, [Q, Q]]]
+            targets += [np.c_[ends, [Quantity.P, Quantity.P]], np.c_[ends, [Quantity.Q, Quantity.Q]]]
             columns += [power.real, power.imag]
         cases = builder.build(np.vstack(targets), np.hstack(columns), outages, states)
         return cases._replace(lost_generation=cases.lost_generation + lost), losses
@@ -212,7 +191,7 @@ class TableSolver:
         cases = self._with_banks(grid, cases, values, effects)
         taps = [grid.taps[x] for x in self.moving]
         positions = np.tile([tap.position for tap in taps], (len(values), 1))
-        positions[:, [self.moving.index(x) for x in self.set_taps]] = values[:, self._columns(TAP)]
+        positions[:, [self.moving.index(x) for x in self.set_taps]] = values[:, self._columns(Quantity.TAP)]
 
         def changes_of(rows: np.ndarray) -> BranchChanges:
             moved = np.array([row for tap in taps for row in tap.places], np.int64)
@@ -226,7 +205,8 @@ class TableSolver:
             return topology.solver.solve(own, solved.voltages[rows], near=True)
 
         changes = changes_of(np.arange(len(values)))
-        solved = topology.solver.solve(cases._replace(changes=changes), predict and predict(cases))
+        starts = predict(cases) if predict and topology is self.main else None
+        solved = topology.solver.solve(cases._replace(changes=changes), starts)
         if grid.tap_controls:
             cut = np.where(edits.shares == 0, edits.branches, NO_OUTAGE)
             is_out = [
@@ -236,13 +216,13 @@ class TableSolver:
             settle_taps(grid, self.moving, positions, np.transpose(is_out), solved, solve_again)
             changes = changes_of(np.arange(len(values)))
         positions[~solved.converged] = np.nan
-        return replace(self._completed(topology, solved, dc_losses), positions=positions), changes
+        return self._completed(topology, solved, dc_losses)._replace(positions=positions), changes
 
     def _with_banks(
         self, grid: Grid, cases: Cases, values: np.ndarray, effects: Sequence[Effect]
     ) -> Cases:
         """A change in a shunt is a power that goes with |V|²."""
-        steps = {int(self.targets[x, 0]): values[:, x] for x in self._columns(STEP)}
+        steps = {int(self.targets[x, 0]): values[:, x] for x in self._columns(Quantity.STEP)}
         off = defaultdict(list)
         for row, effect in enumerate(effects):
             for number in effect.banks:
@@ -267,15 +247,13 @@ class TableSolver:
         if not slacks.equals(self.slacks):
             power = np.pad(power, [(0, 0), (0, 1)])[:, slacks.get_indexer(self.slacks)]
             power[~solved.converged] = complex(np.nan, np.nan)
-        return replace(solved, slack_power=power, other_losses=losses)
+        return solved._replace(slack_power=power, other_losses=losses)
 
     def _without_slack(self, values: np.ndarray) -> Solved:
         states = np.full((len(values), len(self.grid.devices)), LOST, np.int8)
         cases, losses = self._cases(self.main, values, np.full((len(values), 1), NO_OUTAGE), states)
-        solved = self._completed(
-            self.main, self.main.solver.unsolved(cases, Status.NO_SLACK), losses
-        )
-        return replace(solved, positions=np.full((len(values), len(self.moving)), np.nan))
+        solved = self._completed(self.main, self.main.solver.without_slack(cases), losses)
+        return solved._replace(positions=np.full((len(values), len(self.moving)), np.nan))
 
     def _on_main_nodes(self, topology: _Topology, voltages: np.ndarray) -> np.ndarray:
         """Each of the file's nodes takes the voltage of one of its buses."""
@@ -289,9 +267,6 @@ class TableSolver:
 def stacked(parts: Sequence[Solved]) -> Solved:
     """Only the outages differ in width."""
     width = max(part.outages.shape[1] for part in parts)
-    arrays = {x.name: [getattr(part, x.name) for part in parts] for x in fields(Solved)}
-    arrays["outages"] = [
-        np.pad(x, [(0, 0), (0, width - x.shape[1])], constant_values=NO_OUTAGE)
-        for x in arrays["outages"]
-    ]
-    return Solved(*map(np.concatenate, arrays.values()))
+    padded = [np.pad(x.outages + 1, [(0, 0), (0, width - x.outages.shape[1])]) - 1 for x in parts]
+    parts = [x._replace(outages=own) for x, own in zip(parts, padded, strict=True)]
+    return Solved._make(map(np.concatenate, zip(*parts, strict=True)))

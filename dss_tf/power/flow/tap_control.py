@@ -12,7 +12,6 @@ from dss_tf.power.model.grid import NOWHERE, Grid, TapControl
 from dss_tf.status import Status
 
 ROUNDS = 100
-RENEWED = "voltages status mismatch methods limited slack_power unit_power balancing"
 
 
 def settle_taps(
@@ -41,9 +40,9 @@ def settle_taps(
             positions[places], rows = after, rows[moves & ~hunts]
             if len(rows):
                 again = solve_again(rows)
-                for name in RENEWED.split():
-                    getattr(solved, name)[rows] = getattr(again, name)
-                solved.steps[rows] += again.steps
+                again.steps[:] += solved.steps[rows]
+                for own, renewed in zip(solved, again, strict=True):
+                    own[rows] = renewed
                 rows = rows[again.converged]
 
 
@@ -54,9 +53,8 @@ def _next(
     voltages: np.ndarray,
     is_out: np.ndarray,
 ) -> np.ndarray:
-    taps, buses, low, high, direction, gain, is_bounded, groups, _ = map(
-        np.array, zip(*controls, strict=True)
-    )
+    fields = map(np.array, zip(*controls, strict=True))
+    taps, buses, low, high, direction, gain, is_bounded, groups, _ = fields
     ranges = np.array([(grid.taps[x].lowest, grid.taps[x].highest) for x in taps])
     lowest, highest = np.where(is_bounded[:, None], ranges, [-np.inf, np.inf]).T
     nodes = grid.buses.node.to_numpy()[buses]
@@ -65,7 +63,5 @@ def _next(
     can_move = ((wanted > 0) & (positions < highest)) | ((wanted < 0) & (positions > lowest))
     target = 2 * low * high / (low + high)  # The band is of the ratio of the target to |V|.
     slid = (positions + np.nan_to_num(direction * gain * (target - sizes))).clip(lowest, highest)
-    is_restless = can_move @ (groups[:, None] == groups)
-    return np.where(
-        gain != 0, np.where(is_restless, slid, positions), positions + wanted * can_move
-    )
+    stepped, is_restless = positions + wanted * can_move, can_move @ (groups[:, None] == groups)
+    return np.where(gain == 0, stepped, np.where(is_restless, slid, positions))

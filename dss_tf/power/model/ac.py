@@ -53,3 +53,16 @@ def end_flow(own: Phasor, mutual: Phasor, near: Phasor, far: Phasor) -> tuple[Ph
     """The current and the power into one end of a branch, where complex numbers are at hand."""
     flowing = own * near + mutual * far
     return flowing, near * flowing.conjugate()
+
+
+@formula
+def term(admittance: complex, near: complex, far: complex) -> complex:
+    """T = V_i conj(Y_ij V_j). A node's power is the sum of its terms."""
+    return near * (admittance * far).conjugate()
+
+
+@formula
+def term_derivatives(own: complex, across: complex) -> tuple[tuple[float, ...], ...]:
+    """Of an end's two terms: the 2 × 2 blocks by its angle and log |V|, and by the far end's."""
+    near = -across.imag, 2 * own.real + across.real, across.real, 2 * own.imag + across.imag
+    return near, (across.imag, across.real, -across.real, across.imag)

@@ -1,6 +1,7 @@
 """A batch of cases to solve: a scenario's injections and setpoints, with some branches out."""
 
 from collections.abc import Sequence
+from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
@@ -8,11 +9,10 @@ import numpy as np
 from dss_tf._support.simd import kernel
 from dss_tf.power.model.grid import MIX, NO_OUTAGE, NOWHERE, Grid
 
-QUANTITIES = ("p_mw", "q_mvar", "scaling", "vm_pu")
+QUANTITIES = ("p_mw", "q_mvar", "scaling", "vm_pu")  # Of a device.
 P, Q, SCALING, SETPOINT = range(len(QUANTITIES))
-# What else a scenario can set: of an element's code, a tap, a shunt bank, and a DC line.
-IN_SERVICE, TAP, STEP, TRANSFER = range(SETPOINT + 1, SETPOINT + 5)
-TILE = 24  # Cases whose values are fetched together: a DataFrame keeps its columns far apart.
+# All that a scenario can set. The last four are of a code, a tap, a shunt bank and a DC line.
+Quantity = IntEnum("Quantity", "P Q SCALING SETPOINT IN_SERVICE TAP STEP TRANSFER", start=0)
 RUNNING, IDLE, LOST = range(3)  # A device's state. What an idle one would have drawn is not lost.
 
 
@@ -27,9 +27,7 @@ class BranchChanges(NamedTuple):
         return BranchChanges(*(rows[chosen] for rows in self)) if len(self.branches) else self
 
 
-NO_CHANGES = BranchChanges(
-    np.zeros((0, 0), np.int64), np.zeros((0, 0, 2, 2), complex), np.zeros((0, 0))
-)
+NO_CHANGES = BranchChanges(np.zeros((0, 0), int), np.zeros((0, 0, 2, 2), complex), np.zeros((0, 0)))
 NO_STATES = np.zeros((0, 0), np.int8)
 
 
@@ -40,7 +38,7 @@ class Cases(NamedTuple):
     setpoints: np.ndarray  # [S, nodes]; 0 at PQ nodes.
     supplied: np.ndarray  # [S, nodes]: whether a slack still reaches the node.
     outages: np.ndarray  # [S, any]: distinct branches, then NO_OUTAGE.
-    lost_load: np.ndarray  # [S], in MW.
+    lost_load: np.ndarray = np.zeros(0)  # [S], in MW.
     lost_generation: np.ndarray = np.zeros(0)  # [S], in MW.
     # [S, units], complex, in MVA: what each is asked for. NaN if it is not running, or cut off.
     outputs: np.ndarray = np.zeros((0, 0), complex)
@@ -127,24 +125,18 @@ class CaseBuilder:
         devices, base = self._devices, self.grid.base_mva
         if len(states) and self.grid.layout is not None:  # A setpoint may be overridden no more.
             devices = devices._replace(setpoints=self.grid.layout.devices.vm_pu.to_numpy(copy=True))
-        targets = np.ascontiguousarray(targets, np.int64)
-        power, setpoints, lost, outputs, by_voltage = _injections(
-            devices, targets, _in_place(values), supplied, states
-        )
+        table = np.ascontiguousarray(targets, np.int64), np.require(values, float, "CAW")
+        power, setpoints, lost, outputs, by_voltage = _injections(devices, *table, supplied, states)
         outputs.view(float)[:] *= base
-        return Cases(
-            power, setpoints, supplied, outages, lost[0], lost[1] * base, outputs, by_voltage
-        )
+        lost[1] *= base
+        return Cases(power, setpoints, supplied, outages, lost[0], lost[1], outputs, by_voltage)
 
 
-def _in_place(values: np.ndarray) -> tuple[np.ndarray, int, int]:
-    """A table's memory and its two strides, so that one kernel reads any layout with no copy."""
-    values = np.require(values, float, ["A", "W"])
-    if min(values.strides) < 0 or not values.size:
-        values = values.copy()
-    down, across = (stride // values.itemsize for stride in values.strides)
-    span = 1 + (len(values) - 1) * down + (values.shape[1] - 1) * across if values.size else 0
-    return np.lib.stride_tricks.as_strided(values, (span,), (values.itemsize,)), down, across
+def distinct(outages: np.ndarray) -> np.ndarray:
+    """Each row's branches once, and then NO_OUTAGE."""
+    outages = -np.sort(-outages)
+    outages[:, 1:][outages[:, 1:] == outages[:, :-1]] = NO_OUTAGE
+    return -np.sort(-outages)
 
 
 def links_of(ends: np.ndarray, nodes: int) -> Links:
@@ -224,24 +216,18 @@ def _reached(links: Links, slacks: np.ndarray, outages: np.ndarray) -> np.ndarra
 def _injections(
     devices: _Devices,
     targets: np.ndarray,
-    table: tuple[np.ndarray, int, int],
+    values: np.ndarray,
     supplied: np.ndarray,
     states: np.ndarray,
 ) -> tuple[np.ndarray, ...]:
     defaults, nodes, signs, is_load, bounds, mix, holders, regulated, by_device, units = devices
-    (count, size), (values, down, across) = supplied.shape, table
+    count, size = supplied.shape
     power, setpoints = np.empty((count, size), np.complex128), np.empty((count, size))
     by_voltage = np.zeros((count if len(mix) else 0, size, 2), np.complex128)
     lost, own, state = np.zeros((2, count)), defaults.copy(), np.zeros(len(nodes), np.int8)
-    outputs, given = (
-        np.empty((count, len(units)), np.complex128),
-        np.empty(len(nodes), np.complex128),
-    )
-    tile, wanted = np.empty((len(targets), TILE)), np.empty(size)
+    outputs = np.empty((count, len(units)), np.complex128)
+    given, wanted = np.empty(len(nodes), np.complex128), np.empty(size)
     for case in range(count):
-        for column in range(0 if case % TILE else len(targets)):
-            for ahead in range(min(TILE, count - case)):
-                tile[column, ahead] = values[np.uint64((case + ahead) * down + column * across)]
         for node in range(size):
             power[case, node], setpoints[case, node] = 0, 0
         for device in range(len(nodes) if len(states) else 0):
@@ -251,7 +237,7 @@ def _injections(
                 wanted[regulated[device]] = by_device[device]
         for column in range(len(targets)):
             target, quantity = np.uint64(targets[column, 0]), np.uint64(targets[column, 1])
-            own[target, quantity] = value = tile[column, np.uint64(case % TILE)]
+            own[target, quantity] = value = values[case, column]
             if quantity == SETPOINT and nodes[target] != NOWHERE and state[target] == RUNNING:
                 wanted[np.uint64(regulated[target])] = value
         for device in holders:

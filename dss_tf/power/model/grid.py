@@ -4,9 +4,9 @@ A *bus* is the user's. A *node* is a point of the model: buses joined by closed 
 one, and a three-winding transformer or an open switch adds one.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ import pandas as pd
 import scipy.sparse as sp
 from scipy.sparse.csgraph import connected_components
 
-from dss_tf.errors import InputError
+from dss_tf.errors import InputError, some_of
 
 NOWHERE = -1  # The node of whatever is out of service, or cut off from every slack.
 NO_OUTAGE = -1  # In a list of the branches that are out.
@@ -43,6 +43,41 @@ DEVICE_DEFAULTS = {
     "q_weight": 1.0,  # Its part in the reactive power, among those that hold one bus.
     **dict.fromkeys(MIX, 0.0),
 }
+BRANCH_DEFAULTS = {
+    "name": "",
+    "in_service": True,
+    **dict.fromkeys(RATINGS, np.inf),
+    "by_current": False,  # Or else it is loaded by its apparent power.
+    "shift": 0.0,  # In radians.
+    **dict(zip(LOADING_LIMITS, (100.0, np.nan, np.nan), strict=True)),
+    "circuits": 1,  # In parallel.
+    "stays_live": False,  # Whether it stays energised from its far end when a bus is out.
+}
+SWITCH_DEFAULTS = dict(name="", closed=True, point=0, other=NOWHERE, branch=-1, side=0)
+BOTH = 2  # The side of a switch that opens both ends of its branch.
+
+
+def _table(defaults: dict, kind: str, ids: Sequence | np.ndarray, **given: object) -> pd.DataFrame:
+    """Indexed by label, such as "load 3"."""
+    labels = pd.Index([f"{kind} {number}" for number in ids], dtype=object)
+    columns = {"kind": kind, "id": ids} | defaults | given
+    return pd.DataFrame({key: getattr(x, "values", x) for key, x in columns.items()}, labels)
+
+
+device_table, branch_table = partial(_table, DEVICE_DEFAULTS), partial(_table, BRANCH_DEFAULTS)
+switch_table = partial(_table, SWITCH_DEFAULTS, "switch")
+
+
+def bus_table(ids: pd.Series | np.ndarray, **given: object) -> pd.DataFrame:
+    if not 0 < len(ids) <= MAX_BUSES:
+        raise InputError(f"The grid has {len(ids):,} buses, and must have 1 to {MAX_BUSES:,}.")
+    columns = {key: getattr(x, "values", x) for key, x in given.items()}
+    return pd.DataFrame({"node": np.arange(len(ids))} | columns, pd.Index(ids, name="bus"))
+
+
+def joined(tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    """An empty table would spoil the types of the columns."""
+    return pd.concat([table for table in tables if len(table)] or tables[:1])
 
 
 class Stepped(NamedTuple):
@@ -75,11 +110,12 @@ class TapControl(NamedTuple):
 
 
 class DcLine(NamedTuple):
-    device: int  # The row of its from end. The next is its to end.
+    """Its from end and its to end are successive devices."""
+
     sent_mw: float
     loss_mw: float
     loss_share: float
-    is_symmetric: bool  # Whether a negative power is what the to end takes, unlike in MATPOWER.
+    is_symmetric: bool = True  # A negative power is what the to end takes, unlike in MATPOWER.
     resistance: float = 0.0  # The MW lost for each MW² that is taken.
     fixed_mvar: tuple[float, float] = (0.0, 0.0)  # What each end injects whatever the power.
     tangents: tuple[float, float] = (0.0, 0.0)  # The Mvar that a thyristor end draws for each MW.
@@ -97,11 +133,9 @@ class DcLine(NamedTuple):
 class Grid:
     """Admittances and ratings are per unit on `base_mva`.
 
-    `buses` is indexed by the user's id, and has name, node, min_vm_pu and max_vm_pu.
-    `branches` is indexed by label ("line 3", "trafo3w 0 hv"), and has kind, id, name, the `ENDS`,
-    the `RATINGS` (infinite if unknown), by_current (or else by apparent power), shift (radians)
-    and the `LOADING_LIMITS` (an emergency one is NaN if unknown).
-    `devices` is indexed by label ("load 3"), and has kind, id, node and the `DEVICE_DEFAULTS`.
+    `buses` is indexed by the user's id, and has name, node, min_vm_pu, max_vm_pu and in_service.
+    `branches` is indexed by label ("line 3", "trafo3w 0 hv"), and has kind, id, the `ENDS` and the
+    `BRANCH_DEFAULTS`. `devices` is too, and has kind, id, node and the `DEVICE_DEFAULTS`.
     """
 
     name: str
@@ -117,7 +151,7 @@ class Grid:
     source: Any = None  # The MATPOWER tables or the pandapower net, for their costs and limits.
     shares_q: bool = False  # A slack reports its share of its node's Q, as in pandapower, not all.
     layout: "Grid | None" = None  # The grid before its switches are read: see `wiring`.
-    switches: pd.DataFrame | None = None
+    switches: pd.DataFrame = field(default_factory=lambda: switch_table([]))
     banks: tuple[Stepped, ...] = ()  # The shunts that can be switched. `shunts` includes them.
     taps: tuple[Stepped, ...] = ()
     tap_controls: tuple[TapControl, ...] = ()
@@ -166,6 +200,11 @@ class Grid:
         return np.where((far == NOWHERE) | (own == NOWHERE), own, far)
 
     @cached_property
+    def dc_ends(self) -> np.ndarray:
+        """`[DC lines, 2]`: rows of the devices."""
+        return np.flatnonzero(self.devices.kind == "dcline").reshape(-1, 2)
+
+    @cached_property
     def held_nodes(self) -> np.ndarray:
         """Those that have a regulator."""
         return np.unique(self.regulators.node.to_numpy(np.int64))
@@ -211,61 +250,8 @@ def parts_of(size: int, links: np.ndarray) -> np.ndarray:
     return connected_components(graph, directed=False)[1].astype(np.int64)
 
 
-def device_table(kind: str, ids: np.ndarray, **columns: object) -> pd.DataFrame:
-    labels = pd.Index([f"{kind} {number}" for number in ids], dtype=object)
-    return pd.DataFrame({"kind": kind, "id": ids} | DEVICE_DEFAULTS | columns, index=labels)
-
-
-def check_size(buses: int) -> None:
-    if not 0 < buses <= MAX_BUSES:
-        raise InputError(f"The grid has {buses:,} buses, and must have 1 to {MAX_BUSES:,}.")
-
-
 def require(valid: object, labels: object, fault: str) -> None:
     """Name the first few elements that are not `valid`."""
     wrong = np.asarray(labels)[~np.asarray(valid, bool)]
     if len(wrong):
-        raise InputError(f"{some_of(wrong.tolist())}: {fault}.")
-
-
-def some_of(names: list, shown: int = 5) -> str:
-    more = f" and {len(names) - shown:,} more" * (len(names) > shown)
-    return ", ".join(map(str, names[:shown])) + more
-
-
-def supplied_part(grid: Grid) -> Grid:
-    """Check a reader's grid, and keep only the nodes that a slack supplies."""
-    devices, branches = grid.devices, grid.branches
-    on = devices[devices.in_service]
-    finite = np.isfinite(on[["p_mw", "q_mvar", "scaling"]].to_numpy(float)).all(axis=1)
-    require(finite, on.index, "the power is missing or not finite")
-    plausible = on.vm_pu.isna() | on.vm_pu.between(LOWEST_SETPOINT, HIGHEST_SETPOINT)
-    require(plausible, on.index, "the voltage setpoint is missing, or not per unit")
-    if grid.slacks.empty:
-        raise InputError("The grid has no slack in service.")
-
-    ends = branches[ENDS].to_numpy(np.int64)
-    closed = (ends != NOWHERE).all(axis=1)
-    islands = grid.islands
-    kept = np.isin(islands, islands[grid.is_slack])
-    number = np.append(np.where(kept, np.cumsum(kept) - 1, NOWHERE), NOWHERE)
-    ends = np.where(closed[:, None], number[ends], NOWHERE)
-    admittances = np.where(ends[:, :1, None] != NOWHERE, grid.admittances, 0)
-    require(
-        np.isfinite(admittances).all(axis=(1, 2)),
-        branches.index,
-        "the impedance is zero, or a parameter is missing",
-    )
-    buses = grid.buses.assign(node=number[grid.buses.node])
-    finite = np.append(np.isfinite(grid.shunts[kept]), True)
-    require(finite[buses.node], "bus " + buses.index.astype(str), "a shunt is not finite")
-    stored = grid.stored_voltages
-    return replace(
-        grid,
-        buses=buses,
-        branches=branches.assign(from_node=ends[:, 0], to_node=ends[:, 1]),
-        admittances=np.ascontiguousarray(admittances),
-        shunts=grid.shunts[kept],
-        devices=devices.assign(node=number[devices.node]),
-        stored_voltages=None if stored is None else stored[kept],
-    )
+        raise InputError(f"{some_of(list(dict.fromkeys(wrong)))}: {fault}.")

@@ -37,7 +37,7 @@ def open_circuit_voltages(grid: Grid) -> np.ndarray:
 def no_load_angles(grid: Grid) -> np.ndarray:
     """`[nodes]`: what the slacks' angles and the transformers' shifts alone give."""
     nothing = np.zeros((1, grid.nodes))
-    idle = Cases(nothing, nothing, nothing == 0, np.zeros((1, 0), int), np.zeros(1))
+    idle = Cases(nothing, nothing, nothing == 0, np.zeros((1, 0), int))
     return dc_angles(grid, idle, signed=False)[0]
 
 

@@ -12,17 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from dss_tf.power.model.cases import IDLE, LOST, BranchChanges, supplied_nodes
-from dss_tf.power.model.grid import ENDS, MIX, NO_OUTAGE, NOWHERE, Grid
-from dss_tf.power.model.wiring import (
-    BANK,
-    BOTH,
-    BRANCH,
-    BUS,
-    DEVICE,
-    SWITCH,
-    first_codes,
-    switches_of,
-)
+from dss_tf.power.model.grid import BOTH, ENDS, MIX, NO_OUTAGE, NOWHERE, Grid
+from dss_tf.power.model.wiring import BANK, BRANCH, BUS, DEVICE, SWITCH, first_codes
 
 
 class Variant(NamedTuple):
@@ -93,7 +84,14 @@ class Switchboard:
         self.grid, self.layout = grid, grid.layout or grid
         self.first = first_codes(grid).tolist()
         self.hosts, self.bus_nodes = grid.devices.node.tolist(), grid.buses.node.tolist()
-        self.switches = switches_of(grid)[["point", "other", "branch", "side"]].values.tolist()
+        self.switches = grid.switches[["point", "other", "branch", "side"]].values.tolist()
+        self._circuits = grid.branches.circuits.tolist()
+        self._stays_live = grid.branches.stays_live.tolist()
+        self._joined_nodes = set(grid.buses.node[grid.buses.node.duplicated()]) - {NOWHERE}
+        self._slacks = {  # For each node with a slack, the devices that hold its voltage.
+            node: np.flatnonzero(grid.devices.vm_pu.notna() & (grid.devices.node == node)).tolist()
+            for node in grid.slacks.node
+        }
 
     def locate(self, code: int) -> tuple[int, int]:
         """The table, and the row."""
@@ -153,25 +151,6 @@ class Switchboard:
         rows = sorted(row for row in {*shares, *sides} if row >= 0 and self.grid.live[row])
         branches = tuple((row, shares.get(row, 1.0), sides.get(row, -1)) for row in rows)
         return Effect(branches, tuple(devices.items()), tuple(banks))
-
-    @cached_property
-    def _circuits(self) -> list[int]:
-        return self.layout.branches.circuits.tolist()
-
-    @cached_property
-    def _stays_live(self) -> list[bool]:
-        return self.layout.branches.stays_live.tolist()
-
-    @cached_property
-    def _joined_nodes(self) -> set[int]:
-        nodes, counts = np.unique(self.bus_nodes, return_counts=True)
-        return set(nodes[counts > 1].tolist()) - {NOWHERE}
-
-    @cached_property
-    def _slacks(self) -> dict[int, list[int]]:
-        """For each node with a slack, the devices that hold its voltage."""
-        nodes, holds = np.array(self.hosts), self.grid.devices.vm_pu.notna().to_numpy()
-        return {x: np.flatnonzero(holds & (nodes == x)).tolist() for x in self.grid.slacks.node}
 
     @cached_property
     def _pooled_loads(self) -> set[int]:

@@ -2,8 +2,7 @@
 
 A *layout* is a `Grid` whose nodes are *points*: the buses, in their order, and then the inner
 points of equipment. It holds every element as if it were in service, with a flag that says
-whether it is. Its branches also have `circuits`, the number in parallel, and `stays_live`: whether
-the branch stays energised from its far end when a bus is out.
+whether it is.
 
 Its `switches` have kind, id, name, closed and point. A coupler joins that point to its `other`.
 Any other switch has a `branch` and a `side`, and opens that end, or both if the side is `BOTH`.
@@ -15,32 +14,15 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from dss_tf.errors import InputError
-from dss_tf.power.model.grid import (
-    ENDS,
-    MIX,
-    NOWHERE,
-    DcLine,
-    Grid,
-    device_table,
-    parts_of,
-    require,
-    some_of,
-    supplied_part,
-)
+from dss_tf.errors import InputError, some_of
+from dss_tf.power.model import grid as grids
+from dss_tf.power.model.grid import BOTH, ENDS, MIX, NOWHERE, DcLine, Grid, device_table, require
 
 BRANCH, DEVICE, BUS, SWITCH, BANK, CIRCUIT = range(6)
-BOTH = 2
 
 
 class NoSlackError(InputError):
     pass
-
-
-def switch_table(ids: np.ndarray, **columns: object) -> pd.DataFrame:
-    defaults = {"name": "", "closed": True, "point": 0, "other": NOWHERE, "branch": -1, "side": 0}
-    labels = pd.Index([f"switch {number}" for number in ids], dtype=object)
-    return pd.DataFrame({"kind": "switch", "id": ids} | defaults | columns, index=labels)
 
 
 def dc_terminals(lines: Sequence[DcLine], ids: np.ndarray, **columns: np.ndarray) -> pd.DataFrame:
@@ -51,24 +33,19 @@ def dc_terminals(lines: Sequence[DcLine], ids: np.ndarray, **columns: np.ndarray
     return table.set_axis(table.index + np.tile([" from", " to"], len(ids)))
 
 
-def switches_of(grid: Grid) -> pd.DataFrame:
-    return switch_table(np.zeros(0, int)) if grid.switches is None else grid.switches
-
-
 def first_codes(grid: Grid) -> np.ndarray:
     """An element's *code* is its row, plus the first code of its table: BRANCH, DEVICE and so on.
 
     Circuit k of a branch, from 0, has the code first[CIRCUIT] + k × branches + its row.
     """
-    switches = 0 if grid.switches is None else len(grid.switches)
-    sizes = map(len, (grid.branches, grid.devices, grid.buses))
-    return np.cumsum([0, *sizes, switches, len(grid.banks)])
+    tables = grid.branches, grid.devices, grid.buses, grid.switches, grid.banks
+    return np.cumsum([0, *map(len, tables)])
 
 
 def file_states(layout: Grid) -> np.ndarray:
     """By code: whether an element is in service, or closed."""
     tables = (layout.branches, layout.devices, layout.buses)
-    flags = [*(table.in_service for table in tables), switches_of(layout).closed]
+    flags = [*(table.in_service for table in tables), layout.switches.closed]
     flags.append([bank.in_service for bank in layout.banks])
     return np.concatenate([np.asarray(flag, bool) for flag in flags])
 
@@ -93,10 +70,8 @@ def as_in_file(layout: Grid) -> Grid:
             f"The generators or DC lines of bus {some_of(disputed)} have different setpoints. "
             f"The {winner} one's holds, as in {tool}."
         )
-    if (
-        layout.pools_loads
-        and (differs := is_on & ~np.isclose(grid.devices[MIX], devices[MIX]).all(axis=1)).any()
-    ):
+    differs = is_on & ~np.isclose(grid.devices[MIX], devices[MIX]).all(axis=1)
+    if layout.pools_loads and differs.any():
         notes.append(
             f"{some_of(devices.index[differs].tolist())}: as in pandapower, all that is on a bus "
             "depends on the voltage by the mean percentages of the bus's loads."
@@ -109,7 +84,7 @@ def connect(
 ) -> Grid:
     """`states` and `failed` are by code. What a failure cuts off still counts, as lost."""
     states = file_states(layout) if states is None else states
-    borders, switches = first_codes(layout)[1:CIRCUIT], switches_of(layout)
+    borders, switches = first_codes(layout)[1:CIRCUIT], layout.switches
     planned = np.split(states, borders)
     working = np.split(states if failed is None else states & ~failed, borders)
     inner = np.ones(layout.nodes - len(layout.buses), bool)
@@ -117,7 +92,7 @@ def connect(
 
     couplers = switches[["point", "other"]].to_numpy(np.int64)[working[SWITCH]]
     couplers = couplers[(couplers[:, 1] != NOWHERE) & is_live[couplers].all(axis=1)]
-    parts = parts_of(layout.nodes, couplers)
+    parts = grids.parts_of(layout.nodes, couplers)
     nodes, size = np.where(is_live, parts, NOWHERE), parts.max() + 1
 
     points = layout.branches[ENDS].to_numpy(np.int64)
@@ -131,16 +106,13 @@ def connect(
     ends[is_open] = size + np.arange(is_open.sum())  # An open end is a node of its own.
 
     shunts, by_point = np.zeros(size + is_open.sum(), complex), layout.shunts.copy()
-    for bank, is_in in zip(layout.banks, working[BANK], strict=True):
-        by_point[bank.places[0]] += bank.admittance(np.array([bank.position]))[0] if is_in else 0
+    banks = [x._replace(in_service=on) for x, on in zip(layout.banks, working[BANK], strict=True)]
+    for bank in (x for x in banks if x.in_service):
+        by_point[bank.places[0]] += bank.admittance(np.array([bank.position]))[0]
     np.add.at(shunts, parts[is_live], by_point[is_live])
-    stored = None
-    if layout.stored_voltages is not None:
-        stored = np.ones(len(shunts), complex)
-        stored[parts], stored[size:] = (
-            layout.stored_voltages,
-            layout.stored_voltages[points[is_open]],
-        )
+    if (stored := layout.stored_voltages) is not None:
+        by_point, stored = stored, np.ones(len(shunts), complex)
+        stored[parts], stored[size:] = by_point, by_point[points[is_open]]
 
     hosts = layout.devices.node.to_numpy(np.int64)
     devices = layout.devices.assign(
@@ -155,12 +127,39 @@ def connect(
         devices=_pooled(layout, _agreed(layout, devices, nodes)),
         stored_voltages=stored,
         layout=layout,
-        banks=tuple(
-            bank._replace(in_service=bool(is_in))
-            for bank, is_in in zip(layout.banks, working[BANK], strict=True)
-        ),
+        banks=tuple(banks),
     )
-    return supplied_part(_with_reference(grid) if grid.slacks.empty else grid)
+    return _supplied_part(_with_reference(grid) if grid.slacks.empty else grid)
+
+
+def _supplied_part(grid: Grid) -> Grid:
+    """Check a reader's grid, and keep only the nodes that a slack supplies."""
+    devices, branches, stored = grid.devices, grid.branches, grid.stored_voltages
+    on = devices[devices.in_service]
+    finite = np.isfinite(on[["p_mw", "q_mvar", "scaling"]].to_numpy(float)).all(axis=1)
+    require(finite, on.index, "the power is missing or not finite")
+    plausible = on.vm_pu.isna() | on.vm_pu.between(grids.LOWEST_SETPOINT, grids.HIGHEST_SETPOINT)
+    require(plausible, on.index, "the voltage setpoint is missing, or not per unit")
+
+    kept = np.isin(grid.islands, grid.islands[grid.is_slack])
+    number = np.append(np.where(kept, np.cumsum(kept) - 1, NOWHERE), NOWHERE)
+    ends = number[branches[ENDS].to_numpy(np.int64)]
+    ends[(ends == NOWHERE).any(axis=1)] = NOWHERE
+    admittances = np.where(ends[:, :1, None] != NOWHERE, grid.admittances, 0)
+    finite = np.isfinite(admittances).all(axis=(1, 2))
+    require(finite, branches.index, "the impedance is zero, or a parameter is missing")
+    buses = grid.buses.assign(node=number[grid.buses.node])
+    finite = np.append(np.isfinite(grid.shunts[kept]), True)
+    require(finite[buses.node], "bus " + buses.index.astype(str), "a shunt is not finite")
+    return replace(
+        grid,
+        buses=buses,
+        branches=branches.assign(from_node=ends[:, 0], to_node=ends[:, 1]),
+        admittances=np.ascontiguousarray(admittances),
+        shunts=grid.shunts[kept],
+        devices=devices.assign(node=number[devices.node]),
+        stored_voltages=None if stored is None else stored[kept],
+    )
 
 
 def _agreed(layout: Grid, devices: pd.DataFrame, nodes: np.ndarray) -> pd.DataFrame:
@@ -216,18 +215,14 @@ def _with_reference(grid: Grid) -> Grid:
 
 def with_slack(grid: Grid, distributed: bool) -> Grid:
     """Slacks that share the balance have a schedule, like the other generators."""
-    if grid.layout is None:
-        raise InputError("A distributed slack needs a grid that was read from a file or a net.")
-    devices = grid.layout.devices
+    devices = (layout := grid.layout or grid).devices
     schedule = devices.p_mw.where(devices.va_degree.isna(), devices.scheduled_mw * distributed)
     if distributed:
         require(devices.slack_weight >= 0, devices.index, "the slack weight is negative")
-    devices = devices.assign(p_mw=schedule)
-    grid = connect(replace(grid.layout, devices=devices, distributed=distributed))
-    on = grid.devices[grid.devices.node != NOWHERE]
+    grid = connect(replace(layout, devices=devices.assign(p_mw=schedule), distributed=distributed))
+    on, slacks = grid.devices[grid.devices.node != NOWHERE], grid.slacks
     weights = np.bincount(grid.islands[on.node], on.slack_weight)
     fault = "nothing in its part of the grid has a weight for a distributed slack"
-    slacks = grid.slacks
     require((weights[grid.islands[slacks.node]] > 0) | (not distributed), slacks.index, fault)
     return grid
 
@@ -235,8 +230,8 @@ def with_slack(grid: Grid, distributed: bool) -> Grid:
 def require_plain(grid: Grid) -> None:
     """Refuse what only the power flow models."""
     devices, advice = grid.devices[grid.devices.node != NOWHERE], "only in a power flow"
-    lines = "dcline " + devices.id[devices.kind == "dcline"].astype(str).unique()
-    require(np.zeros(len(lines)), lines, f"a DC line is supported {advice}")
+    lines = "dcline " + devices.id.astype(str)
+    require(devices.kind != "dcline", lines, f"a DC line is supported {advice}")
     constant = ~devices[MIX].to_numpy().any(axis=1)
     require(constant, devices.index, f"voltage-dependent loads are supported {advice}")
     is_local = devices.regulated_bus == NOWHERE
