@@ -36,7 +36,7 @@ class Colouring:
         self.starts, self.rows = pattern.indptr.astype(np.int32), pattern.indices.astype(np.int32)
         self.columns = np.repeat(np.arange(len(node)), np.diff(self.starts))
         self.colour = _greedy_colours(self.starts, self.rows)
-        self.count = int(self.colour.max()) + 1
+        self.count = int(self.colour.max(initial=0)) + 1
         self._places = node[self.columns], self.colour[self.rows], component[self.columns]
 
     def matrix(self, entries: np.ndarray) -> sp.csc_array:

@@ -5,7 +5,9 @@ z, or the residual of x. Every array here is `[N, S, d_U]`, so one call takes S 
 """
 
 import copy
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Literal
 
 import numpy as np
@@ -13,12 +15,13 @@ import tensorflow as tf
 
 from dss_tf.errors import InputError
 from dss_tf.graph import InteractionGraph
+from dss_tf.models.backend import signature_of
+from dss_tf.models.fingerprints import KEPT, Fingerprint, fingerprint
 from dss_tf.newton.squares import count_squares
 from dss_tf.problems import Problem, ResidualProblem
 from dss_tf.problems.tensors import GraphTensors, as_inputs
-from dss_tf.tensor import Tensor
+from dss_tf.tensor import Inputs, Tensor
 
-Inputs = Mapping[str, Tensor]
 Method = Literal["evaluate", "projections", "products", "forward_products"]
 
 
@@ -26,21 +29,36 @@ class NotInvertible(Exception):
     """The problem's own code met a singular matrix, in one of several graphs."""
 
 
+@dataclass
+class Traces:
+    methods: dict[Method, tf.types.experimental.ConcreteFunction] = field(default_factory=dict)
+    #: The loss is the square of one expression an unknown, so it stands for equations.
+    is_squares: bool = False
+
+
+@lru_cache(KEPT)
+def _traces_of(_: Fingerprint) -> Traces:
+    return Traces()
+
+
 class Derivatives:
     """`run(name, inputs, *arrays)` calls a `Method`, which is traced once for all sizes."""
 
     def __init__(self, problem: Problem) -> None:
         self.problem, self.finds_root = problem, isinstance(problem, ResidualProblem)
-        #: The loss is the square of one expression an unknown, so it stands for equations.
-        self.is_squares = False
-        #: Those that the problem reads. A trace freezes all its other parameters.
-        self.variables: Sequence[tf.Variable] = ()
-        self._traced: dict[Method, tf.types.experimental.ConcreteFunction] = {}
+        self.fingerprint = fingerprint(problem, self._own_code)
+        self.traces = _traces_of(self.fingerprint)
+        #: Changes whenever the equations do.
+        self.version = self.fingerprint.operations, self.fingerprint.values()
 
     def run(self, name: Method, inputs: Inputs, *arrays: np.ndarray) -> list[np.ndarray]:
-        trace = self._traced.get(name) or traced(getattr(self, name), inputs, arrays)
-        if self.variables or not trace.variables:  # Not a variable that equals a constant for now.
-            self._traced[name] = trace
+        if (trace := self.traces.methods.get(name)) is None:
+            states = [tf.TensorSpec((None, None, x.shape[2]), tf.float64) for x in arrays]
+            function = tf.function(getattr(self, name), autograph=False)
+            trace = function.get_concrete_function(signature_of(inputs), *states)
+            # A variable may pass for a constant that it equals for now.
+            if self.fingerprint.variables or not trace.variables:
+                self.traces.methods[name] = trace
         # A plain call spends longer checking its arguments than a small graph takes to run.
         tensors = [*map(inputs.get, sorted(inputs)), *map(tf.constant, arrays)]
         try:
@@ -53,38 +71,30 @@ class Derivatives:
                 raise NotInvertible from error
             return [arrays[-1][..., : x.shape[-1]] * np.nan for x in trace.structured_outputs]
 
-    def values(self) -> tuple[bytes, ...]:
-        return tuple(variable.numpy().tobytes() for variable in self.variables)
-
-    def forward(self, inputs: Inputs, z: Tensor) -> list[Tensor]:
-        """All that the problem's own code computes."""
-        x = self.constrain(z, graph := GraphTensors(inputs))
+    def _own_code(self, inputs: Inputs) -> list[Tensor]:
+        x = self.checked("constrain", inputs["state"], graph := GraphTensors(inputs))
         if self.finds_root:
-            return [x, self._residual(x, graph), self._call("constrained", graph)]
-        return [x, self._shares(x, graph)]
-
-    def constrain(self, z: Tensor, graph: GraphTensors) -> Tensor:
-        return self._checked("constrain", z, graph, z.shape)
+            return [x, self.checked("residual", x, graph), self._call("constrained", graph)]
+        return [x, self.checked("loss", x, graph)]
 
     def evaluate(self, inputs: Inputs, z: Tensor) -> list[Tensor]:
         """x, G, the loss's gradient before `constrain`, and each node's share of the loss."""
         graph = GraphTensors(inputs)
         with tf.GradientTape() as tape:
             tape.watch(z)
-            x = self.constrain(z, graph)
+            x = self.checked("constrain", z, graph)
             if self.finds_root:
-                residual = self._residual(x, graph)
+                residual = self.checked("residual", x, graph)
                 return [x, residual, residual, tf.zeros_like(z[..., :1])]
-            shares = self._shares(x, graph)
-        if not tf.executing_eagerly():
-            self.is_squares = count_squares(shares, z) <= self.problem.state_features
+            shares = self.checked("loss", x, graph)
+        self.traces.is_squares = count_squares(shares, z) <= self.problem.state_features
         return [x, *_gradients(tape, shares, [z, x]), shares[..., None]]
 
     def projections(self, inputs: Inputs, z: Tensor, v: Tensor) -> list[Tensor]:
         """x; P v and Pᵀ v for the derivative P of `constrain`; and a residual's fixed entries."""
         graph = GraphTensors(inputs)
         fixed = self._call("constrained", graph) if self.finds_root else 0
-        x, forward, backward = _both_products(lambda at: self.constrain(at, graph), z, v)
+        x, forward, backward = _both_products(lambda at: self.checked("constrain", at, graph), z, v)
         return [x, forward, backward, tf.zeros_like(z) + tf.cast(fixed, z.dtype)]
 
     def products(
@@ -107,22 +117,15 @@ class Derivatives:
         """x and G. A `gauge` holds z to x where `constrain` discards a direction, as a mean."""
         with tf.GradientTape() as tape:
             tape.watch(z)
-            x = self.constrain(z, graph)
+            x = self.checked("constrain", z, graph)
             if self.finds_root:
-                return x, self._residual(x, graph) + gauge * (z - x)
-            loss = self._shares(x, graph) + tf.reduce_sum(gauge * tf.square(z - x), -1)
+                return x, self.checked("residual", x, graph) + gauge * (z - x)
+            loss = self.checked("loss", x, graph) + tf.reduce_sum(gauge * tf.square(z - x), -1)
         return x, _gradients(tape, loss, [z])[0]
 
-    def _residual(self, x: Tensor, graph: GraphTensors) -> Tensor:
-        return self._checked("residual", x, graph, x.shape)
-
-    def _shares(self, x: Tensor, graph: GraphTensors) -> Tensor:
-        return self._checked("loss", x, graph, x.shape[:2])
-
-    def _checked(
-        self, method: str, x: Tensor, graph: GraphTensors, shape: tf.TensorShape
-    ) -> Tensor:
-        values = self._call(method, x, graph)
+    def checked(self, method: str, x: Tensor, graph: GraphTensors) -> Tensor:
+        """The problem's `constrain`, `residual` or `loss` of a state."""
+        values, shape = self._call(method, x, graph), x.shape[:2] if method == "loss" else x.shape
         if not (tf.is_tensor(values) and values.shape.is_compatible_with(shape)):
             axes = ", ".join(["nodes", "steps", "state_features"][: len(shape)])
             raise InputError(f"The {method} of {self.problem.name} must be a tensor of [{axes}].")
@@ -153,15 +156,6 @@ class Derivatives:
 
 def as_tensors(graph: InteractionGraph) -> dict[str, Tensor]:
     return {name: tf.constant(array) for name, array in as_inputs(graph).items()}
-
-
-def traced(
-    function: Callable[..., list[Tensor]], inputs: Inputs, arrays: Sequence[np.ndarray]
-) -> tf.types.experimental.ConcreteFunction:
-    """For graphs and arrays like these, of any length."""
-    graph = {x: tf.TensorSpec((None, *y.shape[1:]), y.dtype) for x, y in inputs.items()}
-    states = [tf.TensorSpec((None, None, x.shape[2]), tf.float64) for x in arrays]
-    return tf.function(function, autograph=False).get_concrete_function(graph, *states)
 
 
 class _GatedTotals(GraphTensors):

@@ -11,14 +11,15 @@ import tensorflow as tf
 
 from dss_tf.errors import DssError
 from dss_tf.graph import InteractionGraph
-from dss_tf.newton.derivatives import Derivatives, Inputs
+from dss_tf.newton.derivatives import Derivatives
 from dss_tf.newton.inverse import Inverse
 from dss_tf.newton.kinks import jumps
-from dss_tf.newton.lockstep import Solving, parts, run_in_lockstep
+from dss_tf.newton.lockstep import Solving, run_in_lockstep
 from dss_tf.newton.method import Outcome
 from dss_tf.newton.system import System
 from dss_tf.problems.tensors import GraphTensors
-from dss_tf.tensor import Tensor
+from dss_tf.status import Status
+from dss_tf.tensor import Inputs, Tensor
 
 Adjoint = Callable[[np.ndarray], np.ndarray]  # Solves with one graph's transposed Jacobian.
 
@@ -30,14 +31,9 @@ def differentiable_state(
 
     The Jacobians are factorised now, since the parameters may change before the backward pass.
     """
-    graphs, linearised = graph.split(), []
-    for part in parts(graphs):
-        solves = [
-            _linearise(System(derivatives, graphs[n]), outcomes[n], n)
-            for n in range(len(graphs))[part]
-        ]
-        linearised += run_in_lockstep(derivatives, graphs[part], solves)
-    unknowns, adjoints = zip(*linearised, strict=True)
+    graphs = graph.split()
+    solves = [_linearise(System(derivatives, x), outcomes[n], n) for n, x in enumerate(graphs)]
+    unknowns, adjoints = zip(*run_in_lockstep(derivatives, graphs, solves), strict=True)
 
     def backward(slope: Tensor) -> Tensor:
         if not tf.executing_eagerly():
@@ -49,18 +45,18 @@ def differentiable_state(
     step = tf.custom_gradient(lambda values: (tf.zeros_like(values), backward))
     z, tensors = tf.constant(np.concatenate(unknowns)[:, None]), GraphTensors(inputs)
     equations = derivatives.equations(z, tensors, tf.zeros_like(z))[1]
-    return derivatives.constrain(z + step(equations), tensors)[:, 0]
+    return derivatives.checked("constrain", z + step(equations), tensors)[:, 0]
 
 
 def _linearise(
     system: System, outcome: Outcome, number: int
 ) -> Solving[tuple[np.ndarray, Adjoint]]:
-    if not outcome.converged:
-        return outcome.z, lambda slope: slope * np.nan
-    point, derivatives = (yield from system.begin(outcome.z)), system.derivatives
+    if outcome.status != Status.CONVERGED:
+        return outcome.point.z, lambda slope: slope * np.nan
+    point, derivatives = (yield from system.begin(outcome.point.z)), system.derivatives
     if not system.free.any():
         return point.z, np.zeros_like
-    jacobian, values = (yield from system.jacobian(point)), derivatives.values()
+    jacobian, values = (yield from system.jacobian(point)), derivatives.fingerprint.values()
     inverse = jacobian and Inverse(jacobian, not derivatives.finds_root, system.rng)
     distance = max(3 * outcome.residual, 1e-8)
     if not (inverse and inverse.is_regular) or (
@@ -72,7 +68,7 @@ def _linearise(
         )
 
     def adjoint(slope: np.ndarray) -> np.ndarray:
-        if inverse.jacobian.times and derivatives.values() != values:  # It reads them again.
+        if inverse.jacobian.times and derivatives.fingerprint.values() != values:  # Read again.
             raise DssError("A problem with `graph.total` needs its gradient before `assign`.")
         return system.spread(inverse.solve(slope[system.free], True))
 

@@ -16,11 +16,9 @@ KRYLOV_STEPS, KRYLOV_TOLERANCE = 100, 1e-7
 
 @dataclass(frozen=True)
 class Jacobian:
-    """A sparse matrix; and if `graph.total` adds a dense part, products with the whole."""
-
     sparse: sp.csc_array
-    times: Product | None = None
-    transposed_times: Product | None = None
+    #: If `graph.total` adds a dense part: the product with the whole, or with its transpose.
+    times: Callable[[np.ndarray, bool], np.ndarray] | None = None
 
 
 class Inverse:
@@ -36,6 +34,7 @@ class Inverse:
         matrix = jacobian.sparse
         self._left, self._right, entries = _equilibrated(matrix, is_hessian)
         self._scaled = sp.csc_array((entries, matrix.indices, matrix.indptr), matrix.shape)
+        self._operator = partial(LinearOperator, matrix.shape, dtype=float)
         self._is_whole = jacobian.times is not None
         self._factors = self._factorised(0)
         self.is_regular = self._is_conditioned(self._sparse_solve)
@@ -47,19 +46,18 @@ class Inverse:
     def solve(self, right: np.ndarray, transposed: bool = False) -> np.ndarray:
         transposed = transposed and not self.is_hessian
         before, after = (self._right, self._left) if transposed else (self._left, self._right)
-        if self._is_whole:
-            return after * self._iterated(before * right, transposed)
-        return after * self._sparse_solve(before * right, transposed)
+        solve = self._iterated if self._is_whole else self._sparse_solve
+        return after * solve(before * right, transposed)
 
     def negative_curvature(self) -> np.ndarray | None:
         """A direction along which a Hessian bends down, by inverse iteration, if there is one."""
+        direction = self._rng.normal(size=len(self._left))
         if self.jacobian.times is not None:
             try:
-                self._conjugate_gradients(self._rng.normal(size=len(self._left)))
+                self._conjugate_gradients(direction)
             except _NotPositive as found:
                 return self._if_bent(found.args[0])
             return None
-        direction = self._rng.normal(size=len(self._left))
         for _ in range(KRYLOV_STEPS):
             direction = self._sparse_solve(direction / np.linalg.norm(direction))
             if (bent := self._if_bent(direction)) is not None:
@@ -101,11 +99,10 @@ class Inverse:
         return True
 
     def _times(self, vector: np.ndarray, transposed: bool = False) -> np.ndarray:
-        if self.jacobian.times is None or self.jacobian.transposed_times is None:
+        if self.jacobian.times is None:
             return self._scaled @ vector
-        if transposed:
-            return self._right * self.jacobian.transposed_times(self._left * vector)
-        return self._left * self.jacobian.times(self._right * vector)
+        before, after = (self._left, self._right) if transposed else (self._right, self._left)
+        return after * self.jacobian.times(before * vector, transposed)
 
     def _iterated(self, right: np.ndarray, transposed: bool = False) -> np.ndarray:
         """With the whole scaled matrix, or NaN. A total changes its rank little: few steps do."""
@@ -133,9 +130,6 @@ class Inverse:
         sparse = partial(self._sparse_solve, transposed=transposed)
         whole = self._operator(lambda vector: self._times(sparse(vector), transposed))
         return sparse(gmres(whole, right, rtol=KRYLOV_TOLERANCE, restart=25, maxiter=4)[0])
-
-    def _operator(self, times: Product) -> LinearOperator:
-        return LinearOperator(self._scaled.shape, times, dtype=float)
 
 
 class _NotPositive(Exception):

@@ -10,8 +10,10 @@ from typing import TypeVar
 
 import numpy as np
 
+from dss_tf.errors import InputError
 from dss_tf.graph import InteractionGraph
-from dss_tf.newton.derivatives import Derivatives, Inputs, Method, NotInvertible, as_tensors
+from dss_tf.newton.derivatives import Derivatives, Method, NotInvertible, as_tensors
+from dss_tf.tensor import Inputs
 
 PART_NODES = 3000
 
@@ -20,13 +22,13 @@ Request = tuple[Method, *tuple[np.ndarray, ...]]
 Solving = Generator[Request, list[np.ndarray], T]
 
 
-def parts(graphs: Sequence[InteractionGraph]) -> Iterator[slice]:
+def parts(graphs: Sequence[InteractionGraph]) -> Iterator[range]:
     """The graphs that run together."""
     first = nodes = 0
     for number, graph in enumerate(graphs, 1):
         nodes += len(graph.nodes)
         if nodes >= PART_NODES or number == len(graphs):
-            yield slice(first, number)
+            yield range(first, number)
             first, nodes = number, 0
 
 
@@ -62,13 +64,35 @@ def run_in_lockstep(
             advance(number, [x[first : first + count, :columns] for x in answers])
             first += count
 
-    for number in range(len(solves)):
-        advance(number, None)
-    while requests:
-        # The cheap requests come first, so that the graphs reach the dear one together.
-        name = min((own[0] for own in requests.values()), key=lambda x: x == "products")
-        serve(name, tuple(x for x, own in requests.items() if own[0] == name))
+    for part in parts(graphs):
+        for number in part:
+            advance(number, None)
+        while requests:
+            # The cheap requests come first, so that the graphs reach the dear one together.
+            name = min((own[0] for own in requests.values()), key=lambda x: x == "products")
+            serve(name, tuple(x for x, own in requests.items() if own[0] == name))
     return [results[number] for number in range(len(solves))]
+
+
+def require_apart(
+    derivatives: Derivatives, graphs: Sequence[InteractionGraph], starts: Sequence[np.ndarray]
+) -> None:
+    """With a mean or a maximum over all nodes, a graph's answer would depend on the others."""
+
+    def near(start: np.ndarray) -> Solving[list[np.ndarray]]:
+        noise = 1e-2 * np.sin(np.arange(1, len(start) + 1))[:, None]
+        return (yield "evaluate", (start + noise * np.where(start == 0, 1, start))[:, None])
+
+    together = run_in_lockstep(derivatives, graphs, list(map(near, starts)))
+    for end in {x for part in parts(graphs) if len(part) > 1 for x in (part[0], part[-1])}:
+        (alone,) = run_in_lockstep(derivatives, [graphs[end]], [near(starts[end])])
+        for own, shared in zip(alone, together[end], strict=True):
+            size = np.abs(own).max(where=np.isfinite(own), initial=0)
+            if not np.allclose(own, shared, rtol=0, atol=1e-9 * size, equal_nan=True):
+                raise InputError(
+                    f"The {derivatives.problem.name} problem changes with the other graphs of a "
+                    "batch: sum over a graph with `graph.total`."
+                )
 
 
 def _joined(arrays: Sequence[np.ndarray]) -> np.ndarray:

@@ -8,7 +8,7 @@ from dss_tf.newton.inverse import Inverse
 from dss_tf.newton.kinks import way_down
 from dss_tf.newton.lockstep import Solving
 from dss_tf.newton.searches import damped_step, line_minimum
-from dss_tf.newton.system import Stopped, System
+from dss_tf.newton.system import Point, Stopped, System
 from dss_tf.status import Status
 
 EPSILON = float(np.finfo(float).eps)
@@ -18,36 +18,31 @@ STALLS = 4
 
 @dataclass(frozen=True)
 class Outcome:
-    z: np.ndarray  # The state before `constrain`.
-    state: np.ndarray
+    point: Point
     status: Status
     residual: float  # The last Newton step, relative to the state.
     iterations: int
     reason: str
 
-    @property
-    def converged(self) -> bool:
-        return self.status == Status.CONVERGED
-
 
 class Newton:
-    def __init__(self, system: System, tol: float, max_iterations: int) -> None:
-        self.system, self.tol, self.max_iterations = system, tol, max_iterations
+    def __init__(self, system: System, tol: float) -> None:
+        self.system, self.tol = system, tol
         self.minimises = not system.derivatives.finds_root
         self.iterations, self.size, self._shakes, self._stalls = 0, np.inf, iter(SHAKES), 0
 
-    def solve(self, start: np.ndarray) -> Solving[Outcome]:
+    def solve(self, start: np.ndarray, max_iterations: int) -> Solving[Outcome]:
         self.point = yield from self.system.begin(start)
         status, reason = None, ""
         if not self.system.free.any():
             status, self.size = Status.CONVERGED if self.point.is_finite else Status.NOT_FINITE, 0.0
         try:
-            while status is None and self.iterations < self.max_iterations:
+            while status is None and self.iterations < max_iterations:
                 status = yield from self._iterate()
         except Stopped as stop:
             status, reason = stop.args
         status = status or Status.NOT_CONVERGED
-        return Outcome(self.point.z, self.point.state, status, self.size, self.iterations, reason)
+        return Outcome(self.point, status, self.size, self.iterations, reason)
 
     def _iterate(self) -> Solving[Status | None]:
         system, point = self.system, self.point
@@ -61,8 +56,8 @@ class Newton:
         step = -inverse.solve(point.equations)
         if not np.isfinite(step).all():
             return (yield from self._shake(Status.NOT_CONVERGED))
-        # What rounding the state alone does to each equation.
-        rounding = EPSILON * (abs(jacobian.sparse) @ np.abs(point.z[system.free]))
+        unknowns = point.z[system.free]
+        rounding = EPSILON * (abs(jacobian.sparse) @ np.abs(unknowns))  # Of each equation.
         units, before = self._units(step, inverse, rounding), self.size
         self.size = float(np.abs(step / units).max())
         is_rounding = bool((np.abs(point.equations) <= 100 * rounding).all())
@@ -73,8 +68,9 @@ class Newton:
         if not inverse.is_regular and (is_rounding or self.size <= self.tol):
             return (yield from self._leave_saddle(inverse))
 
-        if (system.largest(point.z[system.free] + step) < 1e-10 * system.largest(step)).any():
-            step = self._onto_zero(step)
+        # No relative tolerance is ever met on the way to zero, so go there exactly.
+        vanishes = system.largest(unknowns + step) < 1e-10 * system.largest(step)
+        step = np.where(vanishes, -unknowns, step)
         if self.minimises:
             moved = yield from line_minimum(system, point, step, self.size)
         else:
@@ -91,18 +87,12 @@ class Newton:
         """For each unknown, the size of its column of the state. A column that holds only the
         others' rounding, as one that is zero by symmetry does, has no size to be judged by."""
         system = self.system
-        sizes = np.maximum(system.sizes(self.point), system.largest(step)[system.component])
+        sizes = np.maximum(system.sizes(self.point), system.largest(step))
         if system.free.shape[1] > 1:
             noise = inverse.solve(rounding * system.rng.normal(size=len(step)))
-            is_noise = sizes <= 10 * system.largest(noise)[system.component]
+            is_noise = sizes <= 10 * system.largest(noise)
             sizes[is_noise & ~is_noise.all()] = np.inf
         return np.where(sizes > 0, sizes, np.inf)
-
-    def _onto_zero(self, step: np.ndarray) -> np.ndarray:
-        """No relative tolerance is ever met on the way to zero, so go there exactly."""
-        system, unknowns = self.system, self.point.z[self.system.free]
-        vanishes = system.largest(unknowns + step) < 1e-10 * system.largest(step)
-        return np.where(vanishes[system.component], -unknowns, step)
 
     def _brackets(self, step: np.ndarray, inverse: Inverse, units: np.ndarray) -> Solving[bool]:
         """Whether, one tolerance further along the step, Newton's method would turn back.
@@ -113,7 +103,7 @@ class Newton:
         if self.size == 0:
             return True
         system, point = self.system, self.point
-        beyond = yield from system.at(point.z + system.spread(step / self.size * self.tol))
+        beyond = yield from system.beyond(point, step / self.size * self.tol)
         back, moved = -inverse.solve(beyond.equations), (beyond.state != point.state)[system.free]
         creeps = moved & (back / step > 0) & (back / step <= 1) & np.isfinite(units)
         return bool((back / units) @ (step / units / self.size) < 0 and not creeps.any())
@@ -128,18 +118,18 @@ class Newton:
             if move is not None:
                 yield from self._move(move)
                 return None
-        last = yield from system.at(point.z + system.spread(step))
+        last = yield from system.beyond(point, step)
         self.point = last if last.is_finite else point
         return Status.LOCAL_MINIMUM if self._misses_zero(inverse, units) else Status.CONVERGED
 
     def _move(self, change: np.ndarray) -> Solving[None]:
-        moved = yield from self.system.at(self.point.z + self.system.spread(change))
+        moved = yield from self.system.beyond(self.point, change)
         self.point = yield from self.system.settled(moved)
 
     def _misses_zero(self, inverse: Inverse, units: np.ndarray) -> bool:
         """A squared residual must vanish, within what the tolerance allows."""
         derivatives = self.system.derivatives
-        if not derivatives.is_squares or derivatives.problem.logarithm == "none":
+        if not derivatives.traces.is_squares or derivatives.problem.logarithm == "none":
             return False
         error = np.where(np.isfinite(units), units, 0) * max(self.tol, 1e-12)
         return bool(self.point.loss > error @ (abs(inverse.jacobian.sparse) @ error))
@@ -158,7 +148,7 @@ class Newton:
         system, sizes = self.system, self.system.sizes(self.point, otherwise=1)
         for share in self._shakes:
             change = share * sizes * system.rng.normal(size=len(sizes))
-            if (moved := (yield from system.at(self.point.z + system.spread(change)))).is_finite:
+            if (moved := (yield from system.beyond(self.point, change))).is_finite:
                 self.point = yield from system.settled(moved)
                 return None
         return otherwise

@@ -17,11 +17,11 @@ ROUNDING = 1e-12  # Of the loss.
 
 def line_minimum(system: System, point: Point, step: np.ndarray, size: float) -> Solving[Point]:
     """Near the least loss along a step of this relative size, or `point` if it is no lower."""
-    change, first_slope = system.spread(step), point.equations @ step
+    first_slope = point.equations @ step
     low, low_slope, best = 0.0, first_slope, point
     high, high_slope, length, factor = math.inf, math.nan, 1.0, 2.0
     for _ in range(TRIALS):
-        trial = yield from system.at(point.z + length * change)
+        trial = yield from system.beyond(point, length * step)
         if trial.loss == -math.inf or length > ENDLESS:
             raise Stopped(Status.UNBOUNDED, "The loss falls for as far as float64 reaches.")
         slope = trial.equations @ step
@@ -55,9 +55,9 @@ def damped_step(
 ) -> Solving[Point]:
     """The longest part of the step after which less remains to do, judged with the same Jacobian
     (Deuflhard's natural monotonicity); or `point` if there is none."""
-    change, length, before = system.spread(step), 1.0, np.linalg.norm(step / units)
+    length, before = 1.0, np.linalg.norm(step / units)
     for number in range(TRIALS):
-        trial = yield from system.at(point.z + length * change)
+        trial = yield from system.beyond(point, length * step)
         after = np.linalg.norm(inverse.solve(trial.equations) / units)
         if trial.is_finite and after <= (1 - length / 4) * before:
             return trial

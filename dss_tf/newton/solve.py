@@ -4,35 +4,36 @@ import time
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from os import PathLike
-from typing import TYPE_CHECKING
 
 import numpy as np
+import tensorflow as tf
 from keras import ops
 from numpy.typing import ArrayLike
 
-from dss_tf._support.networks import open_model
+from dss_tf._support.networks import Source, open_model
 from dss_tf.elements import Elements, real_inputs
 from dss_tf.errors import DssError, InputError
 from dss_tf.graph import InteractionGraph
 from dss_tf.models import backend
 from dss_tf.models.stored import StoredModel
+from dss_tf.newton.derivatives import Derivatives, as_tensors
+from dss_tf.newton.implicit import differentiable_state
+from dss_tf.newton.lockstep import require_apart, run_in_lockstep
+from dss_tf.newton.method import Newton, Outcome
+from dss_tf.newton.system import System
 from dss_tf.problems import Problem, problem_named
 from dss_tf.status import Status
 from dss_tf.tensor import Tensor
 
-if TYPE_CHECKING:  # The rest of this folder imports TensorFlow, which the JAX backend must not.
-    from dss_tf.newton.method import Outcome
-
 AnyProblem = Problem | type[Problem] | str
-AnyModel = StoredModel | str | PathLike[str] | None
+Guess = Callable[[InteractionGraph], np.ndarray]
 
 
 @dataclass(frozen=True)
 class NewtonStats:
     seconds: float
-    restarts: int
-    reasons: dict[int, str]
+    restarts: int  # Graphs that failed from a model's prediction, and began again.
+    reasons: dict[int, str]  # By graph, for a failure that its status does not explain.
 
 
 @dataclass(frozen=True)
@@ -45,8 +46,6 @@ class Solution:
         residual: `[G]`, in no units: the last Newton step over the state's largest entry, for
             the worst column of the state. It estimates the relative error before that step.
         iterations: `[G]`, the Jacobians or Hessians that were computed and factorised.
-        stats: `seconds`; `restarts`, the graphs that failed from a model's prediction and began
-            again; and `reasons`, by graph, for a failure that its status does not explain.
     """
 
     value: np.ndarray
@@ -56,12 +55,11 @@ class Solution:
     stats: NewtonStats
     problem: Problem = field(repr=False)
     graph: InteractionGraph = field(repr=False)
-    _outcomes: Sequence["Outcome"] = field(repr=False)
+    _outcomes: Sequence[Outcome] = field(repr=False)
     _version: Hashable = field(repr=False)
 
     @property
     def converged(self) -> np.ndarray:
-        """`[G]`, true where the status is "converged"."""
         return self.status == Status.CONVERGED
 
     def gradients(self, upstream: ArrayLike) -> dict[str, np.ndarray]:
@@ -70,34 +68,21 @@ class Solution:
         The keys are "nodes", "edges" and, for elements called "cells", "cells_features". A graph
         that failed has NaN wherever its state matters.
         """
-        import tensorflow as tf
-
-        from dss_tf.newton.derivatives import as_tensors
-
-        upstream, inputs = (
-            _like_state("upstream", upstream, self.value.shape),
-            as_tensors(self.graph),
-        )
+        upstream = _like_state("upstream", upstream, self.value.shape)
+        inputs, derivatives = as_tensors(self.graph), Derivatives(self.problem)
+        if derivatives.version != self._version:
+            raise InputError(f"The {self.problem.name} problem has changed since it was solved.")
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(features := {name: inputs[name] for name in real_inputs(inputs)})
-            state = self._as_function(inputs)
+            state = differentiable_state(derivatives, self.graph, self._outcomes, inputs)
         slopes = tape.gradient(state, features, tf.constant(upstream), "zero")
-        return {name: tf.convert_to_tensor(slope).numpy() for name, slope in slopes.items()}
-
-    def _as_function(self, inputs: Mapping[str, Tensor]) -> Tensor:
-        from dss_tf.newton.implicit import differentiable_state
-        from dss_tf.newton.traces import derivatives_of
-
-        derivatives, version = derivatives_of(self.problem, self.graph)
-        if version != self._version:
-            raise InputError(f"The {self.problem.name} problem has changed since it was solved.")
-        return differentiable_state(derivatives, self.graph, self._outcomes, inputs)
+        return {name: ops.convert_to_numpy(slope) for name, slope in slopes.items()}
 
 
 def solve(
     problem: AnyProblem,
     graph: InteractionGraph,
-    model: AnyModel = None,
+    model: StoredModel | Source | None = None,
     tol: float = 1e-8,
     *,
     start: ArrayLike | None = None,
@@ -119,9 +104,6 @@ def solve(
         start: `[N, d_U]`, a start of your own in place of a model's.
         max_iterations: for each graph and start.
 
-    Returns:
-        A `Solution`.
-
     Example:
         >>> graph = dss_tf.InteractionGraph.from_scipy([[2.0, -1], [-1, 2]], [1, 4])
         >>> solution = dss_tf.solve(dss_tf.LinearSystem, graph)
@@ -129,12 +111,7 @@ def solve(
         ([[2.0], [3.0]], True)
     """
     if not backend.ON_TENSORFLOW:
-        raise InputError(
-            "`solve` needs float64, and so the TensorFlow backend: unset KERAS_BACKEND."
-        )
-    from dss_tf.newton.batch import solve_graphs
-    from dss_tf.newton.traces import derivatives_of
-
+        raise InputError("`solve` needs float64, and so TensorFlow: unset KERAS_BACKEND.")
     if not isinstance(graph, InteractionGraph):
         raise InputError(f"`graph` must be an InteractionGraph, not a {type(graph).__name__}.")
     if not 0 < tol < 1:
@@ -145,25 +122,31 @@ def solve(
         raise InputError("Give a model or a start, and not both.")
     problem, began = problem_named(problem), time.perf_counter()
     problem.check_values(graph := problem.adopt(graph))
-    graphs, (derivatives, version) = graph.split(), derivatives_of(problem, graph)
+    graphs, derivatives = graph.split(), Derivatives(problem)
+    own_guess = next(iter(problem.starts.values()), None)
 
-    def own_starts(chosen: list[InteractionGraph]) -> list[np.ndarray]:
-        return _guesses(problem, next(iter(problem.starts.values()), None), chosen)
+    def attempt(chosen: list[InteractionGraph], starts: list[np.ndarray]) -> list[Outcome]:
+        if len(chosen) > 1:
+            require_apart(derivatives, chosen, starts)
+        solves = [
+            Newton(System(derivatives, own), tol).solve(first, max_iterations)
+            for own, first in zip(chosen, starts, strict=True)
+        ]
+        return run_in_lockstep(derivatives, chosen, solves)
 
-    if start is not None:
-        given = _like_state("start", start, (len(graph.nodes), problem.state_features))
-        starts = np.split(given, graph.offsets[1:-1])
+    if start is None:
+        guess = own_guess if model is None else _prediction(model, graphs[0])
+        outcomes = attempt(graphs, _starts(problem, guess, graphs))
     else:
-        starts = own_starts(graphs) if model is None else _predictions(problem, model, graphs)
-    outcomes = solve_graphs(derivatives, graphs, starts, tol, max_iterations)
-    failed = [n for n, own in enumerate(outcomes) if not own.converged and model is not None]
+        start = _like_state("start", start, (len(graph.nodes), problem.state_features))
+        outcomes = attempt(graphs, np.split(start, graph.offsets[1:-1]))
+    failed = [n for n, own in enumerate(outcomes) if model and own.status != Status.CONVERGED]
     if again := [graphs[n] for n in failed]:
-        second = solve_graphs(derivatives, again, own_starts(again), tol, max_iterations)
-        for n, own in zip(failed, second, strict=True):
+        for n, own in zip(failed, attempt(again, _starts(problem, own_guess, again)), strict=True):
             outcomes[n] = replace(own, iterations=own.iterations + outcomes[n].iterations)
     reasons = {n: own.reason for n, own in enumerate(outcomes) if own.reason}
     return Solution(
-        np.concatenate([outcome.state for outcome in outcomes]),
+        np.concatenate([outcome.point.state for outcome in outcomes]),
         np.array([outcome.status for outcome in outcomes], dtype=object),
         np.array([outcome.residual for outcome in outcomes]),
         np.array([outcome.iterations for outcome in outcomes]),
@@ -171,14 +154,14 @@ def solve(
         problem,
         graph,
         outcomes,
-        version,
+        derivatives.version,
     )
 
 
 def differentiable_solve(
     problem: AnyProblem,
     graph: InteractionGraph,
-    model: AnyModel = None,
+    model: StoredModel | Source | None = None,
     tol: float = 1e-8,
     *,
     nodes: Tensor = None,
@@ -198,52 +181,30 @@ def differentiable_solve(
 
     Returns:
         The state, `[N, d_U]` float64. A tensor has no status, so a graph that fails raises.
-
-    Example:
-        >>> import tensorflow as tf
-        >>> graph = dss_tf.InteractionGraph.from_scipy([[4.0]], [1])
-        >>> right = tf.Variable(graph.nodes)
-        >>> with tf.GradientTape() as tape:
-        ...     state = dss_tf.differentiable_solve(dss_tf.LinearSystem, graph, nodes=right)
-        >>> float(tape.gradient(state, right)[0, 0])
-        0.25
     """
-    import tensorflow as tf
-
-    from dss_tf.newton.derivatives import as_tensors
-
     if not tf.executing_eagerly():
         raise InputError("`differentiable_solve` runs eagerly: call it outside `tf.function`.")
-    problem = problem_named(problem)
-    problem.check(graph)
-    if unknown := (elements or {}).keys() - graph.elements.keys():
-        raise InputError(f"The graph has no elements {min(unknown)!r}.")
+    problem_named(problem).check(graph)
     given = {"nodes": nodes, "edges": edges}
     given |= {f"{name}_features": x for name, x in (elements or {}).items()}
-    given = {
-        name: ops.convert_to_tensor(x, "float64") for name, x in given.items() if x is not None
+    inputs = as_tensors(graph)
+    for name, features in given.items():
+        if name not in inputs:
+            raise InputError(f"The graph has no {name}, only {', '.join(real_inputs(inputs))}.")
+        if features is not None:
+            shape = _like_state(name, features, tuple(inputs[name].shape)).shape
+            inputs[name] = tf.reshape(ops.convert_to_tensor(features, "float64"), shape)
+    sets = {
+        name: Elements(own.corners, inputs.get(f"{name}_features"), own.geometry)
+        for name, own in graph.elements.items()
     }
-    graph = _with_features(graph, given)
+    ends = graph.senders, graph.receivers
+    graph = InteractionGraph(*ends, inputs["edges"], inputs["nodes"], graph.sizes, sets)
     solution = solve(problem, graph, model, tol, start=start, max_iterations=max_iterations)
     if not solution.converged.all():
         number = solution.converged.argmin()
         raise DssError(f"Graph {number} was not solved: {solution.status[number]}.")
-    inputs = as_tensors(graph)
-    return solution._as_function(
-        inputs | {x: tf.reshape(y, inputs[x].shape) for x, y in given.items()}
-    )
-
-
-def _with_features(graph: InteractionGraph, new: Mapping[str, Tensor]) -> InteractionGraph:
-    def pick(name: str, old: np.ndarray) -> np.ndarray:
-        return _like_state(name, new[name], old.shape) if name in new else old
-
-    elements = {
-        name: Elements(own.corners, pick(f"{name}_features", own.features), own.geometry)
-        for name, own in graph.elements.items()
-    }
-    features = pick("edges", graph.edges), pick("nodes", graph.nodes)
-    return InteractionGraph(graph.senders, graph.receivers, *features, graph.sizes, elements)
+    return differentiable_state(Derivatives(solution.problem), graph, solution._outcomes, inputs)
 
 
 def _like_state(name: str, values: ArrayLike, shape: tuple[int, ...]) -> np.ndarray:
@@ -254,20 +215,16 @@ def _like_state(name: str, values: ArrayLike, shape: tuple[int, ...]) -> np.ndar
     return array.reshape(shape)
 
 
-def _predictions(
-    problem: Problem, model: StoredModel | str | PathLike[str], graphs: list[InteractionGraph]
-) -> list[np.ndarray]:
+def _prediction(model: StoredModel | Source, graph: InteractionGraph) -> Guess:
     network: StoredModel = open_model(model)
     if not hasattr(network, "infer"):
         raise InputError(f"`model` must be a solver or a Refiner, not a {type(network).__name__}.")
-    network.problem.adopt(graphs[0])  # Refuses another problem's model.
-    return _guesses(problem, partial(network.infer, check=False), graphs)
+    network.problem.adopt(graph)  # Refuses another problem's model.
+    return partial(network.infer, check=False)
 
 
-def _guesses(
-    problem: Problem,
-    guess: Callable[[InteractionGraph], np.ndarray] | None,
-    graphs: list[InteractionGraph],
+def _starts(
+    problem: Problem, guess: Guess | None, graphs: list[InteractionGraph]
 ) -> list[np.ndarray]:
     """A guess may solve a linear system for the whole batch, which one singular graph would fail.
     So the batch is halved until that graph is alone, and it starts at the offset."""
@@ -282,5 +239,5 @@ def _guesses(
         if np.isfinite(state).all():
             return np.split(state, batch.offsets[1:-1])
         if half := len(graphs) // 2:
-            return _guesses(problem, guess, graphs[:half]) + _guesses(problem, guess, graphs[half:])
+            return _starts(problem, guess, graphs[:half]) + _starts(problem, guess, graphs[half:])
     return [np.tile(np.asarray(problem.offset(), float), (len(x.nodes), 1)) for x in graphs]

@@ -8,7 +8,7 @@ import scipy.sparse as sp
 from dss_tf.errors import InputError
 from dss_tf.graph import InteractionGraph
 from dss_tf.newton.colouring import Colouring, neighbours
-from dss_tf.newton.derivatives import Derivatives, Method, as_tensors
+from dss_tf.newton.derivatives import Derivatives, as_tensors
 from dss_tf.newton.inverse import Jacobian
 from dss_tf.newton.lockstep import Solving
 from dss_tf.status import Status
@@ -49,9 +49,9 @@ class System:
 
     def __init__(self, derivatives: Derivatives, graph: InteractionGraph) -> None:
         self.derivatives, self.graph, self.rng = derivatives, graph, np.random.default_rng(0)
-        self._near = self._neighbours = neighbours(graph)
 
     def begin(self, start: np.ndarray) -> Solving[Point]:
+        self._near = self._neighbours = neighbours(self.graph)
         # The start proves nothing alone: at 0, tanh looks like a projection.
         scattered = (np.abs(start) + 1) * self.rng.uniform(1, 2, start.shape)
         probes = np.stack([start, start + FAR, start - FAR, scattered, -scattered], axis=1)
@@ -59,7 +59,7 @@ class System:
         is_constant = is_set.all(axis=1) & (state == state[:, :1]).all(axis=1)
         self.free = ~(fixed[:, 0] | is_constant | (is_ignored & ~is_set).all(axis=1))
         self.component = np.nonzero(self.free)[1]
-        self._colouring = Colouring(self._near, self.free) if self.free.any() else None
+        self._colouring = Colouring(self._near, self.free)
 
         seed = self.spread(self.rng.uniform(1, 2, len(self.component)))[:, None]
         again, moved, *_ = yield "projections", state[:, 3:], seed.repeat(2, axis=1)
@@ -93,6 +93,9 @@ class System:
         own = np.where(self.blocked, 0, equations[self.free])
         return Point(z, state, own, slope, shares.sum(), np.abs(shares).sum())
 
+    def beyond(self, point: Point, move: np.ndarray) -> Solving[Point]:
+        return self.at(point.z + self.spread(move))
+
     def changes(self, point: Point, moves: np.ndarray) -> Solving[np.ndarray]:
         """What each column of moves does to the equations. Both are `[unknowns, S]`."""
         z = point.z[:, None] + np.stack([self.spread(move) for move in moves.T], axis=1)
@@ -124,8 +127,9 @@ class System:
         """None if it is not finite. The pattern widens until a random product confirms it."""
         gauge, moves = np.zeros(self.free.shape), ~self.blocked
         probe = self.rng.uniform(1, 2, len(self.component)) * moves
-        while (colouring := self._colouring) is not None:
-            coloured, local, whole = yield from self._products(point, gauge, colouring, probe)
+        while True:
+            colouring = self._colouring
+            coloured, local, whole = yield from self._products(point, gauge, probe)
             entries = colouring.entries(coloured)
             if not moves.all():
                 is_live = moves[colouring.rows] & moves[colouring.columns]
@@ -134,29 +138,28 @@ class System:
                 return None
             matrix, terms = colouring.matrix(entries), entries * probe[colouring.rows]
             sums, sizes = (np.bincount(colouring.columns, x) for x in (terms, np.abs(terms)))
-            allowed = AGREEMENT * (sizes + 1e-4 * self.largest(sizes)[self.component])
+            allowed = AGREEMENT * (sizes + 1e-4 * self.largest(sizes))
             if (np.abs(sums - local) > allowed)[moves].any():
                 allowed += 100 * (yield from self._rounding(point, gauge, probe))
             if (np.abs(sums - local) > allowed)[moves].any():
                 self._widen()
             elif self._discards and not gauge.any():
                 typical = self.largest(matrix.diagonal())
-                gauge = self.free * np.where(typical > 0, typical, 1)
+                gauge = self.spread(np.where(typical > 0, typical, 1))
             elif (np.abs(whole - local) > allowed)[moves].any():
                 return self._with_totals(matrix, point, gauge)
             else:
                 return Jacobian(matrix)
-        return None
 
     def largest(self, unknowns: np.ndarray) -> np.ndarray:
-        """`[d_U]`: the largest size in each column of the state."""
-        return np.abs(self.spread(unknowns)).max(axis=0)
+        """For each unknown, the largest size in its column of the state."""
+        return np.abs(self.spread(unknowns)).max(axis=0)[self.component]
 
     def _products(
-        self, point: Point, gauge: np.ndarray, colouring: Colouring, probe: np.ndarray
+        self, point: Point, gauge: np.ndarray, probe: np.ndarray
     ) -> Solving[tuple[np.ndarray, ...]]:
         """With each colour; and with `probe`, first without the totals and then with them."""
-        count, width = self.free.shape
+        (count, width), colouring = self.free.shape, self._colouring
         node, columns = np.nonzero(self.free)[0], colouring.count + 2
         seeds, through = np.zeros((count, columns, width)), np.zeros((count, columns, 1))
         seeds[node, colouring.colour, self.component] = 1
@@ -172,7 +175,7 @@ class System:
         seeds, at = self.spread(probe)[:, None] * scales, (point.z[:, None], gauge[:, None])
         (products,) = yield "products", *at, seeds, np.zeros_like(seeds[..., :1])
         spread = np.ptp(products / scales, axis=1)[self.free]
-        return self.largest(np.where(self.blocked, 0, spread))[self.component]
+        return self.largest(np.where(self.blocked, 0, spread))
 
     def _widen(self) -> None:
         name, degrees = self.derivatives.problem.name, np.diff(self._neighbours.indptr)
@@ -190,14 +193,12 @@ class System:
         inputs, at = as_tensors(self.graph), (point.z[:, None], gauge[:, None])
         blocked, through = self.blocked, np.ones((len(point.z), 1, 1))
 
-        def product(name: Method, vector: np.ndarray, *more: np.ndarray) -> np.ndarray:
+        def times(vector: np.ndarray, transposed: bool) -> np.ndarray:
             seed = self.spread(vector * ~blocked)[:, None]
-            (result,) = self.derivatives.run(name, inputs, *at, seed, *more)
+            if transposed or not self.derivatives.finds_root:  # A Hessian is its own transpose.
+                (result,) = self.derivatives.run("products", inputs, *at, seed, through)
+            else:
+                (result,) = self.derivatives.run("forward_products", inputs, *at, seed)
             return np.where(blocked, vector, result[:, 0][self.free])
 
-        def backward(vector: np.ndarray) -> np.ndarray:
-            return product("products", vector, through)
-
-        if not self.derivatives.finds_root:
-            return Jacobian(matrix, backward, backward)
-        return Jacobian(matrix, lambda vector: product("forward_products", vector), backward)
+        return Jacobian(matrix, times)
