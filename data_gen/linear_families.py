@@ -1,15 +1,15 @@
 """Standard matrices of a wanted size, most of them by scikit-fem, for tests and benchmarks."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import networkx as nx
 import numpy as np
 import pyamg
 import scipy.sparse as sp
 import skfem
+from skfem.assembly.form.form import FormExtraParams
 from skfem.helpers import dot, grad
 from skfem.models import laplace, mass
 from skfem.models.elasticity import lame_parameters, linear_elasticity
@@ -29,7 +29,7 @@ class System:
     node_size: int = 1
 
 
-def _box(kind: Any, dimensions: int, nodes: float) -> Any:
+def _box(kind: type[skfem.Mesh], dimensions: int, nodes: float) -> skfem.Mesh:
     """The unit square or cube. Simplices are moved off the lattice, so that no entry vanishes."""
     side = round(nodes ** (1 / dimensions)) + 1
     mesh = kind.init_tensor(*[np.linspace(0, 1, side + 1)] * dimensions)
@@ -39,7 +39,7 @@ def _box(kind: Any, dimensions: int, nodes: float) -> Any:
     return mesh
 
 
-def _assembled(form: Any, mesh: Any, element: Any) -> sp.csr_array:
+def _assembled(form: skfem.BilinearForm, mesh: skfem.Mesh, element: skfem.Element) -> sp.csr_array:
     batches = np.array_split(np.arange(mesh.nelements), 1 + mesh.nelements // CELLS_AT_A_TIME)
     order = 2 if len(mesh.t) == mesh.dim() + 1 else 3
     dofs = skfem.Dofs(mesh, element)
@@ -47,15 +47,17 @@ def _assembled(form: Any, mesh: Any, element: Any) -> sp.csr_array:
     return sp.csr_array(sum(map(form.assemble, bases)))
 
 
-def _system(matrix: sp.sparray, is_free: np.ndarray, **more: Any) -> System:
+def _system(matrix: sp.sparray, is_free: np.ndarray) -> System:
     """The load has a smooth part and a rough one."""
     free, rows = np.flatnonzero(is_free), sp.csr_array(matrix)
     rows = rows[free][:, free]
     parts = rows.data, rows.indices.astype(np.int32), rows.indptr.astype(np.int32)
-    return System(sp.csr_array(parts), np.random.default_rng(0).random(len(free)), **more)
+    return System(sp.csr_array(parts), np.random.default_rng(0).random(len(free)))
 
 
-def _scalar(form: Any, kind: Any, dimensions: int, unknowns: int) -> System:
+def _scalar(
+    form: skfem.BilinearForm, kind: type[skfem.Mesh], dimensions: int, unknowns: int
+) -> System:
     mesh = _box(kind, dimensions, unknowns)
     return _system(_assembled(form, mesh, mesh.elem()), ((mesh.p > 0) & (mesh.p < 1)).all(axis=0))
 
@@ -65,14 +67,14 @@ def stencil(dimensions: int, unknowns: int) -> System:
     return _system(matrix, np.ones(matrix.shape[0]))
 
 
-def elasticity(kind: Any, dimensions: int, unknowns: int) -> System:
+def elasticity(kind: type[skfem.Mesh], dimensions: int, unknowns: int) -> System:
     """A body that is clamped on one side, with a Poisson's ratio of 0.3."""
     mesh = _box(kind, dimensions, ((unknowns / dimensions) ** (1 / dimensions) - 1.6) ** dimensions)
     form = linear_elasticity(*lame_parameters(1, 0.3))
     is_free = np.repeat(mesh.p[0] > 0, dimensions)
     modes = rigid_body_modes(mesh.p.T)[is_free]
     matrix = _assembled(form, mesh, skfem.ElementVector(mesh.elem()))
-    return _system(matrix, is_free, near_null=modes, node_size=dimensions)
+    return replace(_system(matrix, is_free), near_null=modes, node_size=dimensions)
 
 
 def _wind(x: np.ndarray) -> np.ndarray:
@@ -86,7 +88,7 @@ def convection(peclet: float, is_stabilised: bool, unknowns: int) -> System:
     step = unknowns**-0.5
 
     @skfem.BilinearForm
-    def form(u: Any, v: Any, at: Any) -> Any:
+    def form(u: skfem.DiscreteField, v: skfem.DiscreteField, at: FormExtraParams) -> np.ndarray:
         wind = _wind(at.x)
         test = v + is_stabilised * step / 2 * dot(wind, grad(v))
         return step / (2 * peclet) * dot(grad(u), grad(v)) + dot(wind, grad(u)) * test

@@ -13,9 +13,7 @@ from dss_tf.fem.assembly import boundary_nodes
 from dss_tf.fem.finite_elements import stiffness_matrix
 from dss_tf.graph import InteractionGraph
 from dss_tf.instances import Instances
-from dss_tf.linear.hierarchy import is_symmetric
-from dss_tf.linear.levels.blocks import Blocks
-from dss_tf.linear.levels.coarsening import coarsen
+from dss_tf.linear.hierarchy import coarse_matrix
 from dss_tf.linear.right_sides import fresh_right_sides
 
 DEPTH_ODDS = (0.72, 0.23, 0.05)  # Of the finest level, the next, and the one below.
@@ -39,8 +37,7 @@ def random_system(seed: tuple[int, ...], nodes: int, hard: bool = False) -> Inst
         matrix = sp.diags_array(free * 1.0) @ matrix + sp.diags_array(~free * 1.0)
     else:
         matrix = matrix[free][:, free]
-    stages = coarsen(Blocks.of(matrix), is_symmetric(matrix)) if depth else []
-    matrix = stages[: depth + 1][-1].matrix.to_scipy() if stages else matrix
+    matrix = coarse_matrix(matrix, depth) if depth else matrix
     graph = fresh_right_sides(InteractionGraph.from_scipy(matrix, np.zeros(matrix.shape[0])), rng)
     return Instances(graph, spsolve(matrix.tocsc(), graph.nodes[:, 0])[:, None])
 

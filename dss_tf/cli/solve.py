@@ -3,12 +3,16 @@
 import re
 from itertools import count
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from dss_tf.console import notes
 from dss_tf.errors import DssError, InputError
+
+if TYPE_CHECKING:
+    from dss_tf.fem.mesh import Mesh
+    from dss_tf.linear.matrix_files import Array
 
 Text = str | None
 Conditions = list[str] | None
@@ -68,7 +72,7 @@ def solve(
     """Solve a linear system, or a heat or Poisson problem on a mesh, and check the answer."""
     from dss_tf.fem import solution_files
     from dss_tf.linear.matrix_files import is_matrix_file
-    from dss_tf.linear.solve import check_tolerance
+    from dss_tf.linear.solve import LinearSolution, check_tolerance, solve_linear
 
     on_mesh = not is_matrix_file(file)
     for_meshes = dict(
@@ -85,21 +89,33 @@ def solve(
     picture = picture or (out.with_suffix(".png") if plot else None)
     solution_files.check_targets(out, picture, on_mesh, overwrite, [file, rhs, model, near_null])
 
-    options: dict[str, Any] = dict(rtol=rtol, fallback=fallback, model=model, small=SMALL)
+    solution: LinearSolution
     if on_mesh:
-        mesh, solution = _on_mesh(file, for_meshes, options)
+        from dss_tf.fem.solve import solve_mesh
+
+        sources, coefficients = (_by_group(x, everywhere=True) for x in (source, coefficient))
+        pairs = {name: _pair(text) for name, text in _by_group(robin).items()}
+        given = sources or None, coefficients or 1, _by_group(dirichlet), _by_group(neumann), pairs
+        mesh = _mesh(file)
+        heat = solve_mesh(mesh, *given, rtol=rtol, fallback=fallback, model=model, small=SMALL)
+        solution, flux = heat, heat.flux
     else:
-        mesh, solution = None, _on_matrix(file, variable, rhs, near_null, options)
+        matrix, right = _system(file, variable, rhs)
+        mesh, modes, flux = None, _modes(near_null, matrix.shape[0]) if near_null else None, {}
+        solution = solve_linear(
+            matrix, right, rtol, near_null=modes, fallback=fallback, model=model, small=SMALL
+        )
 
     stats = solution.stats
     if stats.get("assumed_source"):
         print("source      1, assumed since nothing else drives the problem; set it with --source")
     print(f"status      {solution.status}\nresidual    {solution.residual:.2e}")
-    print(f"iterations  {stats['iterations']}\ntime        {stats['seconds']:.3f} s")
+    print(f"error       {stats['error']:.0e}, estimated")
+    print(f"iterations  {solution.iterations}\ntime        {stats['seconds']:.3f} s")
     print(f"solver      {stats['solver']}" + f", since {stats['reason']}" * stats["fallback"])
-    if solution.status != "converged":
+    if not solution.converged:
         raise DssError(f"Not solved: {stats['reason']}.")
-    for group, flow in solution.flux.items() if on_mesh else ():
+    for group, flow in flux.items():
         print(f"flow out    {flow:<13.6g} {group}")
     solution_files.write_solution(out, solution.value, mesh)
     if picture:
@@ -107,47 +123,33 @@ def solve(
     print(f"Wrote {out}" + f" and {picture}" * bool(picture))
 
 
-def _on_mesh(file: Path, flags: dict[str, Conditions], options: dict[str, Any]) -> tuple[Any, Any]:
-    from dss_tf.fem.fields import ELSEWHERE
+def _mesh(file: Path) -> "Mesh":
     from dss_tf.fem.mesh_files import read_mesh
-    from dss_tf.fem.solve import solve_mesh
 
-    given: dict[str, Any] = {}
-    for flag, texts in flags.items():
-        if texts:
-            values = _by_group(texts, ELSEWHERE if flag in ("source", "coefficient") else None)
-            given[flag] = values
-    given["robin"] = {name: _pair(text) for name, text in given.get("robin", {}).items()}
     mesh = read_mesh(file)
     for note in mesh.notes:
         notes.print(f"Note: {note}")
-    return mesh, solve_mesh(mesh, **given, **options)
+    return mesh
 
 
-def _on_matrix(
-    file: Path, variable: Text, rhs: Path | None, near_null: Path | None, options: dict[str, Any]
-) -> Any:
+def _system(file: Path, variable: Text, rhs: Path | None) -> tuple["Array", "Array"]:
     import numpy as np
 
     from dss_tf.linear.matrix_files import read_right_side, read_system
-    from dss_tf.linear.solve import solve_linear
 
     matrix, right = read_system(file, variable)
     right = read_right_side(rhs, matrix.shape[0]) if rhs else right
     print(f"right side  {rhs or ('all ones' if right is None else 'from the file')}")
-    right = np.ones(matrix.shape[0]) if right is None else right
-    modes = _modes(near_null, matrix.shape[0]) if near_null else None
-    return solve_linear(matrix, right, near_null=modes, **options)
+    return matrix, np.ones(matrix.shape[0]) if right is None else right
 
 
-def _modes(path: Path, rows: int) -> Any:
-    from dss_tf.fem.mesh_files import read_mesh
+def _modes(path: Path, rows: int) -> "Array":
     from dss_tf.linear.matrix_files import is_matrix_file, read_right_side
     from dss_tf.linear.modes import rigid_body_modes
 
     if is_matrix_file(path) or path.suffix.lower() in TEXT_SUFFIXES:
         return read_right_side(path, rows)
-    points = read_mesh(path).points
+    points = _mesh(path).points
     if rows not in (2 * len(points), 3 * len(points)):
         raise InputError(
             f"{path} has {len(points):,} nodes, and the matrix's {rows:,} rows are not two or "
@@ -156,11 +158,13 @@ def _modes(path: Path, rows: int) -> Any:
     return rigid_body_modes(points[:, : rows // len(points)])
 
 
-def _by_group(conditions: list[str] | str, unnamed: str | None) -> dict[str, str]:
+def _by_group(conditions: Conditions, everywhere: bool = False) -> dict[str, str]:
+    from dss_tf.fem.fields import ELSEWHERE
+
     values: dict[str, str] = {}
-    for condition in [conditions] if isinstance(conditions, str) else conditions:
+    for condition in conditions or ():
         name, equals, text = (part.strip() for part in condition.rpartition("="))
-        group = name if equals else unnamed
+        group = name if equals else ELSEWHERE * everywhere
         if not group or group in values:
             raise InputError(f"Give each group one value, as GROUP=FORMULA: {condition[:80]!r}.")
         values[group] = text

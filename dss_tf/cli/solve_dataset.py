@@ -9,6 +9,7 @@ from typer import Argument, Option
 from dss_tf.cli.own_problem import ProblemFlag, import_problem
 from dss_tf.errors import DssError, InputError
 from dss_tf.startup import start_keras
+from dss_tf.status import Status
 
 FIELDS = ("value", "status", "residual", "iterations", "sizes")
 
@@ -39,15 +40,8 @@ def solve_dataset(
     network, parts = dss_tf.load(model) if model else None, []
     for chunk in dataset.chunks():
         found = dss_tf.solve(dataset.problem, chunk.graph, network, tol)
-        parts.append(
-            [
-                found.value,
-                found.status.astype(str),
-                found.residual,
-                found.iterations,
-                chunk.graph.sizes,
-            ]
-        )
+        status = found.status.astype(str)
+        parts.append([found.value, status, found.residual, found.iterations, chunk.graph.sizes])
     arrays = dict(zip(FIELDS, map(np.concatenate, zip(*parts, strict=True)), strict=True))
 
     print(f"{len(dataset)} {split} instances of {dataset.problem}")
@@ -58,5 +52,5 @@ def solve_dataset(
         with atomic_file(out) as draft:
             np.savez(draft, **arrays)  # type: ignore[arg-type]  # None is named allow_pickle.
         print(f"Wrote {out}")
-    if len(failed := np.flatnonzero(arrays["status"] != "converged")):
+    if len(failed := np.flatnonzero(arrays["status"] != Status.CONVERGED)):
         raise DssError(f"Not solved: {len(failed)} instances, the first being number {failed[0]}.")

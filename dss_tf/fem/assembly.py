@@ -3,12 +3,11 @@
 from collections.abc import Callable
 from functools import cache
 from importlib.util import find_spec
-from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
-from dss_tf.fem.finite_elements import boundary_facets
+from dss_tf.fem.cells import boundary_of
 
 Field = Callable[[np.ndarray, np.ndarray], np.ndarray]
 Assembled = tuple[sp.csr_array, np.ndarray]
@@ -29,7 +28,7 @@ def assemble(points: np.ndarray, triangles: np.ndarray, source: Field, assembler
 
 
 def boundary_nodes(triangles: np.ndarray) -> np.ndarray:
-    return np.unique(boundary_facets(triangles))
+    return np.unique(boundary_of({"triangle": triangles}))
 
 
 def _scikit_fem(points: np.ndarray, triangles: np.ndarray, source: Field) -> Assembled:
@@ -43,7 +42,7 @@ def _scikit_fem(points: np.ndarray, triangles: np.ndarray, source: Field) -> Ass
 
 
 @cache
-def _compiled_forms() -> tuple[Any, ...]:
+def _compiled_forms() -> tuple:
     """Compile on an abstract mesh, so that each real mesh only pays for assembly."""
     import basix.ufl
     import ufl

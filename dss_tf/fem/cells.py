@@ -1,5 +1,6 @@
 """The kinds of cell, under meshio's names and with their nodes in VTK's order."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -78,7 +79,6 @@ KINDS = {
     "hexahedron27": CellKind(CUBE, "ElementHex2", "quad9", CUBE_MIDDLES),
 }
 SIMPLICES = ("vertex", "line", "triangle", "tetra")
-SKFEM_FACETS = {k: list(map(list, KINDS[SIMPLICES[k - 1]].shape.facets)) for k in (2, 3, 4)}
 
 
 def first_equal(rows: np.ndarray) -> np.ndarray:
@@ -96,7 +96,9 @@ def distinct(rows: np.ndarray) -> np.ndarray:
     return rows[first_equal(rows) == np.arange(len(rows))]
 
 
-def unshared(rows: np.ndarray) -> np.ndarray:
+def boundary_of(blocks: Mapping[str, np.ndarray]) -> np.ndarray:
+    """The facets that belong to one cell only."""
+    rows = np.vstack([x[:, own] for kind, x in blocks.items() for own in KINDS[kind].facet_nodes])
     return rows[np.bincount(first_equal(rows), minlength=len(rows)) == 1]
 
 

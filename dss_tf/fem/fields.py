@@ -47,11 +47,6 @@ class Conditions:
             for given in (dirichlet, neumann)
         )
         cooled = {str(name): _as_pair(pair, name) for name, pair in (robin or {}).items()}
-        for kind, names in (("Neumann", list(inflows)), ("Robin", list(cooled))):
-            if both := set(map(str.lower, fixed)) & set(map(str.lower, names)):
-                raise InputError(
-                    f"The group {min(both)!r} has both a Dirichlet and a {kind} value."
-                )
         load = None if source is None else as_quantity(source, "The source")
         return cls(load, as_quantity(coefficient, "The coefficient"), fixed, inflows, cooled)
 

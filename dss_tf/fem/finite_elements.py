@@ -3,7 +3,6 @@
 The cells may lie in a space of more dimensions than their own, as a surface's triangles do.
 """
 
-import math
 from collections.abc import Iterator
 from functools import cached_property
 from types import SimpleNamespace
@@ -14,7 +13,7 @@ import skfem
 from skfem.helpers import dot, grad
 
 from dss_tf.errors import InputError
-from dss_tf.fem.cells import KINDS, SIMPLICES, unshared
+from dss_tf.fem.cells import KINDS
 
 PAIRS_AT_A_TIME = 1_000_000  # Of a node and a quadrature point, which bounds the memory.
 
@@ -30,9 +29,9 @@ class Cells:
     is the mapping from the reference cell that it takes in their place.
     """
 
-    def __init__(self, points: np.ndarray, rows: np.ndarray, kind: str | None = None) -> None:
+    def __init__(self, points: np.ndarray, rows: np.ndarray, kind: str) -> None:
         self.points, self.rows = points, rows
-        self._kind = own = KINDS[kind or SIMPLICES[rows.shape[1] - 1]]
+        self._kind = own = KINDS[kind]
         if not own.dimension:
             self._shapes, self.measure = np.ones((1, 1)), np.ones((len(rows), 1))
             return
@@ -109,33 +108,9 @@ def in_batches(points: np.ndarray, rows: np.ndarray, kind: str) -> Iterator[tupl
         yield (part := slice(first, first + count)), Cells(points, rows[part], kind)
 
 
-def measures(points: np.ndarray, cells: np.ndarray) -> np.ndarray:
-    """Each simplex's length, area or volume, whichever way round its corners go."""
-    sides = points[cells[:, 1:]] - points[cells[:, :1]]
-    squares = np.maximum(np.linalg.det(sides @ sides.mT), 0)
-    return np.sqrt(squares) / math.factorial(cells.shape[1] - 1)
-
-
 def stiffness_matrix(
     points: np.ndarray, cells: np.ndarray, coefficient: np.ndarray | float = 1.0
 ) -> sp.csr_array:
-    """∫ k ∇φ_i·∇φ_j on simplices, for a coefficient k that is constant on each."""
+    """∫ k ∇φ_i·∇φ_j on triangles, for a coefficient k that is constant on each."""
     values = np.broadcast_to(np.reshape(coefficient, (-1, 1)), cells.shape)
-    return Cells(points, cells).matrix(conduction, values)
-
-
-def quadrature(points: np.ndarray, cells: np.ndarray) -> np.ndarray:
-    """`[simplices, corners, dimensions]`: points of equal weight that integrate a quadratic."""
-    return Cells(points, cells).places
-
-
-def load_vector(points: np.ndarray, cells: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """∫ f φ_i over simplices, from f at their `quadrature` points."""
-    return Cells(points, cells).vector(values)
-
-
-def boundary_facets(cells: np.ndarray) -> np.ndarray:
-    """The sides or faces that belong to one simplex only, each with its nodes in rising order."""
-    ordered = np.sort(cells, axis=1)
-    facets = unshared(np.vstack([np.delete(ordered, k, axis=1) for k in range(cells.shape[1])]))
-    return facets[np.lexsort(facets.T)]
+    return Cells(points, cells, "triangle").matrix(conduction, values)

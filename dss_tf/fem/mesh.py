@@ -3,14 +3,14 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from math import factorial
 from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from dss_tf.errors import InputError
-from dss_tf.fem.cells import KINDS, SIMPLICES, distinct, is_among, unshared
-from dss_tf.fem.finite_elements import measures
+from dss_tf.fem.cells import KINDS, SIMPLICES, boundary_of, distinct, is_among
 
 WHOLE_BOUNDARY = "boundary"
 FLAT = 1e-7  # A cell's measure, against that of a cube on its longest side.
@@ -69,9 +69,10 @@ class Mesh:
             raise InputError(f"The mesh mixes {' and '.join(self.blocks)}, whose sides differ.")
 
     def _check_simplices(self, corners: np.ndarray) -> None:
-        longest = np.ptp(self.points[corners], axis=1).max(axis=1) ** (corners.shape[1] - 1)
-        flat = corners[measures(self.points, corners) <= FLAT * longest]
-        if len(flat):
+        sides = self.points[corners[:, 1:]] - self.points[corners[:, :1]]
+        cubes = np.ptp(self.points[corners], axis=1).max(axis=1) ** sides.shape[1]
+        measures = np.sqrt(np.linalg.det(sides @ sides.mT).clip(0)) / factorial(sides.shape[1])
+        if len(flat := corners[measures <= FLAT * cubes]):
             raise InputError(f"The cell on the nodes {flat[0].tolist()} is flat.")
 
     @property
@@ -86,8 +87,7 @@ class Mesh:
 
     @cached_property
     def boundary(self) -> np.ndarray:
-        facets = [rows[:, x] for name, rows in self.blocks.items() for x in KINDS[name].facet_nodes]
-        return unshared(np.vstack(facets))
+        return boundary_of(self.blocks)
 
     def group(self, name: str) -> list[np.ndarray]:
         names = list(dict.fromkeys([WHOLE_BOUNDARY, *self.groups]))

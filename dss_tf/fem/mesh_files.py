@@ -8,7 +8,7 @@ import numpy as np
 from dss_tf._support.files.foreign import read_isolated, reading
 from dss_tf.errors import InputError
 from dss_tf.fem.cells import distinct
-from dss_tf.fem.formats import abaqus, by_meshio, msh
+from dss_tf.fem.formats import abaqus, by_meshio, msh, obj
 from dss_tf.fem.formats.contents import Contents, domain
 from dss_tf.fem.mesh import Mesh, in_space
 from dss_tf.linear.arguments import MAX_UNKNOWNS
@@ -24,6 +24,8 @@ def read_mesh(path: Path) -> Mesh:
             reader, size = abaqus.read, len(abaqus.expanded(path))
         elif suffix == ".msh" and msh.is_for_this_reader(path):
             reader = msh.read
+        elif suffix == ".obj":
+            reader = obj.read
         else:
             others = [x for x in map(path.with_suffix, COMPANIONS) if x != path and x.is_file()]
             reader, size = by_meshio.read, size + sum(x.stat().st_size for x in others)

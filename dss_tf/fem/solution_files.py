@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -62,9 +62,7 @@ def draw_solution(path: Path, values: np.ndarray, mesh: "Mesh | None", title: st
     figure = Figure((6.4, 4.8), layout="constrained")
     spanned = np.flatnonzero(np.ptp(mesh.points, axis=0)) if mesh else np.zeros(0, int)
     if mesh is None:
-        axes: Any = figure.add_subplot(
-            xlabel="Unknown", ylabel="x" if np.isrealobj(values) else "|x|"
-        )
+        axes = figure.add_subplot(xlabel="Unknown", ylabel="x" if np.isrealobj(values) else "|x|")
         axes.plot(values if np.isrealobj(values) else np.abs(values), linewidth=1)
     elif len(spanned) == 1:
         axes = figure.add_subplot(xlabel="xyz"[spanned[0]], ylabel="u")

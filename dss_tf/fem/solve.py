@@ -14,6 +14,7 @@ from dss_tf.fem.heat import HeatProblem
 from dss_tf.fem.mesh import Mesh
 from dss_tf.fem.mesh_files import read_mesh
 from dss_tf.graph import InteractionGraph
+from dss_tf.linear.arguments import as_vectors
 from dss_tf.linear.solve import (
     MAX_ITERATIONS,
     SMALL,
@@ -70,7 +71,8 @@ def solve_mesh(
             outside the Neumann groups. Otherwise the rest of the boundary is insulated.
         neumann: k ∂u/∂n along the outward normal, which is what flows in, on each named group.
         robin: (h, ambient) on each named group, through which h (u − ambient) flows out.
-        rtol, x0, fallback, max_iterations, model, small: as in `solve_linear`, for the free nodes.
+        x0: a first guess, for all the nodes or for the free ones.
+        rtol, fallback, max_iterations, model, small: as in `solve_linear`, for the free nodes.
 
     Returns:
         A `MeshSolution`.
@@ -84,15 +86,18 @@ def solve_mesh(
     """
     check_tolerance(rtol, max_iterations)
     conditions = Conditions.of(source, coefficient, dirichlet, neumann, robin)
-    system = (problem := HeatProblem(_opened(mesh), conditions)).system
+    problem = HeatProblem(opened := _opened(mesh), conditions)
+    if x0 is not None:
+        is_whole = np.shape(x0) == opened.points.shape[:1]
+        guess = np.asarray(x0)[problem.free] if is_whole else x0
+        x0 = as_vectors(guess, len(problem.free), "x0") - problem.offset
     # When every node is given, a system with nothing to do says so.
-    matrix, right = (system.matrix, system.right) if len(system.free) else ([[1]], [0])
+    matrix, right = (problem.matrix, problem.right) if len(problem.free) else ([[1]], [0])
     solver = LinearSolver(matrix, fallback=fallback, model=model, small=small)
     found = solver.solve(right, rtol, x0, max_iterations=max_iterations)
-    values = np.array(system.known)
-    values[system.free] = found.value
-    stats = found.stats | {"assumed_source": problem.assumes_source}
-    return MeshSolution(values, found.residual, found.status, stats, problem.flux(values))
+    values = problem.values(found.value)
+    found.stats["assumed_source"] = problem.assumes_source
+    return MeshSolution(values, found.residual, found.status, found.stats, problem.flux(values))
 
 
 def mesh_graph(

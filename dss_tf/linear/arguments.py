@@ -1,16 +1,19 @@
 """Check a user's matrix and vectors, and bring them to one form."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
+from numpy.typing import ArrayLike
 
 from dss_tf.errors import InputError
 
 MAX_UNKNOWNS = 20_000_000
 MAX_ENTRIES = 500_000_000
 MAX_MODES = 12
+
+Matrix: TypeAlias = sp.sparray | sp.spmatrix | ArrayLike
 
 
 def check_shape(shape: tuple[int, ...], entries: int, name: str = "The matrix") -> None:
@@ -24,15 +27,15 @@ def check_shape(shape: tuple[int, ...], entries: int, name: str = "The matrix") 
         )
 
 
-def as_matrix(matrix: Any) -> sp.csr_array:
+def as_matrix(given: Matrix) -> sp.csr_array:
     """A copy in float64 or complex128, with 32-bit indices and no repeated or zero entries."""
-    matrix = matrix if sp.issparse(matrix) else _numbers(matrix, "The matrix")
+    matrix = _numbers(given, "The matrix")
     check_shape(matrix.shape, matrix.size)
     try:
         if hasattr(matrix, "check_format"):  # SciPy's products do not check an index.
             matrix = matrix.copy()
             matrix.check_format()
-        rows = sp.csr_array(matrix.astype(_precision(matrix), copy=False))
+        rows = sp.csr_array(matrix.astype(_precision(matrix.dtype), copy=False))
     except ValueError as error:
         raise InputError(f"The sparse matrix is malformed: {error}") from error
     rows.sum_duplicates()
@@ -45,9 +48,9 @@ def as_matrix(matrix: Any) -> sp.csr_array:
     return sp.csr_array((rows.data, indices, starts), rows.shape)
 
 
-def as_vectors(vectors: Any, rows: int, name: str) -> np.ndarray:
+def as_vectors(given: Matrix, rows: int, name: str) -> np.ndarray:
     """`[rows]` or `[rows, count]`."""
-    shape = vectors.shape if sp.issparse(vectors) else (vectors := _numbers(vectors, name)).shape
+    shape = (vectors := _numbers(given, name)).shape
     if len(shape) not in (1, 2) or shape[0] != rows or 0 in shape:
         raise InputError(f"{name} has the shape {shape}, but the matrix has {rows} rows.")
     if rows * shape[-1] ** (len(shape) - 1) > MAX_ENTRIES:
@@ -56,10 +59,10 @@ def as_vectors(vectors: Any, rows: int, name: str) -> np.ndarray:
     if not np.isfinite(array).all():
         place = np.argwhere(~np.isfinite(array))[0]
         raise InputError(f"{name} holds {array[tuple(place)]} at {place.tolist()}.")
-    return array.astype(_precision(array))
+    return array.astype(_precision(array.dtype))
 
 
-def as_near_null(vectors: Any, rows: int) -> np.ndarray | None:
+def as_near_null(vectors: ArrayLike | None, rows: int) -> np.ndarray | None:
     """`[rows, count]`, or None for a constant, which is what multigrid assumes."""
     if vectors is None:
         return None
@@ -77,19 +80,19 @@ def obstacle(matrix: sp.csr_array) -> str | None:
     return None if diagonal.all() else f"the diagonal is zero in row {np.argmin(diagonal != 0)}"
 
 
-def by_parts(solve: Callable[..., np.ndarray], *vectors: np.ndarray) -> np.ndarray:
-    """A real solver on vectors of which the first may be complex."""
-    real = solve(*(np.ascontiguousarray(x.real, float) for x in vectors))
-    if vectors[0].dtype.kind != "c":
-        return real
-    return real + 1j * solve(*(np.ascontiguousarray(x.imag, float) for x in vectors))
+def by_parts(solve: Callable[[np.ndarray], np.ndarray], vector: np.ndarray) -> np.ndarray:
+    """A real solver on a vector that may be complex."""
+    real = solve(np.ascontiguousarray(vector.real, float))
+    return real + 1j * by_parts(solve, vector.imag) if vector.dtype.kind == "c" else real
 
 
-def _precision(array: Any) -> type:
-    return complex if array.dtype.kind == "c" else float
+def _precision(dtype: np.dtype) -> type:
+    return complex if dtype.kind == "c" else float
 
 
-def _numbers(values: Any, name: str) -> np.ndarray:
+def _numbers(values: Matrix, name: str) -> np.ndarray | sp.sparray:
+    if sp.issparse(values):
+        return values
     try:
         array = np.asarray(values)
     except ValueError as error:

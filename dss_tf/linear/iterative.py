@@ -1,24 +1,35 @@
-"""A Krylov method on a multigrid cycle, until both measures of `accuracy` hold."""
+"""A Krylov method on a multigrid cycle, until the criteria of `accuracy` hold.
+
+The error is A⁻¹r, and the cycle M only approximates A⁻¹. So the error's estimate is ‖Mr‖ times
+the condition number of MA, which shows in the rate at which the residual falls. A mode that both
+M and b miss does not show, so where one is likely, a random right-hand side probes for it.
+"""
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property, partial
 
 import numpy as np
 import scipy.sparse as sp
 from scipy.linalg import norm
-from scipy.sparse.linalg import LinearOperator
 
-from dss_tf.linear.accuracy import ALIKE, Judge, Verdict
-from dss_tf.linear.arguments import by_parts
-from dss_tf.linear.krylov import conjugate_gradients, flexible_gmres
+from dss_tf.linear.accuracy import ALIKE, Candidate, Criteria, relative
+from dss_tf.linear.krylov import SHORTEST_TRIAL, Run, Task, conjugate_gradients, flexible_gmres
 from dss_tf.linear.levels.coarsening import MOST_WORK, coarsen
 from dss_tf.linear.multigrid import Smoother, VCycle
 from dss_tf.linear.recycling import Recycler
 from dss_tf.linear.reduction import Reduction
 from dss_tf.linear.scaling import scaled
 
-ROUNDS = 5  # Each weighs the rows by the solution of the one before.
+ROUNDS = 6  # Each weighs the rows by the solution of the one before.
+FIRST_FALL = 1e4  # A matrix's first residual falls at least so far, to show the rate.
+SLOW = 25  # A condition number of MA that suggests such a mode. It takes 45 iterations to 1e-8.
+EXCITED = 100  # An x of this many times Jacobi's step shows that b reaches the lowest modes.
+PROBE = 300  # Iterations, at most.
+ILL = 1e7  # A condition number of A from which rounding counts in the error.
+SINGULAR = 1e-12  # A row sum over the diagonal that is only rounding.
+SAFETY = 4
 SHALLOW = 1.0  # Fronts for each doubling of the nodes, in a graph where all is near all else.
 SHALLOW_WORK = 12  # Its `MOST_WORK`: smoothing would make its coarse levels dense.
 TREE = 4  # Entries a row. A shallow graph with fewer is nearly a tree, and ill-conditioned.
@@ -48,28 +59,32 @@ class Multigrid:
     ) -> None:
         self._reduction = reduction = Reduction(matrix, by_nodes=near_null is not None)
         self._smoother, self._matrix = smoother, reduction.blocks
+        self._diagonal = np.diagonal(self._matrix.diagonal, axis1=1, axis2=2).ravel()
         self._modes = None if near_null is None else near_null[reduction.kept]
         count, entries = len(reduction.kept), max(len(self._matrix.values), 1)
         factors = FACTORS + FACTORS_A_FRONT * (count / reduction.depth) ** 3 / entries
         self.worth = factors if can_factor else math.inf
         self.is_flat = count <= MOST_FACTORED and count <= FLAT * reduction.depth**2
         self._is_shallow = reduction.depth < SHALLOW * math.log2(count + 1) and near_null is None
-        self._suits_jacobi = self._is_shallow and entries > TREE * count
         self._suits_cg = not smoother and count > 0 and self._is_symmetric
+        self._suits_jacobi = self._suits_cg and self._is_shallow and entries > TREE * count
+        self._condition, self._is_probed = 0.0, False  # That of MA is unknown.
         self.levels: list[int] = []
+
+    def _noise(self, count: int) -> np.ndarray:
+        return np.random.default_rng(0).random((count, len(self._diagonal))) - 0.5
 
     @cached_property
     def _is_symmetric(self) -> bool:
-        diagonal = np.diagonal(self._matrix.diagonal, axis1=1, axis2=2).ravel()
-        u, v = (np.random.default_rng(0).random((2, len(diagonal))) - 0.5) / np.abs(diagonal) ** 0.5
+        u, v = self._noise(2) / np.abs(self._diagonal) ** 0.5
         return bool(abs(u @ (self._matrix @ v) - v @ (self._matrix @ u)) < 1e-10 * len(u) ** 0.5)
 
     @cached_property
     def _cycle(self) -> VCycle:
         work = SHALLOW_WORK if self._is_shallow else MOST_WORK
-        stages = coarsen(self._matrix, self._is_symmetric, self._modes, work)
-        self.levels = [stage.matrix.shape[0] for stage in stages]
-        return VCycle(stages, self._smoother)
+        levels = coarsen(self._matrix, self._is_symmetric, self._modes, work)
+        self.levels = [level.matrix.shape[0] for level in levels]
+        return VCycle(levels, self._smoother)
 
     @cached_property
     def _transposed_cycle(self) -> VCycle:
@@ -91,63 +106,101 @@ class Multigrid:
 
     def iterate(
         self, right: np.ndarray, guess: np.ndarray, weights: np.ndarray | float, most: int
-    ) -> tuple[np.ndarray, int]:
-        """A solution on the way to ‖weights × (b − Ax)‖ ≤ 1, and the iterations spent."""
-        counts = [0]
-        solve = partial(self._iterate, weights=weights, most=most, counts=counts)
-        return by_parts(solve, right, guess), max(counts)
-
-    def _iterate(
-        self,
-        right: np.ndarray,
-        guess: np.ndarray,
-        weights: np.ndarray | float,
-        most: int,
-        counts: list[int],
-    ) -> np.ndarray:
+    ) -> tuple[np.ndarray, int, float]:
+        """An x on the way to ‖weights × (b − Ax)‖ ≤ 1, the iterations, and its error's norm."""
+        if right.dtype.kind == "c":
+            a, b = (self.iterate(f(right), f(guess), weights, most) for f in (np.real, np.imag))
+            return a[0] + 1j * b[0], max(a[1], b[1]), math.hypot(a[2], b[2])
         reduction, kept = self._reduction, self._reduction.kept
-        solution, reduced = reduction.start(right)
-        if not len(kept) or not 0 < (size := norm(reduced, check_finite=False)) < np.inf:
-            return solution
-        reduced, start, unit = reduced / size, guess[kept] / size, size * reduction.scale / 0.99
-        if isinstance(weights, np.ndarray):
-            rows = weights[kept] * unit
-        else:  # At least one cycle, which gives every unknown a size for the next weights.
-            left = np.linalg.norm(reduced - self._matrix @ start) if start.any() else 1
-            rows = np.full(len(kept), max(weights * unit, 1.01 / left if left else 0))
-        found, count = self._reach(reduced, start, rows, most)
-        solution[kept] = found * size
-        counts.append(count)
-        return solution
+        solution, left = reduction.start(right)
+        if not left.any():
+            return solution, 0, 0.0
+        solution[kept] = start = guess.real[kept]
+        if start.any():
+            left = left - self._matrix @ start
+        if not 0 < (size := norm(left, check_finite=False)) < np.inf:
+            return solution, 0, size
+        left, rows = left / size, np.broadcast_to(weights, len(right))[kept]
+        rows *= size * reduction.scale / 0.99
+        # At least one cycle, which gives the error, and every unknown a size for the next weights.
+        fall = max(miss := norm(rows * left), 1.01 if self._condition else FIRST_FALL)
+        run, spent = self._run(Task(self._matrix, left, rows * (fall / miss), most, self.worth))
+        solution[kept] = start + size * run.solution
+        condition, step = self._condition_after(run, left, fall), size * run.next_step
+        coarsest = 1 if self._suits_jacobi else max(1, self._cycle.condition)
+        if condition * coarsest > ILL and not self._is_singular:
+            rounding = 4 * np.finfo(float).eps * self._diagonal * solution[kept] * self._noise(1)[0]
+            step += self._step_for(rounding)
+        return solution, spent, SAFETY * condition * step
 
-    def _reach(
-        self, right: np.ndarray, start: np.ndarray, rows: np.ndarray, most: int
-    ) -> tuple[np.ndarray, int]:
+    def _run(self, task: Task) -> tuple[Run, int]:
         """A method that has failed on this matrix is not tried again."""
-        matrix, spent = self._matrix, 0
-        if self._suits_cg and self._suits_jacobi:
-            jacobi, self.levels = partial(np.multiply, 1 / matrix.diagonal.ravel()), [len(right)]
-            found, spent, miss = conjugate_gradients(
-                matrix, right, start, jacobi, rows, min(most // 2, SET_UP)
-            )
-            if miss <= 1:
-                return found, spent
+        most, spent = task.most, 0
+        if self._suits_jacobi:
+            jacobi = partial(np.multiply, 1 / self._diagonal)
+            run = conjugate_gradients(Task(*task[:3], min(most // 2, SET_UP)), jacobi)
+            spent, self.levels = run.iterations, [len(task.right)]
+            if run.miss <= 1:
+                return run, spent
             self._suits_jacobi = False
         if self._suits_cg:
-            found, count, miss = conjugate_gradients(
-                matrix, right, start, self._cycle, rows, most - spent, self.worth
-            )
-            if miss <= 1 or (spent := spent + count) >= most or self.worth < most:
-                return found, spent + count * (miss <= 1)
+            run = conjugate_gradients(task._replace(most=most - spent), self._cycle)
+            spent += run.iterations
+            if run.miss <= 1 or spent >= most or self.worth < most:
+                return run, spent
             self._suits_cg = False
-        if rows.min() == rows.max():
-            system, cycle, target = (matrix, right, start), self._cycle, 1 / rows[0]
-        else:
-            weighted = LinearOperator(matrix.shape, lambda x: rows * (matrix @ x), dtype=float)
-            system, target = (weighted, rows * right, start), 1
-            cycle = lambda x: _at_any_size(self._cycle, x / rows)  # type: ignore[assignment] # noqa: E731
-        found, count = flexible_gmres(*system, cycle, target, most - spent, self.worth)
-        return found, spent + count
+        cycle = partial(_at_any_size, self._cycle) if self._smoother else self._cycle
+        run = flexible_gmres(task._replace(most=most - spent), cycle)
+        return run, spent + run.iterations
+
+    def _condition_after(self, run: Run, right: np.ndarray, first_miss: float) -> float:
+        """That of MA. Each iteration leaves about (√κ − 1) / (√κ + 1) of the residual."""
+        if run.miss > 1 and not self._condition or not run.iterations:
+            return math.inf
+        rate = min((run.miss / first_miss) ** (1 / run.iterations), 0.999)
+        condition = ((1 + rate) / (1 - rate)) ** 2
+        if run.miss <= 1 and (run.iterations >= SHORTEST_TRIAL or not self._condition):
+            is_doubted = condition > SLOW or not (self._condition or self._is_trusted(run, right))
+            if is_doubted and not self._is_probed:
+                condition, self._is_probed = max(condition, self._probe()), True
+            self._condition = max(self._condition, condition)
+        return self._condition if run.miss <= 1 else max(self._condition, condition)
+
+    def _is_trusted(self, run: Run, right: np.ndarray) -> bool:
+        """The coarse levels hold the lowest modes of diffusion, but not those of a wave."""
+        if self._suits_jacobi:
+            return norm(run.solution) > EXCITED * norm(right / self._diagonal)
+        return np.mean((self._row_sums < -1e-9) | (self._row_sums > 1)) < 0.1
+
+    @cached_property
+    def _row_sums(self) -> np.ndarray:
+        """Over the diagonal. With `near_null`, the columns are weighted by its first vector."""
+        mode = np.ones(len(self._diagonal)) if self._modes is None else self._modes[:, 0]
+        return np.sign(mode) * (self._matrix @ mode) / self._diagonal
+
+    @property
+    def _is_singular(self) -> bool:
+        """A move along the near-null vector is then no error."""
+        return np.abs(self._row_sums).max() < SINGULAR
+
+    def _probe(self) -> float:
+        """The factor by which the preconditioner underrates the solution of a random system."""
+        weights = np.abs(self._diagonal) ** -0.5
+        right = self._noise(1)[0] / weights
+        if self._is_singular:  # Keep it solvable.
+            modes = np.ones((len(right), 1)) if self._modes is None else self._modes
+            right -= modes @ np.linalg.lstsq(modes, right)[0]
+        weights *= FIRST_FALL / norm(weights * right)
+        run, _ = self._run(Task(self._matrix, right, weights, PROBE))
+        # Jacobi's step does not favour the lowest mode, as a cycle's does.
+        step = self._step_for(right) / (len(right) ** 0.5 if self._suits_jacobi else 1)
+        return norm(run.solution) / step if run.miss <= 1 and step else math.inf
+
+    def _step_for(self, residual: np.ndarray) -> float:
+        """‖Mr‖."""
+        if self._suits_jacobi or not residual.any():
+            return norm(residual / self._diagonal, check_finite=False)
+        return norm(_at_any_size(self._cycle, residual), check_finite=False)
 
 
 def _at_any_size(cycle: VCycle, right: np.ndarray) -> np.ndarray:
@@ -160,68 +213,74 @@ class IterativeSolver:
 
     def __init__(
         self,
-        judge: Judge,
+        criteria: Criteria,
         smoother: Smoother | None,
         near_null: np.ndarray | None,
         can_factor: bool,
     ) -> None:
-        self._judge, self._near_null = judge, near_null
+        self._criteria, self._near_null = criteria, near_null
         self._multigrid = partial(Multigrid, smoother=smoother, can_factor=can_factor)
-        self._recycler, self._regret = Recycler(judge.matrix), 0
+        self._recycler, self._excess = Recycler(criteria.matrix), 0
         self.levels: list[int] = []
 
     @property
-    def is_outdone(self) -> bool:
-        """Whether the solves so far would have paid for SuperLU's factors."""
-        return self._regret > 0 and self._as_given.is_flat and self._regret > self._as_given.worth
+    def would_pay_for_factors(self) -> bool:
+        """Whether the solves so far cost more than SuperLU's would have, with its set-up."""
+        return self._excess > 0 and self._as_given.is_flat and self._excess > self._as_given.worth
 
-    def solve(self, right: np.ndarray, start: Verdict, most: int) -> tuple[Verdict, int]:
-        """The best solution found, and the iterations spent."""
+    def solve(self, right: np.ndarray, start: Candidate, most: int) -> tuple[Candidate, int]:
+        """The best solution found, and the iterations that led to it."""
         is_real = right.dtype.kind == start.solution.dtype.kind == "f"
         if is_real and (guess := self._recycler.improved(start.solution, right)) is not None:
-            start = self._judge.glance(guess, right, start.rtol)
-        best, spent = (start, 0) if start.holds else self._solve(right, start, most)
-        self._regret += spent - BACK_SUBSTITUTION
-        if is_real and spent and best.holds:
+            start = self._criteria.of_guess(guess, right, start.rtol)
+        best, spent = self._solve(right, start, most)
+        self._excess += spent - BACK_SUBSTITUTION
+        if is_real and spent and best.converged:
             self._recycler.last = best.solution
         return best, spent
 
-    def _solve(self, right: np.ndarray, start: Verdict, most: int) -> tuple[Verdict, int]:
-        best, spent, rtol, matrix = start, 0, start.rtol, self._judge.matrix
+    def _solve(self, right: np.ndarray, start: Candidate, most: int) -> tuple[Candidate, int]:
+        best, spent, rtol, matrix = start, 0, start.rtol, self._criteria.matrix
         for multigrid, rows, columns in self._attempts():
-            solution, weights = start.solution, rows / (rtol * norm(rows * right))
-            for _ in range(ROUNDS):
-                found, count = multigrid.iterate(
-                    rows * right, solution / columns, weights / rows, most - spent
+            found, weights = start, rows / (rtol * norm(rows * right))
+            for turn in range(ROUNDS):
+                x, count, error = multigrid.iterate(
+                    rows * right, found.solution / columns, weights / rows, most - spent
                 )
-                verdict = self._judge(found * columns, right, rtol)
-                best, spent, self.levels = min(best, verdict), spent + count, multigrid.levels
-                if best.holds or spent >= most:
+                error, x = float(np.divide(error, norm(x, check_finite=False))), x * columns
+                spent, self.levels = spent + count, multigrid.levels
+                if start.fits and not turn:  # Its residual may be all rounding, and so may x's.
+                    error += relative(x - start.solution, x)
+                    if error <= start.limit:
+                        return replace(start, error=error), 0
+                found = replace(self._criteria(x, right, rtol), error=error)
+                if (best := min(best, found)).converged or spent >= most:
                     return best, spent
-                solution = verdict.solution
-                misses = right - matrix @ solution
-                if not norm(weights * misses, check_finite=False) < 2 or verdict.scaled == np.inf:
+                misses = right - matrix @ found.solution
+                if not norm(weights * misses, check_finite=False) < 2 or found.scaled == np.inf:
                     break  # It has stalled.
-                # One norm that is 1 about where both measures reach the tolerance.
-                worst = verdict.scaled / norm(verdict.weights * misses, check_finite=False)
-                weights = np.maximum(np.nan_to_num(worst) * verdict.weights, 1 / norm(right)) / rtol
+                # One norm that is 1 about where all the criteria reach the tolerance.
+                worst = found.scaled / norm(found.weights * misses, check_finite=False)
+                weights = np.maximum(np.nan_to_num(worst) * found.weights, 1 / norm(right)) / rtol
+                if found.limit < error < np.inf and (miss := norm(weights * misses)):
+                    weights *= max(1, 3 * error / found.limit / miss)
         return best, spent
 
     def _attempts(self) -> Iterator[tuple[Multigrid, np.ndarray | float, np.ndarray | float]]:
         yield self._as_given, 1.0, 1.0
-        if self._as_given.worth > SECOND_TRY and not self._judge.is_balanced:
-            rows, columns = self._judge.balance.rows, self._judge.balance.columns
+        if self._as_given.worth > SECOND_TRY and not self._criteria.is_balanced:
+            rows, columns = self._criteria.balance.rows, self._criteria.balance.columns
             if any(abs(x).max() > ALIKE * abs(x).min() for x in (rows, columns)):
                 yield self._balanced, rows, columns
 
     @cached_property
     def _as_given(self) -> Multigrid:
-        return self._multigrid(self._judge.matrix, near_null=self._near_null)
+        return self._multigrid(self._criteria.matrix, near_null=self._near_null)
 
     @cached_property
     def _balanced(self) -> Multigrid:
-        balance, modes = self._judge.balance, self._near_null
+        balance, modes = self._criteria.balance, self._near_null
         return self._multigrid(
-            scaled(self._judge.matrix, balance.rows, balance.columns),
+            scaled(self._criteria.matrix, balance.rows, balance.columns),
             near_null=None if modes is None else modes / balance.columns[:, None],
         )

@@ -1,7 +1,5 @@
 """A system made ready for multigrid: without its Dirichlet rows, scaled and renumbered."""
 
-from functools import cached_property
-
 import numpy as np
 import scipy.sparse as sp
 
@@ -37,16 +35,12 @@ class Reduction:
         if len(self.kept):
             blocks, values = self.blocks, matrix.data
             corner = int(np.diff(blocks.starts).argmin())
-            order, self.depth, band = breadth_first(blocks.rows[:2], corner)
+            order, self.depth, band = breadth_first(blocks.rows, corner)
             if band <= NARROW * blocks.height / self.depth:
                 order = np.arange(blocks.height, dtype=order.dtype)
             self.scale = max(values.max(), -values.min())
             self.blocks = blocks.renumbered(order, 1 / self.scale)
             self.kept = self.kept.reshape(-1, size)[order].ravel()
-
-    @cached_property
-    def matrix(self) -> sp.csr_array:
-        return self.blocks.to_scipy()
 
     def start(self, right: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """A solution with the outright unknowns filled in, and the right side of the others."""

@@ -2,18 +2,17 @@
 
 import time
 from dataclasses import dataclass
-from functools import cached_property
-from os import PathLike
-from typing import TYPE_CHECKING, Any, TypeAlias
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, NotRequired, TypedDict
 
 import numpy as np
-import scipy.sparse as sp
 from numpy.typing import ArrayLike
 from scipy.sparse.linalg import LinearOperator
 
+from dss_tf._support.networks import Source
 from dss_tf.errors import InputError
-from dss_tf.linear.accuracy import Judge, Verdict
-from dss_tf.linear.arguments import as_matrix, as_near_null, as_vectors, by_parts, obstacle
+from dss_tf.linear.accuracy import Candidate, Criteria
+from dss_tf.linear.arguments import Matrix, as_matrix, as_near_null, as_vectors, by_parts, obstacle
 from dss_tf.linear.direct import DirectSolver
 from dss_tf.linear.smoothers import HasSmoother, open_smoother
 from dss_tf.status import Status
@@ -25,8 +24,20 @@ SHIPPED = "linear-smoother"
 MAX_ITERATIONS = 300
 SMALL = 2000  # Unknowns. Up to here SuperLU is the faster.
 
-Matrix: TypeAlias = sp.sparray | sp.spmatrix | ArrayLike
-Model = HasSmoother | str | PathLike[str] | None
+Model = HasSmoother | Source | None
+
+
+class LinearStats(TypedDict):
+    solver: str  # "refiner" for multigrid, or "superlu".
+    fallback: bool  # Whether SuperLU took over because multigrid stalled or does not apply.
+    reason: str | None  # Why, or why the solve failed.
+    iterations: int
+    levels: list[int]  # The unknowns on each.
+    residuals: list[float]  # For each right-hand side.
+    scaled_residual: float
+    error: float  # An estimate, relative to ‖x‖₂.
+    seconds: float
+    assumed_source: NotRequired[bool]  # From `solve_mesh`.
 
 
 @dataclass(frozen=True)
@@ -36,18 +47,24 @@ class LinearSolution:
     Attributes:
         value: x, in the shape of b. After a failure it is the best x that was found.
         residual: ‖b − Ax‖₂ / ‖b‖₂, recomputed in float64 from the user's own A and b.
-        status: "converged" if that is within `rtol`, and the scaled residual, which does not
-            depend on the units of the rows and unknowns, is within 10 `rtol`.
-        stats: `solver` ("refiner" for multigrid, or "superlu"), `fallback` (whether SuperLU took
-            over because multigrid stalled or does not apply), `reason` (why, or why the solve
-            failed), `iterations`, `levels` (the unknowns on each), `residuals` (for each
-            right-hand side), `scaled_residual` and `seconds`.
+        status: "converged" if that is within `rtol`, and both the scaled residual, which does not
+            depend on units, and an estimate of x's relative error are within 10 `rtol`.
+        stats: a dictionary, whose keys `LinearStats` describes.
     """
 
     value: np.ndarray
     residual: float
     status: Status
-    stats: dict[str, Any]
+    stats: LinearStats
+
+    @property
+    def converged(self) -> bool:
+        return self.status == Status.CONVERGED
+
+    @property
+    def iterations(self) -> int:
+        """The multigrid cycles. Those that only confirm a guess are not counted."""
+        return self.stats["iterations"]
 
 
 class LinearSolver:
@@ -84,12 +101,12 @@ class LinearSolver:
         self._matrix = matrix = as_matrix(A)
         self._near_null = as_near_null(near_null, matrix.shape[0])
         self._fallback, self._model = fallback, None if model is None else open_smoother(model)
-        self._judge, self._obstacle = Judge(matrix), obstacle(matrix)
-        self._direct = DirectSolver(self._judge)
+        self._criteria, self._obstacle = Criteria(matrix), obstacle(matrix)
+        self._direct = DirectSolver(self._criteria)
         self._may_choose = fallback and model is None
         self._is_direct = self._may_choose and matrix.shape[0] <= small
         self._levels: list[int] = []
-        self._small = small
+        self._alike = partial(LinearSolver, fallback=fallback, model=self._model, small=small)
         self._stalled: str | None = None
 
     @cached_property
@@ -97,10 +114,7 @@ class LinearSolver:
         """The solver of the plain transpose. For a symmetric A it is this one."""
         if (self._matrix != self._matrix.T).nnz == 0:
             return self
-        options: dict[str, Any] = dict(
-            fallback=self._fallback, model=self._model, small=self._small
-        )
-        transposed = LinearSolver(self._matrix.T, self._near_null, **options)
+        transposed = self._alike(self._matrix.T, self._near_null)
         transposed.T = self
         return transposed
 
@@ -131,19 +145,20 @@ class LinearSolver:
                 for right, guess in zip(*columns, strict=True)
             ]
         worst = max(outcomes, key=lambda x: (list(Status).index(x.status), bool(x.reason)))
-        residuals = [x.verdict.residual for x in outcomes]
+        residuals = [x.best.residual for x in outcomes]
         fell_back = self._fallback and bool(worst.reason) and not self._is_direct
-        stats = dict(
+        stats = LinearStats(
             solver="superlu" if any(x.is_direct for x in outcomes) else "refiner",
             fallback=fell_back or (self._fallback and bool(self._obstacle)),
             reason=worst.reason,
             iterations=max(x.iterations for x in outcomes),
             levels=self._levels,
             residuals=residuals,
-            scaled_residual=max(x.verdict.scaled for x in outcomes),
+            scaled_residual=max(x.best.scaled for x in outcomes),
+            error=max(x.best.error for x in outcomes),
             seconds=time.perf_counter() - began,
         )
-        value = np.stack([x.verdict.solution for x in outcomes], axis=1).reshape(rights.shape)
+        value = np.stack([x.best.solution for x in outcomes], axis=1).reshape(rights.shape)
         return LinearSolution(value, max(residuals), worst.status, stats)
 
     @cached_property
@@ -151,9 +166,9 @@ class LinearSolver:
         from dss_tf.linear.iterative import IterativeSolver
 
         smoother = self._model.smoother if self._model else None
-        return IterativeSolver(self._judge, smoother, self._near_null, self._fallback)
+        return IterativeSolver(self._criteria, smoother, self._near_null, self._fallback)
 
-    def _iterate(self, right: np.ndarray, start: Verdict, most: int) -> tuple[Verdict, int]:
+    def _iterate(self, right: np.ndarray, start: Candidate, most: int) -> tuple[Candidate, int]:
         found = self._iterative.solve(right, start, most)
         self._levels = self._iterative.levels
         return found
@@ -162,36 +177,36 @@ class LinearSolver:
         self, right: np.ndarray, guess: np.ndarray, rtol: float, most: int
     ) -> "_Outcome":
         guess = guess if right.any() else np.zeros_like(right)
-        best, count = self._judge.glance(guess, right, rtol), 0
+        best, count = self._criteria.of_guess(guess, right, rtol), 0
         reason = self._obstacle or self._stalled
-        if self._levels and self._may_choose and self._iterative.is_outdone:
+        if self._levels and self._may_choose and self._iterative.would_pay_for_factors:
             self._is_direct = True
-        if not best.holds and not reason and not self._is_direct:
+        if not best.converged and not reason and not self._is_direct:
             best, count = self._iterate(right, best, most)
-            reason = f"multigrid stopped at {_shortfall(best)}"
-        if best.holds:
+            reason = f"multigrid stopped at {best.shortfall}"
+        if best.converged:
             return _Outcome(best, count, is_direct=self._is_direct)
         if not self._fallback:
             reason = f"{reason}; allow the fallback to SuperLU"
             return _Outcome(best, count, Status.NOT_CONVERGED, reason, is_direct=False)
-        direct, is_singular = self._direct.solve(right, rtol)
-        if direct.holds:
+        direct, status = self._direct.solve(right, rtol)
+        if status == Status.CONVERGED:
             self._stalled = reason  # Now that there are factors, they are the faster.
-            return _Outcome(direct, count, Status.CONVERGED, reason)
-        if not count and not self._obstacle:
+            return _Outcome(direct, count, status, reason)
+        if not count and not self._obstacle and not direct.fits:
             best, count = self._iterate(right, best, most)  # It needs no inverse.
-            if best.holds:
+            if best.converged:
                 self._is_direct = self._may_choose = False
                 return _Outcome(best, count, is_direct=False)
         best = min(best, direct)
-        if is_singular and not best.is_accurate:
+        if status == Status.SINGULAR and not best.fits_each_row:
             reason = (
                 "the matrix is singular in float64, and no solution was found; "
                 "a Poisson problem needs a Dirichlet condition on each of its parts"
             )
-            return _Outcome(best, count, Status.SINGULAR, reason)
-        reason = f"float64 gives no better than {_shortfall(best)}; raise rtol"
-        if best.is_accurate:
+            return _Outcome(best, count, status, reason)
+        reason = f"float64 gives no better than {best.shortfall}; raise rtol"
+        if best.fits_each_row and not best.fits:
             reason += ", or give the rows like sizes: the scaled residual is within the tolerance"
         return _Outcome(best, count, Status.NOT_CONVERGED, reason)
 
@@ -213,7 +228,7 @@ def solve_linear(
     Parameters:
         A, near_null, fallback, model, small: as in `LinearSolver`.
         b: `[n]`, or `[n, count]` for several right-hand sides.
-        rtol: the tolerance on ‖b − Ax‖ / ‖b‖.
+        rtol: the tolerance on ‖b − Ax‖ / ‖b‖. The relative error of x may be ten times that.
         x0: a first guess, in the shape of b.
         max_iterations: the most multigrid cycles for one right-hand side.
 
@@ -279,14 +294,8 @@ def check_tolerance(rtol: float, max_iterations: int = MAX_ITERATIONS) -> None:
 class _Outcome:
     """Of one right-hand side."""
 
-    verdict: Verdict
+    best: Candidate
     iterations: int = 0
     status: Status = Status.CONVERGED
     reason: str | None = None
     is_direct: bool = True
-
-
-def _shortfall(verdict: Verdict) -> str:
-    if verdict.residual > verdict.rtol:
-        return f"a residual of {verdict.residual:.1e}"
-    return f"a scaled residual of {verdict.scaled:.1e}"

@@ -5,15 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from dss_tf._support.files.delimited import (
-    Row,
-    find_separator,
-    split_rows,
-    text_lines,
-    without_trailing_blanks,
-)
-from dss_tf._support.files.foreign import reading
-from dss_tf._support.files.text_tables import NumberReader
+from dss_tf._support.files.numbers import read_numbers
+from dss_tf._support.files.tables import Row, Table, open_table, text_lines
 from dss_tf.errors import InputError
 
 COMMENT = re.compile(r"\s*[#%]")
@@ -27,21 +20,19 @@ FORTRAN_EXPONENT = re.compile(r"(?<=[\d.])[dD](?=[-+]?\d+$)")
 
 def read_columns(path: Path) -> np.ndarray:
     """Titles and headings are the lines before the first number; the row count checks that."""
-    with reading(path, "text"):
-        lines = [x if x.strip(' \t\n,;|"') else "\n" for x in text_lines(path, COMMENT)]
+    lines = [x if x.strip(' \t\n,;|"') else "\n" for x in text_lines(path, COMMENT)]
     start = _first_of_body(lines)
     heading = next((line for line in reversed(lines[:start]) if line.strip()), "")
     lines[:start] = ["\n"] * start
-    separator = find_separator(lines)
-    rows = [(n, without_trailing_blanks(x)) for n, x in split_rows(path, lines, separator)]
-    if not rows:
+    table = open_table(path, lines)
+    if not (rows := list(table.rows())):
         raise InputError(f"{path} holds no numbers.")
-    names = next((x for _, x in split_rows(path, [heading], separator, strict=False)), [])
-    names, width = without_trailing_blanks(names), len(rows[0][1])
+    headings = Table(path, table.separator, [heading.replace('""', "index").replace('"', "")])
+    names, width = next((cells for _, cells in headings.rows()), []), len(rows[0][1])
     for number, cells in rows:
         if len(cells) != width:
             raise InputError(f"{path}, line {number} has {len(cells)} columns, not {width}.")
-    if separator == "," and width == 2 and len(names) != 2:
+    if table.separator == "," and width == 2 and len(names) != 2:
         _refuse_decimal_commas(path, lines)
     # R quotes its row names, and may leave their column without a heading.
     is_by_r = len(names) == width - 1 and all(x.startswith('"') for x in lines if x.strip())
@@ -52,7 +43,7 @@ def read_columns(path: Path) -> np.ndarray:
     if re.search("[dD]", "".join(cells)):
         cells = [FORTRAN_EXPONENT.sub("e", cell) for cell in cells]
     width -= bool(has_index)
-    values = NumberReader(separator).read(cells, lambda at: f"{path}, line {rows[at // width][0]}")
+    values = read_numbers(cells, table.separator, lambda at: f"{path}, line {rows[at // width][0]}")
     values = values.reshape(len(rows), width)
     is_named = has_index or (len(names) == width and RIGHT_NAME.fullmatch(names[0]))
     counts = values[0, 0] in (0, 1) and (np.diff(values[:, 0]) == 1).all()

@@ -1,22 +1,21 @@
 """The parts of `repro.speed` on matrices beyond Poisson's, in seconds of CPU time on one core."""
 
 import time
+import timeit
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 import scipy.sparse as sp
 
 import dss_tf
 from data_gen.linear_families import FAMILIES, System, diffusion_and_mass
-from dss_tf.linear.reduction import Reduction
-from dss_tf.linear.smoothers import open_smoother
-from dss_tf.linear.solve import SHIPPED
+from dss_tf.linear.solve import SHIPPED, Model
 from repro.common.results import Results, markdown_table
 from repro.peers import sparse_solvers as peers
-from repro.peers.chebyshev import Chebyshev, SymmetricSweeps
+from repro.peers.chebyshev import Chebyshev, SymmetricSweeps, of_equal_cost
 from repro.peers.sparse_solvers import RTOL, Answer, Contender
 
 TRIAL, MEDIUM, LARGE, LARGEST = 1500, 40_000, 400_000, 500_000
@@ -33,6 +32,7 @@ TABLES = {
     ", transient": f"{STEPS} implicit steps to 1e-8: CPU seconds (iterations in all)",
     ", smoothers": "Smoothers on the same levels, set-up included: CPU seconds (iterations)",
 }
+Name = TypeVar("Name")
 
 
 def cases(largest: int) -> Iterator[tuple[str, list[int]]]:
@@ -41,15 +41,14 @@ def cases(largest: int) -> Iterator[tuple[str, list[int]]]:
         yield family, sorted({min(size, largest) for size in sizes})
 
 
-def _ours(system: System, fallback: bool = False, model: Any = None) -> Answer:
-    options = dict(near_null=system.near_null, fallback=fallback, model=model)
-    found = dss_tf.solve_linear(system.matrix, system.right, RTOL, **options)
-    return found.value, found.stats["iterations"]
+def _ours(system: System, fallback: bool = False, model: Model = None) -> Answer:
+    solver = dss_tf.LinearSolver(system.matrix, system.near_null, fallback=fallback, model=model)
+    return (found := solver.solve(system.right, RTOL)).value, found.iterations
 
 
-def _race(system: System, contenders: Mapping[Any, Contender]) -> dict[Any, dict[str, float]]:
+def _race(system: System, contenders: Mapping[Name, Contender]) -> dict[Name, dict[str, float]]:
     """Each one's least time, in turns. It is infinite for one that misses the tolerance."""
-    figures, used = dict[Any, dict[str, float]](), dict.fromkeys(contenders, 0.0)
+    figures, used = dict[Name, dict[str, float]](), dict.fromkeys(contenders, 0.0)
     for _ in range(ROUNDS):
         for name in (name for name in contenders if used[name] < PATIENCE):
             began = time.process_time()
@@ -103,18 +102,17 @@ def transient(results: Results, threads: int, size: int) -> None:
 
     def ours(fallback: bool) -> Callable[..., Answer]:
         solver = dss_tf.LinearSolver(system.matrix, fallback=fallback)
-        return lambda right, guess: (
-            (x := solver.solve(right, RTOL, guess)).value,
-            x.stats["iterations"],
-        )
+        return lambda right, guess: ((x := solver.solve(right, RTOL, guess)).value, x.iterations)
 
     def theirs(setting: str) -> Callable[..., Answer]:
         levels, history = peers.pyamg_levels(system, setting, symmetric=True), list[float]()
         options = dict(tol=RTOL, accel="cg", maxiter=peers.MOST, residuals=history)
         return lambda right, guess: (levels.solve(right, guess, **options), len(history) - 1)
 
-    settings = [x for x in peers.PYAMG if x != "AIR"]
-    times = {x: _cost_of_a_solve(theirs(x), system.right, 0 * system.right) for x in settings}
+    trials = {x: partial(theirs(x), system.right, None) for x in peers.PYAMG if x != "AIR"}
+    times = {
+        x: timeit.timeit(call, timer=time.process_time, number=1) for x, call in trials.items()
+    }
     contenders = {
         OURS: partial(ours, True),
         f"{OURS}, no fallback": partial(ours, False),
@@ -132,34 +130,18 @@ def transient(results: Results, threads: int, size: int) -> None:
             results.add(f"{task}, {side**2:,}, transient", name, figures)
 
 
-def _cost_of_a_solve(solve: Callable[..., Any], *arguments: np.ndarray, count: int = 1) -> float:
-    began = time.process_time()
-    for _ in range(count):
-        solve(*arguments)
-    return time.process_time() - began
-
-
-def smoothers(results: Results, threads: int, size: int, model: Any = SHIPPED) -> None:
-    """The shipped smoother saw only triangles, and neither these flows nor these coefficients.
-
-    Each classical one gets the degree or the count whose time on the finest level is nearest.
-    """
-    network = open_smoother(model)
-    kinds: dict[str, list[Any]] = {
-        "learned": [network],
-        "Chebyshev, equal cost": [Chebyshev(degree) for degree in range(2, 7)],
-        "Gauss–Seidel, equal cost": [SymmetricSweeps(count) for count in (1, 2, 3)],
-    }
+def smoothers(results: Results, threads: int, size: int) -> None:
+    """The shipped smoother saw only triangles, and neither these flows nor these coefficients."""
     for family in UNSEEN:
         system = FAMILIES[family](size)
-        finest, costs = Reduction(system.matrix).matrix, {}
-        for candidate in (x for own in kinds.values() for x in own):
-            timed = partial(_cost_of_a_solve, candidate.smoother(finest), system.right, count=3)
-            costs[candidate] = min(timed() for _ in range(4))
-        contenders: dict[str, Contender] = {"the default": _ours}
-        for name, own in kinds.items():
-            nearest = min(own, key=lambda x: abs(costs[x] - costs[network]))
-            contenders[name] = partial(_ours, model=nearest)
+        chebyshev = of_equal_cost(system.matrix, [Chebyshev(degree) for degree in range(2, 7)])
+        sweeps = of_equal_cost(system.matrix, [SymmetricSweeps(count) for count in (1, 2, 3)])
+        contenders: dict[str, Contender] = {
+            "the default": _ours,
+            "learned": partial(_ours, model=SHIPPED),
+            "Chebyshev, equal cost": partial(_ours, model=chebyshev),
+            "Gauss–Seidel, equal cost": partial(_ours, model=sweeps),
+        }
         for name, figures in _race(system, contenders).items():
             results.add(f"{family}, {len(system.right):,}, smoothers", name, figures)
 

@@ -1,16 +1,33 @@
 """The classical rivals of the learned smoother, compiled alike."""
 
+import timeit
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import TypeVar
 
 import numpy as np
 import scipy.sparse as sp
 
 from dss_tf._support.simd import kernel
-from dss_tf.linear.levels.blocks import Blocks
+from dss_tf.linear.levels.blocks import Blocks, Rows, places
 from dss_tf.linear.levels.gauss_seidel import GaussSeidel
 from dss_tf.linear.multigrid import Correction
+from dss_tf.linear.reduction import Reduction
+from dss_tf.linear.smoothers import HasSmoother, open_smoother
+from dss_tf.linear.solve import SHIPPED
 
 POWER_STEPS = 8
+Rival = TypeVar("Rival", bound=HasSmoother)
+
+
+def of_equal_cost(matrix: sp.csr_array, rivals: Sequence[Rival]) -> Rival:
+    """The one whose time on the finest level is nearest the shipped network's."""
+    finest = Reduction(matrix).blocks.to_scipy()
+    residual = np.random.default_rng(0).normal(size=finest.shape[0])
+    calls = [partial(x.smoother(finest), residual) for x in (open_smoother(SHIPPED), *rivals)]
+    times = np.min([[timeit.timeit(call, number=1) for call in calls] for _ in range(12)], axis=0)
+    return rivals[np.abs(times[1:] - times[0]).argmin()]
 
 
 @dataclass(frozen=True)
@@ -23,17 +40,15 @@ class Chebyshev:
     degree: int
 
     def smoother(self, matrix: sp.csr_array) -> Correction:
-        inverse, vector = (
-            1 / matrix.diagonal(),
-            np.random.default_rng(0).normal(size=matrix.shape[0]),
-        )
+        inverse = 1 / matrix.diagonal()
+        vector = np.random.default_rng(0).normal(size=matrix.shape[0])
         for _ in range(POWER_STEPS):
             vector = inverse * (matrix @ (vector / np.linalg.norm(vector)))
         inverse /= 1.15 * np.linalg.norm(vector)  # So few steps fall short.
         weights = (matrix.data * np.repeat(inverse, np.diff(matrix.indptr))).astype(np.float32)
-        rows = [np.asarray(x, np.int32).view(np.uint32) for x in (matrix.indptr, matrix.indices)]
+        rows = *Blocks.of(matrix).rows[:2], weights
         work = np.empty((3, len(inverse)), np.float32)
-        return lambda residual: _smooth(*rows, weights, inverse, residual, self.degree, work)
+        return lambda residual: _smooth(rows, inverse, residual, self.degree, work)
 
 
 @dataclass(frozen=True)
@@ -46,10 +61,10 @@ class SymmetricSweeps:
         sweeps = GaussSeidel(blocks := Blocks.of(matrix), 1 / matrix.diagonal())
 
         def correction(residual: np.ndarray) -> np.ndarray:
-            sweeps.after(found := sweeps.start(residual), residual)
+            sweeps.postsmooth(found := sweeps.presmooth(residual), residual)
             for _ in range(1, self.count):
-                found += sweeps.start(blocks.add_product(residual.copy(), found, -1.0))
-                sweeps.after(found, residual)
+                found += sweeps.presmooth(blocks.add_product(residual.copy(), found, -1.0))
+                sweeps.postsmooth(found, residual)
             return found
 
         return correction
@@ -57,14 +72,9 @@ class SymmetricSweeps:
 
 @kernel
 def _smooth(
-    starts: np.ndarray,
-    columns: np.ndarray,
-    weights: np.ndarray,
-    inverse: np.ndarray,
-    residual: np.ndarray,
-    degree: int,
-    work: np.ndarray,
+    rows: Rows, inverse: np.ndarray, residual: np.ndarray, degree: int, work: np.ndarray
 ) -> np.ndarray:
+    starts, columns, weights = rows
     right, solution, older = work[0], work[1], work[2]
     for row in range(len(right)):
         right[row] = residual[row] * inverse[row]
@@ -74,7 +84,7 @@ def _smooth(
         push = np.float32((8 * step - 4) / (2 * step + 1))
         for row in range(len(right)):
             remainder = right[row]
-            for place in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+            for place in places(starts, row):
                 remainder -= weights[place] * solution[columns[place]]
             older[row] = solution[row] + keep * (solution[row] - older[row]) + push * remainder
         solution, older = older, solution

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
 import numpy as np
 
@@ -30,21 +30,23 @@ CHILD = (
     "import json, sys; job = json.load(sys.stdin); sys.path[:] = job.pop('imports'); "
     "from dss_tf._support.files.foreign import _serve; _serve(**job)"
 )
+Result = TypeVar("Result")
 
 
 def read_isolated(
-    reader: Callable[..., Any],
+    reader: Callable[..., Result],
     path: Path,
     kind: str,
-    *arguments: Any,
+    *arguments: object,
     size: int | None = None,
     memory: int | None = None,
-) -> Any:
+) -> Result:
     """What `reader(path, *arguments)` returns, or an `InputError` that names the file.
 
     Parameters:
         reader: a function at the top of a module. It takes and returns what JSON holds, and may
-            return NumPy arrays too. Importing its module is not charged to it.
+            return NumPy arrays too. A tuple comes back as a list.
+            Importing its module is not charged to it.
         kind: completes "cannot be read as", such as "a mesh".
         size: the bytes that set the allowances, if not the file's own: its unpacked size, say.
         memory: the bytes that it may allocate, in place of the allowance. Linux enforces it.
@@ -116,7 +118,7 @@ def _require_file(path: Path) -> None:
     check_size(path, path.stat().st_size)
 
 
-def _serve(reader: str, arguments: list[Any], kind: str, seconds: float, memory: int) -> None:
+def _serve(reader: str, arguments: list[str], kind: str, seconds: float, memory: int) -> None:
     """The child's side."""
     with open(os.dup(1), "wb", buffering=0) as answer:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
@@ -147,11 +149,11 @@ def _limit(seconds: float, memory: int) -> None:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 
 
-def _dump(value: Any, file: IO[bytes]) -> None:
+def _dump(value: object, file: IO[bytes]) -> None:
     """The JSON text as an array of bytes, and then the arrays in the order that it names them."""
     arrays: list[np.ndarray] = []
 
-    def set_aside(item: Any) -> Any:
+    def set_aside(item: object) -> object:
         if isinstance(item, np.generic) or (isinstance(item, np.ndarray) and item.dtype.hasobject):
             return item.tolist()
         if not isinstance(item, np.ndarray):
@@ -165,7 +167,7 @@ def _dump(value: Any, file: IO[bytes]) -> None:
 
 
 def _load(file: IO[bytes]) -> Any:
-    def restore(item: dict[str, Any]) -> Any:
+    def restore(item: dict[str, object]) -> object:
         return np.load(file) if item == {ARRAY: None} else item
 
     return json.loads(np.load(file).tobytes(), object_hook=restore)

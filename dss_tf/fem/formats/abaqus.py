@@ -35,8 +35,8 @@ INCLUDE = re.compile(
 COMMENT = re.compile(r"^\*\*.*\n?", re.MULTILINE)
 KEYWORD = re.compile(r"^[ \t]*\*((?:.*,[ \t]*\n(?=.*=)(?!\*))*.*)\n?", re.MULTILINE)
 CLOSED = ("PART", "ASSEMBLY", "INSTANCE", "STEP")
-# They make or move nodes and elements, so a reader that skipped them would give another mesh.
-UNREAD = ("NGEN", "NFILL", "NCOPY", "NMAP", "ELGEN", "ELCOPY", "SYSTEM", "IMPORT")
+# They make, move or join nodes and elements, so a reader that skipped them would give another mesh.
+UNREAD = ("NGEN", "NFILL", "NCOPY", "NMAP", "ELGEN", "ELCOPY", "SYSTEM", "IMPORT", "TIE")
 
 
 @dataclass
@@ -154,7 +154,9 @@ def _cards(text: str) -> Iterator[_Card]:
         card = _Card("".join(keyword[0].upper().split()), options, data)
         is_cartesian = options.get("SYSTEM", "R").upper() == "R"
         if card.keyword in UNREAD and data.strip():
-            raise ValueError(f"*{card.keyword} is not read; write out every node and element")
+            raise ValueError(
+                f"*{card.keyword} is not read; write out every node and element of one mesh"
+            )
         if card.keyword in ("NODE", "ELEMENT") and ("INPUT" in options or not is_cartesian):
             raise ValueError(f"the options of *{line.strip()} are not read")
         yield card

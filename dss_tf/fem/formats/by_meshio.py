@@ -1,31 +1,23 @@
 """Every other format, through meshio, checked against what the file itself says."""
 
-import builtins
 import io
 import re
 from collections.abc import Iterator
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import Any
 
 import meshio
 import numpy as np
 
 from dss_tf.fem.cells import KINDS
-from dss_tf.fem.formats.contents import (
-    Contents,
-    check_unmarked_end,
-    numbered_group,
-    require_known,
-)
+from dss_tf.fem.formats.contents import Contents, numbered_group, require_known
 
-CHECKED = (".vtu", ".vtk", ".mesh", ".stl", ".obj")
+CHECKED = (".vtu", ".vtk", ".mesh", ".stl")
 TAGS = ("gmsh:physical", "medit:ref", "su2:tag", "netgen:index")
-EMPTY_READS = 1000
 
 
 def read(path: Path) -> Contents:
-    """For a child process only: it replaces `open` and `sys.stdout` while it runs."""
+    """For a child process only: it takes `sys.stdout`, and on a cut file meshio may never end."""
     suffix, declared = path.suffix.lower(), _declared_cells(path)
     stored = _read(path)
     blocks = [block for block in stored.cells if len(block.data)]
@@ -38,8 +30,6 @@ def read(path: Path) -> Contents:
         groups=list(_groups(stored)),
         notes=[],
     )
-    if suffix == ".obj" and blocks:
-        check_unmarked_end(path, contents)
     is_by_skfem = suffix == ".msh" and any(x.startswith("skfem:") for x in stored.cell_data)
     if suffix not in CHECKED and not is_by_skfem:
         contents["notes"].append(
@@ -69,37 +59,13 @@ def _declared_cells(path: Path) -> int | None:
     return None
 
 
-class _FileWithAnEnd(io.FileIO):
-    """Several of meshio's readers wait for a keyword at the end of a cut file, for ever."""
-
-    empty_reads = 0
-
-    def readinto(self, buffer: Any) -> int | None:
-        count = super().readinto(buffer)
-        self.empty_reads += not count
-        if self.empty_reads > EMPTY_READS:
-            raise EOFError("it is cut short")
-        return count
-
-
 def _read(path: Path) -> meshio.Mesh:
-    plain, printed = builtins.open, io.StringIO()
-
-    def watched(file: Any, mode: str = "r", *more: Any, **named: Any) -> Any:
-        if mode not in ("r", "rb") or more or named:
-            return plain(file, mode, *more, **named)
-        buffered = io.BufferedReader(_FileWithAnEnd(file))
-        return buffered if mode == "rb" else io.TextIOWrapper(buffered, "utf-8")
-
-    builtins.open = watched  # type: ignore[assignment]
     try:
-        with redirect_stdout(printed):
+        with redirect_stdout(printed := io.StringIO()):
             return meshio.read(path)
     except SystemExit as error:
         cause = printed.getvalue().strip() or "meshio cannot parse it; if it is binary, try text"
         raise ValueError(cause) from error
-    finally:
-        builtins.open = plain
 
 
 def _groups(mesh: meshio.Mesh) -> Iterator[tuple[str, np.ndarray]]:

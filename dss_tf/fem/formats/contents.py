@@ -64,12 +64,14 @@ class Numbering:
 
 
 def check_unmarked_end(path: Path, contents: Contents) -> None:
-    """For a file that has no counts and ends in a list of cells: only stray nodes show a cut."""
-    is_stray = np.ones(len(contents["points"]), bool)
-    for _, rows in domain(contents):
-        is_stray[rows] = False
+    """For a file that has no counts and ends in a list of cells: only stray nodes show a cut.
+
+    One is enough if the file ends in the middle of a line.
+    """
+    used = np.concatenate([np.zeros(0, int), *(rows.ravel() for _, rows in domain(contents))])
+    is_stray = ~np.isin(np.arange(len(contents["points"])), used)
     finding = f"{path} may be cut short: no cell uses {is_stray.sum():,} of its nodes."
-    if is_stray.sum() > STRAY_SHARE * len(is_stray):
+    if is_stray.mean() > STRAY_SHARE * path.read_bytes().endswith((b"\n", b"\r")):
         raise InputError(f"{finding} If it is whole, save it without them.")
     if is_stray.any():
         contents["notes"].append(finding)

@@ -64,9 +64,9 @@ def read(path: Path) -> Contents:
     contents = _contents(nodes, blocks, b"".join(sections["PhysicalNames"]))
     meshed = max((KINDS[kind].dimension for kind, _ in contents["cells"]), default=3)
     if meshed < max((dimension for dimension, _ in entities), default=0):
-        contents["notes"].append(
-            f"{path} has no cells in its {('curves', 'surfaces', 'volumes')[meshed]}. "
-            "Gmsh saves only what is in a physical group, unless Mesh.SaveAll is 1."
+        raise ValueError(
+            f"it has no cells in its {('curves', 'surfaces', 'volumes')[meshed]}. Mesh them, and "
+            "put them in a physical group, or delete them if you mean only what bounds them"
         )
     return contents
 

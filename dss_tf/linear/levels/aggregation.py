@@ -4,8 +4,9 @@ import numpy as np
 from numpy import uint64
 
 from dss_tf._support.simd import kernel
-from dss_tf.linear.levels.blocks import Blocks, Rows, places
+from dss_tf.linear.levels.blocks import Blocks, Rows, places, starts_of
 
+STRENGTH = 0.3  # Of a row's strongest tie. Stretched quadrilaterals need more than 0.25.
 HUB = 10  # A row of this many times the mean length.
 LAST_RESORT = 1e-3  # A tie to a hub counts this much, or its aggregate would swallow the graph.
 DOMINANT = 5  # A diagonal of this many times the rest of its row needs no coarse level.
@@ -13,18 +14,18 @@ LEFT_OUT, WAITING = -1, -2
 DEPENDENT = 1e-8  # What is left of a mode in an aggregate, after the earlier modes.
 
 
-def strong_part(matrix: Blocks, strength: float) -> tuple[Blocks, np.ndarray]:
+def strong_part(matrix: Blocks) -> tuple[Blocks, np.ndarray]:
     """A scalar matrix with its weak ties moved onto the diagonal, which comes first in each row,
     and which rows take part in the coarse level.
 
-    A tie is strong if it opposes the diagonal, by `strength` times the row's strongest or more.
+    A tie is strong if it opposes the diagonal, by `STRENGTH` times the row's strongest or more.
     """
-    rows, takes_part = _strong_part(matrix.rows, matrix.diagonal.ravel(), strength)
-    return Blocks(rows[0], rows[1], rows[2], matrix.width), takes_part
+    (starts, columns, values), takes_part = _strong_part(matrix.rows, matrix.diagonal.ravel())
+    return Blocks(starts, columns, values, matrix.width), takes_part
 
 
 @kernel
-def _strong_part(rows: Rows, diagonal: np.ndarray, strength: float) -> tuple[Rows, np.ndarray]:
+def _strong_part(rows: Rows, diagonal: np.ndarray) -> tuple[Rows, np.ndarray]:
     starts, columns, values = rows
     count, hub = len(diagonal), HUB * (2 + len(columns) / len(diagonal))
     new_starts, takes_part = np.zeros(count + 1, np.uint32), np.empty(count, np.bool_)
@@ -40,7 +41,7 @@ def _strong_part(rows: Rows, diagonal: np.ndarray, strength: float) -> tuple[Row
             absolute += abs(values[place])
         takes_part[row] = (DOMINANT + 1) * abs(diagonal[row]) < DOMINANT * absolute
         is_plain = takes_part[row] and starts[row + 1] - starts[row] <= hub
-        least = strength * strongest if is_plain else np.inf
+        least = STRENGTH * strongest if is_plain else np.inf
         own, lumped = kept, 0.0
         kept += 1
         for place in places(starts, row):
@@ -61,10 +62,7 @@ def aggregates(ties: Rows, takes_part: np.ndarray) -> tuple[np.ndarray, int]:
     """
     starts, columns, values = ties
     area, count = len(values) // max(len(columns), 1), 0
-    founded = np.full(len(takes_part), LEFT_OUT, np.int32)
-    for row in range(len(founded)):
-        if takes_part[row]:
-            founded[row] = WAITING
+    founded = np.where(takes_part, np.int32(WAITING), np.int32(LEFT_OUT))
     for row in range(len(founded)):
         if founded[row] != WAITING:
             continue
@@ -97,36 +95,12 @@ def tentative(
 
     `modes` is `[nodes, unknowns of a node, modes]`, or None for a constant.
     """
-    is_in, starts = aggregate >= 0, np.zeros(len(aggregate) + 1, np.uint32)
-    np.cumsum(is_in, out=starts[1:])
-    columns = aggregate[is_in].view(np.uint32)
-    if modes is None:
-        return Blocks(starts, columns, np.ones(len(columns)), count), None
-    coarse = _orthonormalise(values := modes[is_in], columns, count)
-    return Blocks(starts, columns, values.ravel(), count, *modes.shape[1:]), coarse
+    starts, columns = starts_of(aggregate >= 0), aggregate[aggregate >= 0].view(np.uint32)
+    constant = Blocks(starts, columns, np.ones(len(columns)), count)
+    if modes is None or not count:
+        return constant, None
+    from pyamg.aggregation import fit_candidates
 
-
-@kernel
-def _orthonormalise(modes: np.ndarray, aggregate: np.ndarray, count: int) -> np.ndarray:
-    """Gram–Schmidt in every aggregate at once, in place. It returns the triangular factors."""
-    nodes, size, wide = modes.shape
-    factors, lengths = np.zeros((count, wide, wide)), np.zeros((count, wide))
-    for j in range(wide):
-        for i in range(j + 1):
-            for node in range(nodes):
-                for k in range(size):
-                    factors[aggregate[node], i, j] += modes[node, k, i] * modes[node, k, j]
-            for group in range(count):
-                if i < j:
-                    lengths[group, j] += factors[group, i, j] ** 2
-                else:
-                    is_new = factors[group, j, j] > DEPENDENT**2 * lengths[group, j]
-                    factors[group, j, j] = np.sqrt(factors[group, j, j]) * is_new
-            for node in range(nodes):
-                factor = factors[aggregate[node], i, j]
-                for k in range(size):
-                    if i < j:
-                        modes[node, k, j] -= factor * modes[node, k, i]
-                    else:
-                        modes[node, k, j] = modes[node, k, j] / factor if factor else 0
-    return factors
+    fitted, coarse = fit_candidates(constant.view(), modes.reshape(-1, modes.shape[2]), DEPENDENT)
+    prolongation = Blocks(starts, columns, fitted.data.ravel(), count, *modes.shape[1:])
+    return prolongation, coarse.reshape(count, modes.shape[2], -1)

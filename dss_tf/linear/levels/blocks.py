@@ -8,7 +8,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, cached_property
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -19,7 +18,8 @@ from dss_tf._support.simd.threads import run_tasks, thread_count
 
 ENTRIES_A_THREAD = 150_000  # Fewer are done before a second thread has woken.
 PIECE = 1_000_000  # Values of a product.
-Rows = tuple[np.ndarray, np.ndarray, np.ndarray]
+Rows = tuple[np.ndarray, np.ndarray, np.ndarray]  # Their starts, columns and values.
+Span = tuple[int, int]  # A first row, and the one after the last.
 
 
 @cache
@@ -78,14 +78,15 @@ class Blocks:
         return sizes(self.high, self.wide)
 
     @cached_property
-    def shares(self) -> list[tuple[int, int]]:
+    def shares(self) -> list[Span]:
         """A range of rows for each thread."""
-        count = max(1, min(thread_count(None), len(self.values) // ENTRIES_A_THREAD))
+        if (count := min(thread_count(None), len(self.values) // ENTRIES_A_THREAD)) < 2:
+            return [(0, self.height)]
         entries = np.linspace(0, len(self.columns), count + 1)[1:-1].astype(np.uint32)
         return list(pairwise([0, *np.searchsorted(self.starts, entries).tolist(), self.height]))
 
-    def by_shares(self, function: Callable[..., Any], *arguments: Any) -> None:
-        on_ranges(function, self.shares, *arguments)
+    def by_shares(self, function: Callable[..., None], *arguments: object) -> None:
+        on_spans(function, self.shares, *arguments)
 
     def matvec(self, vector: np.ndarray) -> np.ndarray:
         return self.add_product(np.zeros(self.shape[0]), vector)
@@ -100,36 +101,34 @@ class Blocks:
     def times(self, other: "Blocks") -> "Blocks":
         """It is made in pieces, since counting its entries first takes half as long again."""
         block, area = sizes(self.high, other.wide, self.wide), self.high * other.wide
-        starts, room = np.zeros(self.height + 1, np.uint32), 2 * other.width + PIECE // area
+        lengths, room = np.empty(self.height, np.uint32), 2 * other.width + PIECE // area
 
-        def pieces_of(share: tuple[int, int]) -> list[tuple[np.ndarray, np.ndarray]]:
+        def pieces_of(share: Span) -> list[tuple[np.ndarray, np.ndarray]]:
             (first, last), pieces = share, list[tuple[np.ndarray, np.ndarray]]()
             while first < last or not pieces:
-                piece = starts[1:], np.empty(room, np.uint32), np.empty(room * area)
+                piece = lengths, np.empty(room, np.uint32), np.empty(room * area)
                 first, count = _product(
-                    block, self.rows, other.rows, other.width, piece, first, last
+                    block, self.rows, other.rows, other.width, piece, (first, last)
                 )
                 pieces.append((piece[1][:count], piece[2][: count * area]))
             return pieces
 
         pieces = [x for own in run_tasks(pieces_of, self.shares, thread_count(None)) for x in own]
         columns, values = map(np.concatenate, zip(*pieces, strict=True))
-        np.cumsum(starts, out=starts)
-        return Blocks(starts, columns, values, other.width, self.high, other.wide)
+        return Blocks(starts_of(lengths), columns, values, other.width, self.high, other.wide)
 
     def transposed(self) -> "Blocks":
-        starts = _column_starts(self.columns, self.width)
-        flipped = empty_blocks(starts, self.height, self.wide, self.high)
+        lengths = np.bincount(self.columns, minlength=self.width)
+        flipped = empty_blocks(lengths, self.height, self.wide, self.high)
         _transpose(self.block, self.rows, flipped.rows)
         return flipped
 
     def renumbered(self, order: np.ndarray, factor: float) -> "Blocks":
         """`factor` × the square matrix, with its rows and columns taken in `order`."""
-        starts, place = np.zeros_like(self.starts), np.empty_like(order)
-        np.cumsum(np.diff(self.starts)[order], out=starts[1:])
+        place = np.empty_like(order)
         place[order] = np.arange(len(order), dtype=order.dtype)
-        result = empty_blocks(starts, self.width, self.high, self.wide)
-        result.by_shares(_renumber, self.block, self.rows, order, place, factor, result.rows)
+        result = empty_blocks(np.diff(self.starts)[order], self.width, self.high, self.wide)
+        result.by_shares(_renumber, self.block, self.rows, (order, place), factor, result.rows)
         return result
 
     @cached_property
@@ -140,18 +139,24 @@ class Blocks:
         return found
 
 
-def empty_blocks(starts: np.ndarray, width: int, high: int, wide: int) -> Blocks:
-    count = int(starts[-1])
+def starts_of(lengths: np.ndarray) -> np.ndarray:
+    starts = np.zeros(len(lengths) + 1, np.uint32)
+    np.cumsum(lengths, out=starts[1:])
+    return starts
+
+
+def empty_blocks(lengths: np.ndarray, width: int, high: int, wide: int) -> Blocks:
+    count = int((starts := starts_of(lengths))[-1])
     columns, values = np.empty(count, np.uint32), np.empty(count * high * wide)
     return Blocks(starts, columns, values, width, high, wide)
 
 
-def on_ranges(function: Callable[..., Any], ranges: list[tuple[int, int]], *arguments: Any) -> None:
-    """Call `function(*arguments, first, last)` for each range of rows, side by side."""
-    if len(ranges) == 1:
-        function(*arguments, *ranges[0])
-    elif ranges:
-        run_tasks(lambda rows: function(*arguments, *rows), ranges, thread_count(None))
+def on_spans(function: Callable[..., None], spans: list[Span], *arguments: object) -> None:
+    """Call `function(*arguments, span)` for each span, side by side."""
+    if len(spans) == 1:
+        function(*arguments, spans[0])
+    elif spans:
+        run_tasks(lambda span: function(*arguments, span), spans, thread_count(None))
 
 
 @inline
@@ -160,7 +165,7 @@ def places(starts: np.ndarray, row: int) -> range:
 
 
 @inline
-def row_product(block: Any, rows: Rows, vector: np.ndarray, row: int, line: int) -> float:
+def row_product(block: Constants, rows: Rows, vector: np.ndarray, row: int, line: int) -> float:
     """One line of a row of blocks, times a vector."""
     starts, columns, values = rows
     total = 0.0
@@ -175,7 +180,7 @@ def row_product(block: Any, rows: Rows, vector: np.ndarray, row: int, line: int)
 
 @inline
 def copy_block(
-    block: Any, source: np.ndarray, place: int, target: np.ndarray, slot: int, factor: float
+    block: Constants, source: np.ndarray, place: int, target: np.ndarray, slot: int, factor: float
 ) -> None:
     area = block.high * block.wide
     for k in range(area):
@@ -184,15 +189,9 @@ def copy_block(
 
 @kernel
 def _add_product(
-    block: Any,
-    rows: Rows,
-    vector: np.ndarray,
-    factor: float,
-    total: np.ndarray,
-    first: int,
-    last: int,
+    block: Constants, rows: Rows, vector: np.ndarray, factor: float, total: np.ndarray, span: Span
 ) -> None:
-    for row in range(first, last):
+    for row in range(*span):
         for line in range(block.high):
             product = row_product(block, rows, vector, row, line)
             total[uint64(row * block.high + line)] += factor * product
@@ -200,7 +199,7 @@ def _add_product(
 
 @kernel
 def _product(
-    block: Any, left: Rows, right: Rows, width: int, piece: Rows, first: int, last: int
+    block: Constants, left: Rows, right: Rows, width: int, piece: Rows, span: Span
 ) -> tuple[int, int]:
     """Fill a piece with its rows' lengths and entries. Returns the next row and the entries' count.
 
@@ -209,7 +208,7 @@ def _product(
     high, wide, inner, area = block.high, block.wide, block.inner, block.high * block.wide
     seen_in, (lengths, found, values), count = np.full(width, -1, np.int32), piece, 0
     sums, own = np.zeros(width * area), np.empty(high * inner)
-    for row in range(first, last):
+    for row in range(*span):
         if (begun := count) + width >= len(found):
             return row, count
         for place in places(left[0], row):
@@ -232,21 +231,11 @@ def _product(
             copy_block(block, sums, column, values, slot, 1.0)
             for k in range(area):
                 sums[uint64(column * area + k)] = 0
-    return last, count
+    return span[1], count
 
 
 @kernel
-def _column_starts(columns: np.ndarray, width: int) -> np.ndarray:
-    starts = np.zeros(width + 1, np.uint32)
-    for column in columns:
-        starts[column + 1] += 1
-    for column in range(width):
-        starts[column + 1] += starts[column]
-    return starts
-
-
-@kernel
-def _transpose(block: Any, rows: Rows, flipped: Rows) -> None:
+def _transpose(block: Constants, rows: Rows, flipped: Rows) -> None:
     ends, high, wide = flipped[0].copy(), block.high, block.wide
     for row in range(len(rows[0]) - 1):
         for place in places(rows[0], row):
@@ -260,16 +249,15 @@ def _transpose(block: Any, rows: Rows, flipped: Rows) -> None:
 
 @kernel
 def _renumber(
-    block: Any,
+    block: Constants,
     rows: Rows,
-    order: np.ndarray,
-    new_number: np.ndarray,
+    numbers: tuple[np.ndarray, np.ndarray],
     factor: float,
     result: Rows,
-    first: int,
-    last: int,
+    span: Span,
 ) -> None:
-    for row in range(first, last):
+    order, new_number = numbers
+    for row in range(*span):
         slot = np.int64(result[0][row])
         for place in places(rows[0], order[row]):
             result[1][uint64(slot)] = new_number[rows[1][place]]
@@ -278,8 +266,8 @@ def _renumber(
 
 
 @kernel
-def _diagonal(block: Any, rows: Rows, found: np.ndarray, first: int, last: int) -> None:
-    for row in range(first, last):
+def _diagonal(block: Constants, rows: Rows, found: np.ndarray, span: Span) -> None:
+    for row in range(*span):
         for place in places(rows[0], row):
             if rows[1][place] == row:
                 copy_block(block, rows[2], place, found, row, 1.0)

@@ -2,16 +2,15 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from numpy import uint64
 
-from dss_tf._support.simd import kernel
+from dss_tf._support.simd import Constants, kernel
 from dss_tf.linear.levels.aggregation import aggregates, strong_part, tentative
-from dss_tf.linear.levels.blocks import Blocks, Rows, inverses, places
+from dss_tf.linear.levels.blocks import Blocks, Rows, Span, inverses, places
 
-STRENGTH = 0.3  # Of a row's strongest tie. Stretched quadrilaterals need more than 0.25.
 DAMPING = 1.6  # Of the prolongation's Jacobi step, which divides by each row's absolute sum.
 FLOW_DAMPING = 1.35  # The same without symmetry, where a longer step overshoots.
 UPWINDING = 0.7
@@ -24,8 +23,8 @@ SHRINKING = 0.8  # A level that keeps more of the unknowns than this is not wort
 
 
 @dataclass(frozen=True)
-class Stage:
-    """A level. A diagonal entry below `negligible` is only the rounding of a singular matrix."""
+class Level:
+    """A diagonal entry below `negligible` is only the rounding of a singular matrix."""
 
     matrix: Blocks
     negligible: np.ndarray
@@ -36,50 +35,55 @@ class Stage:
     def inverse_diagonal(self) -> np.ndarray:
         return inverses(self.matrix.diagonal, self.negligible)
 
-    def transposed(self) -> "Stage":
+    def transposed(self) -> "Level":
         transfers = (x and x.transposed() for x in (self.restriction, self.prolongation))
-        return Stage(self.matrix.transposed(), self.negligible, *transfers)
+        return Level(self.matrix.transposed(), self.negligible, *transfers)
 
 
-def finest(matrix: Blocks) -> Stage:
-    return Stage(matrix, ROUNDING * np.abs(np.diagonal(matrix.diagonal, axis1=1, axis2=2)))
+class Transfers(NamedTuple):
+    tentative: Blocks  # The prolongation before it is smoothed.
+    prolongation: Blocks
+    restriction: Blocks
+    coarse_modes: np.ndarray | None
+
+
+def finest(matrix: Blocks) -> Level:
+    return Level(matrix, ROUNDING * np.abs(np.diagonal(matrix.diagonal, axis1=1, axis2=2)))
 
 
 def coarsen(
     matrix: Blocks, is_symmetric: bool, modes: np.ndarray | None = None, most_work: int = MOST_WORK
-) -> list[Stage]:
+) -> list[Level]:
     """It ends early at a matrix with no strong ties, which smoothing alone solves.
 
     `modes`, `[unknowns, count]`, are what the coarse levels must represent. None is a constant.
     """
-    stages, coarsest = [finest(matrix)], min(COARSEST, matrix.shape[0] // 4)
+    levels, coarsest = [finest(matrix)], min(COARSEST, matrix.shape[0] // 4)
     modes = None if modes is None else modes.reshape(matrix.height, matrix.high, -1)
-    while (stage := stages[-1]).matrix.shape[0] > coarsest:
-        if not (found := transfers(stage, is_symmetric, modes, most_work)):
+    while (level := levels[-1]).matrix.shape[0] > coarsest:
+        if not (found := transfers(level, is_symmetric, modes, most_work)):
             break
         plain, prolongation, restriction, modes = found
-        stages[-1] = replace(stage, prolongation=prolongation, restriction=restriction)
+        levels[-1] = replace(level, prolongation=prolongation, restriction=restriction)
         squares = replace(plain, values=plain.values**2).transposed()
-        negligible = (squares @ stage.negligible).reshape(plain.width, -1)
-        coarse = restriction.times(stage.matrix.times(prolongation))
+        negligible = (squares @ level.negligible).reshape(plain.width, -1)
+        coarse = restriction.times(level.matrix.times(prolongation))
         is_flow = not is_symmetric and modes is None and coarse.height > COARSEST
-        stages.append(Stage(_upwinded(coarse) if is_flow else coarse, negligible))
-    return stages
+        levels.append(Level(_upwinded(coarse) if is_flow else coarse, negligible))
+    return levels
 
 
 def transfers(
-    stage: Stage, is_symmetric: bool, modes: np.ndarray | None, most_work: int = MOST_WORK
-) -> tuple[Blocks, Blocks, Blocks, np.ndarray | None] | None:
-    """The tentative prolongation, the smoothed one, the restriction, and the coarse modes.
+    level: Level, is_symmetric: bool, modes: np.ndarray | None, most_work: int = MOST_WORK
+) -> Transfers | None:
+    """None if the level does not shrink.
 
     Without symmetry the restriction is smoothed by the transpose. That adds diffusion along a
     flow, which the coarse levels of convection need (Sala and Tuminaro 2008).
     """
-    matrix = stage.matrix
+    matrix = level.matrix
     if modes is None:
-        ties, takes_part = strong_part(
-            matrix if is_symmetric else _symmetric_part(matrix), STRENGTH
-        )
+        ties, takes_part = strong_part(matrix if is_symmetric else _symmetric_part(matrix))
     else:
         ties, takes_part = matrix, np.diff(matrix.starts) > 1
     aggregate, count = aggregates(ties.rows, takes_part)
@@ -89,17 +93,17 @@ def transfers(
     sides, damping = [ties], DAMPING
     if not is_symmetric:
         sides, damping = [matrix, matrix.transposed()], FLOW_DAMPING
-        sides = [strong_part(x, STRENGTH)[0] for x in sides] if modes is None else sides
+        sides = [strong_part(x)[0] for x in sides] if modes is None else sides
     spreads = [x.times(plain) for x in sides]
-    if _work(matrix.rows[:2], spreads[0].starts) > most_work * len(matrix.columns):
-        return plain, plain, plain.transposed(), coarse_modes  # The next level would be dense.
+    if _work(matrix, spreads[0]) > most_work * len(matrix.columns):
+        return Transfers(plain, plain, plain.transposed(), coarse_modes)  # Or the next is dense.
     if modes is None:
-        steps = [_scalar_steps(x.rows, matrix.diagonal.ravel(), damping) for x in sides]
+        steps = [_scalar_steps(x, matrix.diagonal.ravel(), damping) for x in sides]
     else:
-        steps = [own := _steps(stage), own.mT.copy()]
+        steps = [own := _block_steps(level), own.mT.copy()]
     for spread, step in zip(spreads, steps, strict=False):
         spread.by_shares(_relax, plain.block, spread.rows, plain.rows, step)
-    return plain, spreads[0], spreads[-1].transposed(), coarse_modes
+    return Transfers(plain, spreads[0], spreads[-1].transposed(), coarse_modes)
 
 
 def _with_mirror(matrix: Blocks) -> tuple[Blocks, np.ndarray]:
@@ -126,9 +130,9 @@ def _upwinded(matrix: Blocks) -> Blocks:
     return replace(padded, values=own - added + totals)
 
 
-def _steps(stage: Stage) -> np.ndarray:
+def _block_steps(level: Level) -> np.ndarray:
     """Each node's damped inverse diagonal block."""
-    matrix, inverse = stage.matrix, stage.inverse_diagonal
+    matrix, inverse = level.matrix, level.inverse_diagonal
     numbers = np.arange(matrix.height + 1, dtype=np.uint32)
     jacobi = replace(matrix, starts=numbers, columns=numbers[:-1], values=inverse.ravel())
     vector = np.random.default_rng(0).normal(size=matrix.shape[0])
@@ -138,38 +142,26 @@ def _steps(stage: Stage) -> np.ndarray:
     return inverse * (BLOCK_DAMPING / radius)
 
 
-@kernel
-def _scalar_steps(ties: Rows, diagonal: np.ndarray, damping: float) -> np.ndarray:
+def _scalar_steps(ties: Blocks, diagonal: np.ndarray, damping: float) -> np.ndarray:
     """A row with no strong tie takes no step."""
-    steps = np.zeros((len(diagonal), 1, 1))
-    for row in range(len(diagonal)):
-        total = 0.0
-        for place in places(ties[0], row):
-            total += abs(ties[2][place])
-        if ties[0][row + 1] - ties[0][row] > 1:
-            steps[row, 0, 0] = damping * np.sign(diagonal[row]) / total
-    return steps
+    totals = replace(ties, values=np.abs(ties.values)) @ np.ones(ties.width)
+    totals[np.diff(ties.starts) == 1] = np.inf
+    return (damping * np.sign(diagonal) / totals).reshape(-1, 1, 1)
 
 
-@kernel
-def _work(pattern: Rows, prolongation_starts: np.ndarray) -> float:
+def _work(matrix: Blocks, prolongation: Blocks) -> float:
     """A bound on the products of blocks that the Galerkin matrix takes."""
-    work = 0.0
-    for row in range(len(prolongation_starts) - 1):
-        reach = 0
-        for place in places(pattern[0], row):
-            column = pattern[1][place]
-            reach += prolongation_starts[column + 1] - prolongation_starts[column]
-        work += float(reach) * (prolongation_starts[row + 1] - prolongation_starts[row])
-    return work
+    pattern = replace(matrix, values=np.ones(len(matrix.columns)), high=1, wide=1)
+    lengths = np.diff(prolongation.starts).astype(float)
+    return lengths @ (pattern @ lengths)
 
 
 @kernel
-def _relax(block: Any, spread: Rows, plain: Rows, steps: np.ndarray, first: int, last: int) -> None:
+def _relax(block: Constants, spread: Rows, plain: Rows, steps: np.ndarray, span: Span) -> None:
     """Turn `spread`, which is A × `plain`, into `plain` − `steps` × `spread`."""
     high, wide, values = block.high, block.wide, spread[2]
     given = np.empty(high * wide)
-    for row in range(first, last):
+    for row in range(*span):
         own = plain[0][row]
         aggregate = np.int64(plain[1][own]) if plain[0][row + 1] > own else -1
         for place in places(spread[0], row):

@@ -4,59 +4,59 @@ The pair is symmetric if the matrix is. Threads sweep strips of rows that do not
 and then the seams between the strips, so the sweep is exact, only in another order.
 """
 
-from typing import Any
-
 import numpy as np
 from numpy import uint64
 
-from dss_tf._support.simd import inline, kernel
+from dss_tf._support.simd import Constants, inline, kernel
 from dss_tf.linear.levels.blocks import (
     Blocks,
     Rows,
+    Span,
     copy_block,
     empty_blocks,
-    on_ranges,
+    on_spans,
     places,
     row_product,
 )
+
+Splitting = tuple[Rows, Rows, np.ndarray]  # The lower part, the upper, and the diagonal's inverse.
 
 
 class GaussSeidel:
     """`inverse` holds the inverses of the diagonal blocks."""
 
     def __init__(self, matrix: Blocks, inverse: np.ndarray) -> None:
-        self._stages = _stages(matrix)
+        self._phases = _strips_and_seams(matrix)
         turn = np.arange(matrix.height, dtype=np.uint32)
-        for first, last in self._stages[1]:
+        for first, last in self._phases[1]:
             turn[first:last] += matrix.height
-        starts = np.zeros((2, matrix.height + 1), np.uint32)
-        matrix.by_shares(_count_halves, matrix.rows[:2], turn, starts)
-        np.cumsum(starts, axis=1, out=starts)
-        lower, upper = (empty_blocks(x, matrix.width, matrix.high, matrix.high) for x in starts)
-        matrix.by_shares(_fill_halves, matrix.block, matrix.rows, turn, lower.rows, upper.rows)
-        self._upper, self._parts = upper, (matrix.block, lower.rows, upper.rows, inverse.ravel())
+        lengths = np.empty((2, matrix.height), np.uint32)
+        matrix.by_shares(_count_halves, matrix.rows, turn, lengths)
+        lower, upper = (empty_blocks(x, matrix.width, matrix.high, matrix.high) for x in lengths)
+        self._block, self._upper = matrix.block, upper
+        self._splitting = lower.rows, upper.rows, inverse.ravel()
+        matrix.by_shares(_fill_halves, self._block, matrix.rows, turn, self._splitting)
 
-    def start(self, right: np.ndarray) -> np.ndarray:
+    def presmooth(self, right: np.ndarray) -> np.ndarray:
         """The forward sweep, from zero."""
         solution = np.empty(len(right))
-        for ranges in self._stages:
-            on_ranges(_forward, ranges, *self._parts, right, solution)
+        for spans in self._phases:
+            on_spans(_forward, spans, self._block, self._splitting, right, solution)
         return solution
 
-    def before(self, right: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """`start`, and its residual."""
-        solution = self.start(right)
-        return solution, self._upper.add_product(np.zeros(len(right)), solution, -1.0)
+    def residual(self, presmoothed: np.ndarray, right: np.ndarray) -> np.ndarray:
+        """That sweep leaves only the upper part unsolved, which halves the work."""
+        return self._upper.add_product(np.zeros(len(right)), presmoothed, -1.0)
 
-    def after(self, solution: np.ndarray, right: np.ndarray) -> None:
-        for ranges in reversed(self._stages):
-            on_ranges(_backward, ranges, *self._parts, right, solution)
+    def postsmooth(self, solution: np.ndarray, right: np.ndarray) -> None:
+        for spans in reversed(self._phases):
+            on_spans(_backward, spans, self._block, self._splitting, right, solution)
 
 
-def _stages(matrix: Blocks) -> tuple[list[tuple[int, int]], list[tuple[int, int]]]:
-    """The strips and the seams, as ranges of rows. A matrix with no narrow band is one strip."""
+def _strips_and_seams(matrix: Blocks) -> tuple[list[Span], list[Span]]:
+    """A matrix with no narrow band is one strip."""
     shares = matrix.shares
-    band = _bandwidth(matrix.rows[:2]) if len(shares) > 1 else 0
+    band = _bandwidth(matrix.rows) if len(shares) > 1 else 0
     count = min(len(shares), matrix.height // (4 * band + 1))
     if count < 2:
         return [(0, matrix.height)], []
@@ -75,23 +75,22 @@ def _bandwidth(pattern: Rows) -> int:
 
 
 @kernel
-def _count_halves(
-    pattern: Rows, turn: np.ndarray, counts: np.ndarray, first: int, last: int
-) -> None:
-    for row in range(first, last):
+def _count_halves(pattern: Rows, turn: np.ndarray, counts: np.ndarray, span: Span) -> None:
+    for row in range(*span):
         earlier = later = 0
         for place in places(pattern[0], row):
             earlier += turn[pattern[1][place]] < turn[row]
             later += turn[pattern[1][place]] > turn[row]
-        counts[0, row + 1], counts[1, row + 1] = earlier, later
+        counts[0, row], counts[1, row] = earlier, later
 
 
 @kernel
 def _fill_halves(
-    block: Any, rows: Rows, turn: np.ndarray, lower: Rows, upper: Rows, first: int, last: int
+    block: Constants, rows: Rows, turn: np.ndarray, parts: Splitting, span: Span
 ) -> None:
     """The upper half is filled backwards, so that a sweep reads its newest unknown last."""
-    for row in range(first, last):
+    lower, upper, _ = parts
+    for row in range(*span):
         low, high = np.int64(lower[0][row]), np.int64(upper[0][row + 1])
         for place in places(rows[0], row):
             column = rows[1][place]
@@ -107,7 +106,7 @@ def _fill_halves(
 
 @inline
 def _solve_row(
-    block: Any, inverse: np.ndarray, left: np.ndarray, solution: np.ndarray, row: int
+    block: Constants, inverse: np.ndarray, left: np.ndarray, solution: np.ndarray, row: int
 ) -> None:
     size = block.high
     for i in range(size):
@@ -119,39 +118,20 @@ def _solve_row(
 
 
 @kernel
-def _forward(
-    block: Any,
-    lower: Rows,
-    upper: Rows,
-    inverse: np.ndarray,
-    right: np.ndarray,
-    solution: np.ndarray,
-    first: int,
-    last: int,
-) -> None:
-    left = np.empty(block.high)
-    for row in range(first, last):
+def _forward(block: Constants, parts: Splitting, b: np.ndarray, x: np.ndarray, span: Span) -> None:
+    (lower, _, inverse), left = parts, np.empty(block.high)
+    for row in range(*span):
         for line in range(block.high):
-            known = row_product(block, lower, solution, row, line)
-            left[line] = right[uint64(row * block.high + line)] - known
-        _solve_row(block, inverse, left, solution, row)
+            known = row_product(block, lower, x, row, line)
+            left[line] = b[uint64(row * block.high + line)] - known
+        _solve_row(block, inverse, left, x, row)
 
 
 @kernel
-def _backward(
-    block: Any,
-    lower: Rows,
-    upper: Rows,
-    inverse: np.ndarray,
-    right: np.ndarray,
-    solution: np.ndarray,
-    first: int,
-    last: int,
-) -> None:
-    left = np.empty(block.high)
-    for row in range(last - 1, first - 1, -1):
+def _backward(block: Constants, parts: Splitting, b: np.ndarray, x: np.ndarray, span: Span) -> None:
+    (lower, upper, inverse), left = parts, np.empty(block.high)
+    for row in range(span[1] - 1, span[0] - 1, -1):
         for line in range(block.high):
-            given = right[uint64(row * block.high + line)]
-            given -= row_product(block, lower, solution, row, line)
-            left[line] = given - row_product(block, upper, solution, row, line)
-        _solve_row(block, inverse, left, solution, row)
+            given = b[uint64(row * block.high + line)] - row_product(block, lower, x, row, line)
+            left[line] = given - row_product(block, upper, x, row, line)
+        _solve_row(block, inverse, left, x, row)

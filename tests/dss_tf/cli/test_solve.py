@@ -41,6 +41,14 @@ def test_a_planted_solution_with_a_coefficient_and_both_conditions(kind):
     assert_close(np.load("u.npy"), 1 + 2 * mesh.p[0], 1e-7)
 
 
+@pytest.mark.parametrize(("left", "flows"), [(1, ["-1", "1"]), (0, ["0.5", "0.5"])])
+def test_a_source_is_assumed_only_if_nothing_else_drives_it_and_says_so(left, flows, capsys):
+    assert solve("square.vtu", "--dirichlet", f"left={left}", "--dirichlet", "right=0") == 0
+    printed = capsys.readouterr().out
+    assert [x.split()[2] for x in printed.splitlines() if "flow" in x][:2] == flows
+    assert ("source      1, assumed" in printed) == (left == 0)
+
+
 def test_each_format_holds_the_same_solution(capsys):
     for name in ("u.npy", "u.csv", "u.vtu"):
         assert solve("square.vtu", "--out", name) == 0

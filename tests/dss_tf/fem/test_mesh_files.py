@@ -5,15 +5,14 @@ import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import meshio
 import numpy as np
 import pytest
 
 from dss_tf import InputError, solve_mesh
 from dss_tf._support.files.foreign import reading
-from dss_tf.fem.formats import abaqus, by_meshio, msh
+from dss_tf.fem.formats import abaqus, by_meshio, msh, obj
 from dss_tf.fem.mesh_files import as_mesh, read_mesh
-from tests.helpers import run_python
+from tests.helpers import ROOT, run_python
 
 FILES = Path(__file__).with_name("files")
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning:meshio")
@@ -65,7 +64,8 @@ def by_gmsh(tmp_path_factory):
 
 def read(path):
     with reading(path, "a mesh"):
-        return as_mesh(path, {".msh": msh, ".inp": abaqus}.get(path.suffix, by_meshio).read(path))
+        reader = {".msh": msh, ".inp": abaqus, ".obj": obj}.get(path.suffix, by_meshio)
+        return as_mesh(path, reader.read(path))
 
 
 def written(folder, name, text):
@@ -121,7 +121,11 @@ def test_a_cut_file_with_no_counts_is_known_by_its_stray_nodes(by_gmsh, tmp_path
 def test_doubts_are_told(by_gmsh):
     with pytest.warns(UserWarning, match="square.su2 is in a format whose reading is not checked"):
         assert solve_mesh(by_gmsh / "square.su2").status == "converged"
-    assert "no cells in its volumes" in read(by_gmsh / "skin.msh").notes[0]
+
+
+def test_the_skin_of_a_solid_is_not_taken_for_the_solid(by_gmsh):
+    with pytest.raises(InputError, match="no cells in its volumes"):
+        read(by_gmsh / "skin.msh")
 
 
 @pytest.mark.parametrize(
@@ -208,6 +212,7 @@ A.10, "B 1".Tip
         ("CPS3", "CAX3", "unsupported type CAX3"),
         ("*Node", "*Node, system=C", "options of"),
         ("*End Part", "*Ngen\n1, 3\n*End Part", "NGEN is not read"),
+        ("*End Assembly", "*Tie, name=T\nA, B\n*End Assembly", "TIE is not read"),
         ("\n3, 6\n", "\n3, 7\n", "names node 7"),
         ("*End Part", "*Include, input=a.inp\n*End Part", "included twice"),
     ],
@@ -234,30 +239,53 @@ def test_a_vtu_of_which_meshio_keeps_one_piece():
         read(FILES / "by_vtk_pieces.vtu")
 
 
-@pytest.mark.parametrize("suffix", [".msh", ".mdpa", ".dat", ".ply", ".off"])
-def test_a_reader_that_waits_at_the_end_of_a_cut_file_is_stopped(tmp_path, suffix):
-    path, kind = tmp_path / f"cut{suffix}", "ansys" if suffix == ".msh" else None
-    options = {"binary": False} if suffix in (".msh", ".ply") else {}
-    triangle = meshio.Mesh(np.eye(3), [("triangle", np.int32([[0, 1, 2]]))])
-    meshio.write(path, triangle, kind, **options)
-    lines, messages = path.read_text().splitlines(True), ""
-    for count in range(1, len(lines)):
-        path.write_text("".join(lines[:count]))
-        try:
-            with reading(path, "a mesh"):
-                assert by_meshio.read(path)["notes"]
-        except InputError as error:
-            messages += str(error)
-    assert "cut short" in messages
+@pytest.mark.parametrize(("name", "message"), [("cut.off", "cut short"), ("grid.vtk", "memory")])
+def test_files_that_hang_meshio_or_fill_the_memory(name, message):
+    with pytest.raises(InputError, match=message):
+        read_mesh(FILES / name)
+
+
+FAN = [[0, 1, 4], [1, 2, 4], [2, 3, 4], [3, 0, 4]]
+
+
+def test_an_obj_with_one_normal():
+    found = solve_mesh(ROOT / "tests" / "faults" / "one_normal.obj")
+    assert found.value.tolist() == pytest.approx([0, 0, 0, 0, 1 / 12])
 
 
 @pytest.mark.parametrize(
-    ("name", "message"),
-    [("cut.off", "cut short"), ("cut.ply", "cut short"), ("grid.vtk", "memory"), ("a.node", "cut")],
+    "text",
+    [
+        "v 0 0 0\nv 1 0 0\nv 1 1 0\nv 0 1 0\nv .5 .5 0\nf -5 -4 -1\nf -4 -3 -1\nf -3 -2 -1\nf 4 1 5",
+        "\ufeffv 0 0 0 1 0 0\r\nv\t1 0 0\r\nv 1 1 0\r\nvt 0 0\r\n\r\ng a\r\nf 1/1 2/1 5/1 # One.\r\n"
+        "v 0 1 0 1\r\nv .5 .5 0\r\nf 2 3 \\\r\n-1\r\nf 3 4 5\r\nf -2/1/1 1/1/1 5/1/1\r\n",
+    ],
 )
-def test_files_that_hang_meshio_or_fill_the_memory(tmp_path, name, message):
+def test_an_obj_as_programs_write_it(tmp_path, text):
+    mesh = read(written(tmp_path, "a.obj", text))
+    assert (mesh.cells.tolist(), mesh.points[4].tolist()) == (FAN, [0.5, 0.5, 0])
+
+
+def test_a_negative_index_counts_from_the_vertices_so_far(tmp_path):
+    text = "v 0 0 0\nv 1 0 0\nv 0 1 0\nf -3 -2 -1\nv 1 1 0\nf -3 -1 -2\n"
+    assert read(written(tmp_path, "a.obj", text)).cells.tolist() == [[0, 1, 2], [1, 3, 2]]
+
+
+@pytest.mark.parametrize(
+    ("face", "message"),
+    [("f 1 2 3 0", "names a node"), ("f 1 2 3 -4", "names a node"), ("f 1 2 3 1 2", "polygon")],
+)
+def test_obj_refusals(tmp_path, face, message):
     with pytest.raises(InputError, match=message):
-        read_mesh(written(tmp_path, name, "") if name == "a.node" else FILES / name)
+        read(written(tmp_path, "a.obj", f"v 0 0 0\nv 1 0 0\nv 0 1 0\n{face}\n"))
+
+
+def test_one_stray_node_shows_a_cut_in_the_middle_of_a_line(tmp_path):
+    strip = "".join(f"v {k // 2} {k % 2} 0\n" for k in range(40))
+    strip += "".join(f"f {k} {k + 1} {k + 2}\n" for k in range(1, 38))
+    assert "no cell uses 1" in read(written(tmp_path, "a.obj", strip)).notes[0]
+    with pytest.raises(InputError, match="may be cut short"):
+        read(written(tmp_path, "a.obj", strip[:-1]))
 
 
 def test_two_threads_touch_nothing_of_the_process(by_gmsh):

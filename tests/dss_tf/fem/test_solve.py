@@ -41,6 +41,31 @@ def test_a_source_is_assumed_where_nothing_else_drives_the_problem():
     assert not solve_mesh(NAMED, 0).value.any()
 
 
+@pytest.mark.parametrize(
+    "conditions",
+    [
+        dict(dirichlet={"a": 1000.001, "b": 1000}),
+        dict(robin={"a": (2, 1000.0015), "b": (2, 999.9995)}),
+    ],
+)
+def test_a_small_rise_on_a_large_temperature_keeps_its_digits(conditions):
+    found = solve_mesh(NAMED, **conditions, fallback=False)
+    assert_close(1000 * (found.value - 1000), 1 - X, 1e-7)
+    assert [found.flux["a"], found.flux["b"]] == pytest.approx([-1e-3, 1e-3], rel=1e-6)
+    assert solve_mesh(NAMED, **conditions, fallback=False, x0=found.value).iterations == 0
+
+
+def test_parts_that_touch_without_sharing_nodes_are_refused():
+    count, points = len(X), in_space(np.vstack([POINTS, POINTS + np.array([1, 0])]))
+    groups = {"a": SIDES["a"], "joint": SIDES["b"], "b": [SIDES["b"][0] + count]}
+    mesh = Mesh(points, np.vstack([TRIANGLES, TRIANGLES + count]), groups)
+    for conditions in ({}, dict(dirichlet={"a": 1, "b": 0}), dict(robin={"boundary": (1, 1)})):
+        with pytest.raises(InputError, match=r"touch at \(1.0, "):
+            solve_mesh(mesh, **conditions)
+    insulated = solve_mesh(mesh, dirichlet={"a": 1, "b": 0}, neumann={"joint": 0})
+    assert_close(insulated.value, np.repeat([1, 0], count), 1e-12)
+
+
 @pytest.mark.parametrize("kind", [skfem.MeshLine, skfem.MeshTri, skfem.MeshQuad, skfem.MeshTet])
 def test_a_pair_of_arrays_is_a_mesh(kind):
     mesh = kind().refined(2)
@@ -68,6 +93,7 @@ def test_a_point_in_no_cell_keeps_its_place_in_the_graph():
         (NAMED, dict(robin={"a": (1, 2)}), "Robin condition.*Call solve_mesh"),
         (NAMED, dict(dirichlet=20), "by group"),
         (NAMED, dict(dirichlet={"a": 1}, neumann={"A": 1}), "both a Dirichlet and a Neumann"),
+        (NAMED, dict(dirichlet={"boundary": 1}, neumann={"a": 1}), "All of the group 'a'"),
         ((POINTS, TRIANGLES + 1), {}, "count from 0"),
         ((POINTS.T, TRIANGLES.T), {}, "The points must be"),
         ((POINTS, 1.0 * TRIANGLES), {}, "rows of integers"),

@@ -7,6 +7,7 @@ import scipy.sparse as sp
 
 from dss_tf.linear.levels import blocks
 from dss_tf.linear.levels.blocks import Blocks, inverses
+from dss_tf.linear.levels.coarsening import coarsen
 from dss_tf.linear.levels.gauss_seidel import GaussSeidel
 from dss_tf.linear.multigrid import VCycle
 from tests.helpers import assert_close
@@ -37,7 +38,8 @@ def test_products_transposes_and_orders(size):
 
 def test_a_sweep_is_exact_in_some_order(threads):
     sweeps = GaussSeidel(Blocks.of(GRID), 1 / GRID.diagonal())
-    solutions, residuals = map(np.array, zip(*map(sweeps.before, np.eye(360)), strict=True))
+    solutions = np.array(list(map(sweeps.presmooth, np.eye(360))))
+    residuals = np.array(list(map(sweeps.residual, solutions, np.eye(360))))
     assert_close(residuals, np.eye(360) - solutions @ GRID, 1e-14)
     half = np.linalg.inv(solutions.T)
     assert_close(half + half.T - 4 * np.eye(360), GRID.toarray(), 1e-12)
@@ -45,7 +47,7 @@ def test_a_sweep_is_exact_in_some_order(threads):
 
 
 def test_a_cycle_is_symmetric_and_contracts():
-    cycle = np.array(list(map(VCycle(GRID), np.eye(360))))
+    cycle = np.array(list(map(VCycle(coarsen(Blocks.of(GRID), True)), np.eye(360))))
     assert_close(cycle, cycle.T, 1e-12)
     assert np.abs(np.linalg.eigvals(np.eye(360) - cycle @ GRID)).max() < 0.5
 

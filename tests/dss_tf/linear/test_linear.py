@@ -6,11 +6,10 @@ import pytest
 import scipy.sparse as sp
 from scipy.sparse.linalg import gcrotmk, spsolve
 
-import dss_tf
+import dss_tf.fem.solve
+import dss_tf.linear.modes
+import dss_tf.linear.solve
 from dss_tf import InputError, solve_linear
-from dss_tf.fem import solve as mesh_problem
-from dss_tf.linear import modes
-from dss_tf.linear import solve as linear
 from dss_tf.linear.graphs import poisson_system
 from repro.peers.chebyshev import Chebyshev, SymmetricSweeps
 from tests.helpers import assert_close
@@ -69,7 +68,7 @@ def test_the_preconditioner_takes_the_parts_of_a_complex_vector():
     np.testing.assert_array_equal(cycle @ (RIGHT + 1j), cycle @ RIGHT + 1j * (cycle @ RIGHT**0))
 
 
-@pytest.mark.parametrize("module", [linear, mesh_problem, modes])
+@pytest.mark.parametrize("module", [dss_tf.linear.solve, dss_tf.fem.solve, dss_tf.linear.modes])
 def test_the_examples_in_the_docstrings(module):
     outcome = doctest.testmod(module)
     assert outcome.attempted and not outcome.failed

@@ -154,7 +154,7 @@ def test_bad_near_null(modes, message):
 
 @pytest.mark.parametrize(
     ("model", "message"),
-    [("poisson", "needs a Refiner"), ("grid", "for linear"), ("no", "missing")],
+    [("poisson", "needs a Refiner"), ("grid", "for linear"), ("no", "does not exist")],
 )
 def test_a_model_of_another_kind_is_refused(model, message):
     with pytest.raises(InputError, match=message):

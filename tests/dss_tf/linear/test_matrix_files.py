@@ -26,11 +26,8 @@ def save(tmp_path):
 def dense(path):
     """In this process, which is quicker."""
     with reading(path, "a matrix"):
-        parts = matrix_market.read(path, 100, 1000)
-    if "dense" in parts:
-        return parts["dense"]
-    entries = parts["values"], (parts["rows"], parts["columns"])
-    return sp.coo_array(entries, parts["shape"]).toarray()
+        found = matrix_market.read(path, 100, 1000)
+    return found if isinstance(found, np.ndarray) else sp.coo_array(found[:2], found[2]).toarray()
 
 
 @pytest.mark.parametrize("form", [np.asarray, sp.coo_array])
@@ -85,7 +82,7 @@ def test_compressed_text_and_what_unpacks_without_end(tmp_path):
     path.write_bytes(gzip.compress((BANNER + "real general\n2 2 1\n2 1 0.4D+03\n").encode()))
     assert read_system(path)[0].toarray().tolist() == [[0, 0], [400, 0]]
     path.write_bytes(path.read_bytes() + gzip.compress(b" " * 10**7) * 300)
-    with pytest.raises(InputError, match="far more than the 1 entries"):
+    with pytest.raises(InputError, match="unpacks to more data|did not finish"):
         read_system(path)
 
 
