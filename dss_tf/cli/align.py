@@ -49,10 +49,10 @@ def align(
 ) -> None:
     """Match the nodes of two graphs by their edges."""
     from dss_tf._support.files.atomic import require_writable
-    from dss_tf.matching import align as alignment
-    from dss_tf.matching import inputs as alignment_input
+    from dss_tf.matching.align import align as align_graphs
     from dss_tf.matching.graph_files import write_mapping
-    from dss_tf.matching.search import DEFAULTS
+    from dss_tf.matching.inputs import SIDES, open_graph
+    from dss_tf.matching.networks import ALIGNER, FEEDBACK
 
     table = out or Path("results")
     if table.suffix.lower() != ".csv":
@@ -61,15 +61,15 @@ def align(
     require_writable([table, picture], overwrite, [first, second, known, similarity])
     column = None if unweighted else weight
     decisions: list[str] = []
-    graphs = [  # Read before Keras starts, so that a bad file is refused at once.
-        alignment_input.open_graph(path, side, header, column, decisions)
-        for side, path in zip(alignment_input.SIDES, (first, second), strict=True)
-    ]
-    if [model, feedback] != list(DEFAULTS.values()):
+    ours, theirs = (  # Read before Keras starts, so that a bad file is refused at once.
+        open_graph(path, side, header, column, decisions)
+        for side, path in zip(SIDES, (first, second), strict=True)
+    )
+    if (model, feedback) != (ALIGNER, FEEDBACK):
         start_keras()
-    result = alignment.align(
-        graphs[0],
-        graphs[1],
+    result = align_graphs(
+        ours,
+        theirs,
         known,
         similarity=similarity,
         directed=directed,
@@ -85,7 +85,7 @@ def align(
         table, result.mapping, result.confidence if confidence else None, result.interchangeable
     )
     result.save_picture(picture)
-    for side, nodes, edges in zip(alignment_input.SIDES, result.nodes, result.edges, strict=True):
+    for side, nodes, edges in zip(SIDES, result.nodes, result.edges, strict=True):
         print(f"{side:<14}{nodes} nodes, {edges} {'' if result.directed else 'un'}directed edges")
     print(f"{'matched':<14}{len(result.mapping)} nodes, by {result.method}")
     share = result.common_edges / min(result.edges)
@@ -96,4 +96,6 @@ def align(
         f"{'confidence':<14}{sure} matches at {SURE:.0%} or more; "
         f"{len(result.interchangeable)} that the edges cannot decide"
     )
+    if not result.converged:
+        notes.print("No second search found this mapping, so a better one may well exist.")
     print(f"Wrote {table} and {picture}")

@@ -1,12 +1,12 @@
 """One round of message passing between the candidate matches of two graphs."""
 
-from typing import Any
+from typing import Unpack
 
 import keras
 import numpy as np
 from keras import ops
 
-from dss_tf.layers.invariant.perceptron import Perceptron
+from dss_tf.layers.invariant.perceptron import LayerOptions, Perceptron
 from dss_tf.tensor import Tensor
 
 #: An edge whose ends are both matched multiplies a match's odds by s/(1 − s)² over the density,
@@ -39,7 +39,7 @@ class FeedbackRound(keras.layers.Layer):
     `scores` is log P, `[batch, n, n]`, and `memory` is `[MEMORY, batch, n, n]`.
     """
 
-    def __init__(self, width: int, depth: int, **kwargs: Any) -> None:
+    def __init__(self, width: int, depth: int, **kwargs: Unpack[LayerOptions]) -> None:
         super().__init__(**kwargs)
         self.width, self.depth = width, depth
         self.update = Perceptron([width] * (depth - 1) + [1 + MEMORY], axis=0)
@@ -67,7 +67,7 @@ class FeedbackRound(keras.layers.Layer):
         output = self.update(ops.concatenate([memory, *scaled, ops.stack(planes)]))
         return balanced(2 * belief + 2 * output[0]), ops.tanh(output[1:])
 
-    def get_config(self) -> dict[str, Any]:
+    def get_config(self) -> dict[str, object]:
         return super().get_config() | {"width": self.width, "depth": self.depth}
 
 

@@ -1,5 +1,6 @@
 """`align`: match the nodes of two graphs by their edges."""
 
+import time
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from os import PathLike
@@ -10,16 +11,20 @@ import numpy as np
 from scipy.sparse import csr_array, triu
 
 from dss_tf._support.files.atomic import atomic_file
+from dss_tf._support.networks import Source
 from dss_tf.errors import InputError
-from dss_tf.matching import inputs as given
+from dss_tf.matching import inputs
 from dss_tf.matching.confidence import Evidence
-from dss_tf.matching.search import Model, Search
-from dss_tf.matching.sparse_matching import SparseMatching, reordered, without_loops
+from dss_tf.matching.networks import ALIGNER, FEEDBACK, Embedder, Improver, open_networks
+from dss_tf.matching.problem import Matching, reordered, without_loops
+from dss_tf.matching.search import Search
+from dss_tf.status import Status
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 MOST_EFFORT = 1000
+AGREED = 0.9
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,10 @@ class Alignment:
             true one, if one graph is a noisy copy of the other.
         interchangeable: the nodes of `mapping` that a symmetry of either graph gives another,
             equally good match, such as two leaves of one hub.
+        status: "converged" if no mapping can score more, or if two independent searches share
+            nine tenths of the common edges. Otherwise "not_converged".
+        iterations: the candidate mappings that were judged.
+        stats: `seconds`, the count of `starts`, and the `agreement` of the second with the best.
     """
 
     mapping: dict[Hashable, Hashable] = field(repr=False)
@@ -48,8 +57,15 @@ class Alignment:
     method: str
     notes: tuple[str, ...]
     _superposed: tuple[csr_array, csr_array, list[str]] = field(repr=False, compare=False)
-    confidence: dict[Hashable, float] = field(default_factory=dict, repr=False)
-    interchangeable: frozenset[Hashable] = field(default=frozenset(), repr=False)
+    confidence: dict[Hashable, float] = field(repr=False)
+    interchangeable: frozenset[Hashable] = field(repr=False)
+    status: Status
+    iterations: int
+    stats: dict[str, float] = field(repr=False, compare=False)
+
+    @property
+    def converged(self) -> bool:
+        return self.status == Status.CONVERGED
 
     def draw(self, axes: "Axes") -> None:
         """Superpose the graphs on Matplotlib axes: common edges are green."""
@@ -71,18 +87,18 @@ class Alignment:
 
 
 def align(
-    first: given.Graph,
-    second: given.Graph,
-    known: given.Known | None = None,
+    first: inputs.Graph,
+    second: inputs.Graph,
+    known: inputs.Known | None = None,
     *,
-    similarity: given.Similarity | None = None,
+    similarity: inputs.Similarity | None = None,
     directed: bool | None = None,
-    weight: str | None = given.DEFAULT_WEIGHT,
+    weight: str | None = inputs.DEFAULT_WEIGHT,
     header: bool | None = None,
     effort: float = 1.0,
     seed: int = 0,
-    model: Model = "aligner",
-    feedback: Model = "aligner-feedback",
+    model: Source | Embedder | None = ALIGNER,
+    feedback: Source | Improver | None = FEEDBACK,
 ) -> Alignment:
     """Match the nodes of two graphs so that as many edges as possible coincide.
 
@@ -122,17 +138,18 @@ def align(
     if not 0 <= effort <= MOST_EFFORT or seed < 0:
         raise InputError(f"`effort` must be from 0 to {MOST_EFFORT}, and `seed` at least 0.")
     notes: list[str] = []
+    began = time.perf_counter()
     graphs = [
-        given.open_graph(graph, side, header, weight, notes)
-        for side, graph in zip(given.SIDES, (first, second), strict=True)
+        inputs.open_graph(graph, side, header, weight, notes)
+        for side, graph in zip(inputs.SIDES, (first, second), strict=True)
     ]
-    pairs = given.known_indices(known, graphs, notes)
-    directed = given.has_directions(graphs, notes) if directed is None else directed
-    scores = given.similarity_matrix(similarity, graphs, notes) * (1 if directed else 2)
-    problem = SparseMatching(*given.as_sparse(graphs, directed, weight, notes), pairs, scores)
-    search = Search(problem, model, feedback, effort, seed)
+    pairs = inputs.known_indices(known, graphs, notes)
+    directed = inputs.has_directions(graphs, notes) if directed is None else directed
+    scores = inputs.similarity_matrix(similarity, graphs, notes) * (1 if directed else 2)
+    problem = Matching(*inputs.as_sparse(graphs, directed, weight, notes), pairs, scores)
+    search = Search(problem, open_networks(model, feedback), effort, seed)
     match = search.run()
-    evidence = Evidence.of(problem, match, search.witnesses(), seed)
+    evidence = Evidence.of(problem, match, search.found, seed)
     chances = evidence.probabilities()
     chances[pairs[:, 0]] = 1
 
@@ -140,6 +157,7 @@ def align(
     matched = [i for i in range(len(ours)) if match[i] < len(theirs)]
     left, right = problem.first > 0, reordered(problem.second, match) > 0
     labels = [str(node) for node in ours + [theirs[j] for j in match[len(ours) :]]]
+    agreement, seconds = search.agreement(), time.perf_counter() - began
     return Alignment(
         {ours[i]: theirs[match[i]] for i in matched},
         _count(left * right, directed),
@@ -152,6 +170,9 @@ def align(
         (left, right, labels),
         {ours[i]: float(chances[i]) for i in matched},
         frozenset(ours[i] for i in matched if evidence.equals[i] > 1),
+        Status.CONVERGED if search.is_optimal() or agreement >= AGREED else Status.NOT_CONVERGED,
+        search.iterations,
+        {"seconds": seconds, "starts": len(search.found), "agreement": agreement},
     )
 
 
@@ -159,7 +180,7 @@ def _count(edges: csr_array, directed: bool) -> int:
     return int((edges if directed else triu(edges)).count_nonzero())
 
 
-def _by_chance(left: csr_array, right: csr_array, problem: SparseMatching, directed: bool) -> float:
+def _by_chance(left: csr_array, right: csr_array, problem: Matching, directed: bool) -> float:
     """The mean count of common edges over all shuffles of the nodes that are not known."""
     fixed, free = problem.known[:, 0], problem.free[0]
     count, graphs = max(len(free), 1), [without_loops(x.astype(float)) for x in (left, right)]

@@ -6,17 +6,45 @@ degree, and its edges into *slots*: slot j holds edge j of every node that has o
 node's edges is then a sum of contiguous slices.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy.sparse import csr_array
 
 from dss_tf._support.simd import inline, kernel, routine
 from dss_tf.matching.beliefs import FLOOR, edge_odds
-from dss_tf.matching.sparse_matching import degrees, reordered, tidy
+from dss_tf.matching.problem import degrees, reordered, tidy
 
 ONE = np.float32(1)
 DAMPING = 0.35  # Without it, neighbours swap their beliefs back and forth.
 FOLD = 16  # Factors between logarithms, so that no product overflows.
 SPAN = 60.0  # A rival's log odds are at most this far behind.
+
+
+class _Edges(NamedTuple):
+    starts: np.ndarray  # Of each node's edges in the first graph.
+    slots: np.ndarray  # Where each slot starts.
+    back_left: np.ndarray  # For each edge, its place in the other direction.
+    back_right: np.ndarray
+
+
+class _State(NamedTuple):
+    prior: np.ndarray
+    weights: np.ndarray
+    inner: np.ndarray
+    claims: np.ndarray  # [i, a]: the odds of i for a, if no other node wanted it.
+    spare: np.ndarray  # [i, ab]: the part of that claim which leaves the edge ab unused.
+    chances: np.ndarray
+
+
+class _Node(NamedTuple):
+    """The squares of one node of the first graph, and their sums along each graph's edges."""
+
+    weights: np.ndarray
+    inner: np.ndarray
+    outer: np.ndarray
+    by_left: np.ndarray
+    by_right: np.ndarray
 
 
 class AllPairs:
@@ -38,56 +66,34 @@ class AllPairs:
         slots = np.concatenate([[0], np.cumsum(np.bincount(slot))])
         column, back = slots[slot] + owners, np.empty(second.nnz, np.uint32)
         back[column] = column[_reversed(second)]
-        self._graphs = first.indptr, _reversed(first), slots, back
-        self._prior = np.ascontiguousarray(prior[:, order], float)
-        self._odds = edge_odds(first, second, survival)
+        self._edges = _Edges(first.indptr, slots, _reversed(first), back)
+        self._odds, prior = edge_odds(first, second, survival), prior[:, order].astype(float, "C")
         weights = np.full((first.nnz, second.nnz), self._odds / n, np.float32)
-        claims, spare = np.full((n, n), 1 / n), np.full((n, second.nnz), 1 / n)
-        self._chances = np.full((n, n), 1 / n)
-        self._state = weights, np.zeros_like(weights), claims, spare, self._chances
+        claims, spare, chances = (np.full((n, width), 1 / n) for width in (n, second.nnz, n))
+        self._state = _State(prior, weights, np.zeros_like(weights), claims, spare, chances)
         for _ in range(2):  # The sums settle before any message is sent.
-            self._sweep(np.arange(n), 1.0)
+            _visit(np.arange(n), self._edges, self._state, self._odds, 1.0)
 
     @property
     def chances(self) -> np.ndarray:
-        return self._chances[:, self._place]
+        return self._state.chances[:, self._place]
 
     def advance(self, rng: np.random.Generator) -> float:
         """Visit the nodes in a random order. Returns the mean probability that moved."""
-        before = self._chances.copy()
-        self._sweep(rng.permutation(len(before)), DAMPING)
-        return float(np.abs(self._chances - before).sum() / 2 / len(before))
-
-    def _sweep(self, order: np.ndarray, damping: float) -> None:
-        _visit(order, *self._graphs, self._prior, *self._state, self._odds, damping)
+        before = self._state.chances.copy()
+        _visit(rng.permutation(len(before)), self._edges, self._state, self._odds, DAMPING)
+        return float(np.abs(self._state.chances - before).sum() / 2 / len(before))
 
 
 def _reversed(graph: csr_array) -> np.ndarray:
-    """For each edge, its place in the other direction."""
     return np.argsort(graph.indices, kind="stable")
 
 
 @kernel
-def _visit(
-    order: np.ndarray,
-    starts: np.ndarray,
-    back_left: np.ndarray,
-    slots: np.ndarray,
-    back_right: np.ndarray,
-    prior: np.ndarray,
-    weights: np.ndarray,
-    inner: np.ndarray,
-    claims: np.ndarray,
-    spare: np.ndarray,
-    chances: np.ndarray,
-    odds: float,
-    damping: float,
-) -> None:
-    """Each node weighs its matches, claims them against its rivals, and tells its neighbours.
-
-    `claims[i, a]` are the odds of i for a if no other node wanted it. `spare[i, ab]` is the part
-    of that claim which leaves the edge ab unused.
-    """
+def _visit(order: np.ndarray, edges: _Edges, state: _State, odds: float, damping: float) -> None:
+    """Each node weighs its matches, claims them against its rivals, and tells its neighbours."""
+    starts, slots, back_left, back_right = edges
+    prior, weights, inner, claims, spare, chances = state
     n, columns, most = len(order), len(back_right), 0
     for i in range(n):
         most = max(most, starts[i + 1] - starts[i])
@@ -101,8 +107,11 @@ def _visit(
         _add(spared, spare[i])
     for i in order:
         low, high = starts[i], starts[i + 1]
-        _negotiate(weights[low:high], inner[low:high], outer, by_left, by_right, slots)
-        _weigh(evidence, product, prior[i], inner[low:high], by_left, by_right, rights, slots)
+        node = _Node(weights[low:high], inner[low:high], outer, by_left, by_right)
+        _negotiate(node, slots)
+        _fill(evidence, 0.0)
+        _add(evidence, prior[i])
+        _weigh(node, slots, evidence, product, rights)
         _claim(evidence, rivals, chances[i], claims[i], claimed)
         for j in range(len(slots) - 1):
             at = slice(slots[j], slots[j + 1])
@@ -111,25 +120,16 @@ def _visit(
             _unused(lefts, chances[i], by_left[e])
             for j in range(len(slots) - 1):
                 at = slice(slots[j], slots[j + 1])
-                _message(
-                    message[at], by_left[e], outer[e, at], by_right[at], inner[low + e, at],
-                    weights[low + e, at], lefts, rights[at], np.float32(odds),
-                )  # fmt: skip
+                _message(message[at], node, e, at, lefts, rights[at], np.float32(odds))
             row = weights[back_left[low + e]]
             for f in range(columns):
                 row[f] = keep * row[f] + (ONE - keep) * message[back_right[f]]
 
 
 @routine
-def _negotiate(
-    weights: np.ndarray,
-    inner: np.ndarray,
-    outer: np.ndarray,
-    by_left: np.ndarray,
-    by_right: np.ndarray,
-    slots: np.ndarray,
-) -> None:
+def _negotiate(node: _Node, slots: np.ndarray) -> None:
     """One step towards using each edge in one square only, for all matches of one node."""
+    weights, inner, outer, by_left, by_right = node
     _fill(by_right, ONE)
     for e in range(len(weights)):
         _add(by_right, inner[e])
@@ -148,18 +148,11 @@ def _negotiate(
 
 @routine
 def _weigh(
-    evidence: np.ndarray,
-    product: np.ndarray,
-    prior: np.ndarray,
-    inner: np.ndarray,
-    by_left: np.ndarray,
-    by_right: np.ndarray,
-    factors: np.ndarray,
-    slots: np.ndarray,
+    node: _Node, slots: np.ndarray, evidence: np.ndarray, product: np.ndarray, factors: np.ndarray
 ) -> None:
-    """Bethe's estimate of the log sum over the ways to pair the two nodes' edges."""
-    for a in range(len(prior)):
-        evidence[a], product[a] = prior[a], 1.0
+    """Add Bethe's estimate of the log sum over the ways to pair the two nodes' edges."""
+    _, inner, _, by_left, by_right = node
+    _fill(product, 1.0)
     for f in range(len(factors)):
         factors[f] = by_right[f]
     for e in range(len(inner)):
@@ -255,16 +248,11 @@ def _unused(lefts: np.ndarray, chances: np.ndarray, by_left: np.ndarray) -> None
 
 @inline
 def _message(
-    message: np.ndarray,
-    by_left: np.ndarray,
-    outer: np.ndarray,
-    by_right: np.ndarray,
-    inner: np.ndarray,
-    weights: np.ndarray,
-    lefts: np.ndarray,
-    rights: np.ndarray,
+    message: np.ndarray, node: _Node, e: int, slot: slice, lefts: np.ndarray, rights: np.ndarray,
     odds: float,
-) -> None:
+) -> None:  # fmt: skip
+    by_left, by_right = node.by_left[e], node.by_right[slot]
+    weights, inner, outer = node.weights[e, slot], node.inner[e, slot], node.outer[e, slot]
     for at in range(len(message)):
         total = (by_left[at] - outer[at]) * (by_right[at] - inner[at]) + weights[at]
         message[at] = odds / (ONE + max(total, ONE) * lefts[at] * rights[at]) + np.float32(1e-12)

@@ -1,51 +1,60 @@
-"""Simulated annealing for graph matching, by swaps of two nodes' matches."""
+"""Simulated annealing on dense matrices, by swaps of two nodes' matches."""
+
+from typing import NamedTuple
 
 import numpy as np
 
 from dss_tf._support.simd import LANES, inline, kernel, load, store, view, whole_vectors
-from dss_tf.matching.assignment import Matching
+from dss_tf.matching.local_search import Schedule
+from dss_tf.matching.problem import Matching
 
 # The loss that a swap may have, in temperatures, is exponential: drawn from its quantiles.
 QUANTILE_BITS = 12
 HOPELESS = 12.0  # No larger loss is ever allowed.
 _SHARES = (np.arange(2**QUANTILE_BITS, dtype=np.float32) + 0.5) / 2**QUANTILE_BITS
 ALLOWANCES = np.minimum(-np.log(_SHARES), HOPELESS)
+WORK = 2.4e5  # Of one run, for each node.
+POLISH, EXPLORE = (0.7, 0.2), (1.1, 0.8)
 ENTRIES_A_UNIT = 24  # Updating this many gains takes as long as trying one swap.
 
 
+class _Tables(NamedTuple):
+    """`gains[i, j]` is what node i would score at j, with every other node where it is."""
+
+    lefts: np.ndarray
+    rights: np.ndarray
+    gains: np.ndarray
+
+
 def anneal(
-    problem: Matching, start: np.ndarray, work: float, heat: tuple[float, float], seed: int = 0
+    problem: Matching, start: np.ndarray, length: float, heat: tuple[float, float], seed: int
 ) -> np.ndarray:
     """The best permutation seen, which is never worse than `start`.
 
-    `work` counts tried swaps, and an accepted one by its cost, so a seed gives one result however
-    busy the machine is. `heat` is the first and last temperature, in units of `freezing_point`.
+    `length` multiplies the work, which counts swaps and not seconds, so that a seed gives one
+    result. `heat` is the first and last temperature, in units of `freezing_point`.
     """
-    first, second = (np.array(x, np.float32) for x in (problem.first, problem.second))
-    gains = np.outer(first.diagonal(), second.diagonal())
-    if problem.similarity is not None:
-        gains += problem.similarity
+    first, second = (x.copy() for x in problem.dense)
+    gains = np.outer(first.diagonal(), second.diagonal()) + problem.similarity.toarray()
     for matrix in (first, second):
         np.fill_diagonal(matrix, 0)
     gains += first @ second[:, start].T + first.T @ second[start]
-    symmetric = np.array_equal(first, first.T) and np.array_equal(second, second.T)
     # A swap changes the gains through the edges that enter its nodes, and those that leave.
-    sides = [(2 * first, second)] if symmetric else [(first, second), (first.T, second.T)]
+    sides = [(2 * first, second)] if problem.unit == 2 else [(first, second), (first.T, second.T)]
     lefts, rights = (np.array(matrices) for matrices in zip(*sides, strict=True))
-    temperatures = np.multiply(heat, freezing_point(first, second))
+    hot, cold = np.multiply(heat, freezing_point(first, second))
     room = problem.bound - problem.score(start)
     extra = (0, whole_vectors(len(start)) - len(start))
     rights, gains = np.pad(rights, [(0, 0), (0, 0), extra]), np.pad(gains, [(0, 0), extra])
-    best = _sweeps(
-        *map(np.ascontiguousarray, (lefts, rights, gains)),
-        start.astype(np.uint32),
-        problem.free[0].astype(np.uint32),
-        *temperatures,
-        work,
-        room,
-        seed,
-    )
+    tables = _Tables(*map(np.ascontiguousarray, (lefts, rights, gains)))
+    match, free = start.astype(np.uint32), problem.free[0].astype(np.uint32)
+    best = _sweeps(tables, match, free, Schedule(hot, cold, length * WORK * len(free), seed), room)
     return max(start, best.astype(np.intp), key=problem.score)
+
+
+def explore(problem: Matching, start: np.ndarray, seed: int) -> np.ndarray:
+    """Wander near the freezing point, and then settle."""
+    return anneal(problem, anneal(problem, start, 1, EXPLORE, seed), 0.25, POLISH, seed + 1)
 
 
 def freezing_point(first: np.ndarray, second: np.ndarray) -> float:
@@ -67,18 +76,10 @@ def freezing_point(first: np.ndarray, second: np.ndarray) -> float:
 
 @kernel
 def _sweeps(
-    lefts: np.ndarray,
-    rights: np.ndarray,
-    gains: np.ndarray,
-    match: np.ndarray,
-    free: np.ndarray,
-    hot: float,
-    cold: float,
-    work: float,
-    room: float,
-    seed: int,
+    tables: _Tables, match: np.ndarray, free: np.ndarray, schedule: Schedule, room: float
 ) -> np.ndarray:
-    """`gains[i, j]` is what node i would score at j, with every other node where it is."""
+    """The best permutation seen. It stops once the score has risen by `room`."""
+    (lefts, rights, gains), (hot, cold, work, seed) = tables, schedule
     left, right, state = lefts.sum(0), rights[0] + rights[-1], np.uint64(seed)
     best, height, best_height, spent = match.copy(), 0.0, 0.0, 0.0
     change, rows = np.empty(gains.shape[1], np.float32), np.empty(len(match), np.uint32)
@@ -96,7 +97,7 @@ def _sweeps(
                 allowed = temperature * ALLOWANCES[state >> np.uint64(64 - QUANTILE_BITS)]
                 if rise < -allowed or (spent > work and rise <= 0):
                     continue
-                spent += _update(lefts, rights, gains, change, rows, r, s, a, b) / ENTRIES_A_UNIT
+                spent += _update(tables, change, rows, r, s, a, b) / ENTRIES_A_UNIT
                 match[r], match[s] = b, a
                 height += rise
                 if height > best_height + 1e-4:
@@ -106,18 +107,10 @@ def _sweeps(
 
 @inline
 def _update(
-    lefts: np.ndarray,
-    rights: np.ndarray,
-    gains: np.ndarray,
-    change: np.ndarray,
-    rows: np.ndarray,
-    r: int,
-    s: int,
-    a: int,
-    b: int,
+    tables: _Tables, change: np.ndarray, rows: np.ndarray, r: int, s: int, a: int, b: int
 ) -> int:
     """Node r moves from a to b, and s from b to a. Returns the number of entries touched."""
-    n, wide, touched = len(rows), len(change), 0
+    (lefts, rights, gains), n, wide, touched = tables, len(rows), len(change), 0
     changes = view(change, 0, LANES)
     for side in range(len(lefts)):
         new = view(rights, (side * n + b) * wide, LANES)

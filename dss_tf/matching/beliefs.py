@@ -7,10 +7,13 @@ weighted by its belief without this candidate's own support. That is the likelih
 trees, here with Bethe's approximation of the sum, and with beliefs scaled to a soft assignment.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy.sparse import csr_array
 
 from dss_tf._support.simd import kernel
+from dss_tf.matching.problem import Rows, rows_of
 
 BALANCING_STEPS = 6
 DAMPING = 0.3
@@ -24,6 +27,15 @@ def edge_odds(first: csr_array, second: csr_array, survival: float) -> float:
     left, right = first.nnz - common, second.nnz - common
     neither = max(pairs - left - right - common, 1)
     return max(common * neither / max(left * right, 1e-2), 1.5)
+
+
+class _Squares(NamedTuple):
+    starts: np.ndarray  # Of each candidate's squares.
+    places: np.ndarray  # Of its two edges, and of the same square seen from the partner.
+    weights: np.ndarray  # The partners' messages.
+    inner: np.ndarray
+    ratios: np.ndarray
+    edges: tuple[int, int]  # Each graph's count.
 
 
 class Beliefs:
@@ -44,55 +56,37 @@ class Beliefs:
         start: csr_array,
         prior: np.ndarray,
         survival: float,
-        levels: np.ndarray | None = None,
+        levels: np.ndarray,
     ) -> None:
-        self.chances, self.prior = start.astype(float), prior
-        self._odds = edge_odds(first, second, survival)
-        self.levels = np.zeros((2, start.shape[0])) if levels is None else levels
-        self._edges = first.nnz, second.nnz
-        self._starts, self._squares, partners = _find_squares(
-            first.indptr, first.indices, second.indptr, second.indices, start.indptr, start.indices
-        )
-        self._weights = (self._odds * start.data + 1e-12).astype(np.float32)[partners]
-        self._inner = np.zeros(len(partners), np.float32)
-        self._ratios = np.zeros((len(partners), 4), np.float32)
-        self._sweeps = 3
+        self.chances, self._prior, self._levels = start.astype(float), prior, levels
+        self._odds, self._sweeps = edge_odds(first, second, survival), 3
+        starts, places, partners = _find_squares(*map(rows_of, (first, second, start)))
+        weights = (self._odds * start.data + 1e-12).astype(np.float32)[partners]
+        inner, ratios = np.zeros_like(weights), np.zeros((len(weights), 4), np.float32)
+        self._squares = _Squares(starts, places, weights, inner, ratios, (first.nnz, second.nnz))
 
-    def advance(self) -> float:
-        """One round. Returns the share of a node's probability that moved, on average."""
-        chances, squares = self.chances, (self._starts, self._squares)
-        evidence = _weigh(
-            *squares, self._weights, self._inner, self._ratios, *self._edges, self._sweeps
-        )
-        before, self._sweeps = chances.data, 1
-        chances.data = _balance(chances.indptr, chances.indices, evidence + self.prior, self.levels)
-        _send(*squares, self._weights, self._ratios, chances.data, self._odds, *self._edges)
-        return float(np.abs(chances.data - before).sum() / 2 / chances.shape[0])
+    def advance(self) -> None:
+        logits, self._sweeps = _weigh(self._squares, self._sweeps) + self._prior, 1
+        self.chances.data = _balance(rows_of(self.chances), logits, self._levels)
+        _send(self._squares, self.chances.data, self._odds)
 
 
 @kernel
-def _find_squares(
-    first_starts: np.ndarray,
-    first_ends: np.ndarray,
-    second_starts: np.ndarray,
-    second_ends: np.ndarray,
-    rows: np.ndarray,
-    columns: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each candidate, its squares: the two edges, and the same square seen from its partner."""
-    n = len(rows) - 1
+def _find_squares(first: Rows, second: Rows, candidates: Rows) -> tuple[np.ndarray, ...]:
+    """The `starts` and `places` of the squares, and the partner in each."""
+    (rows, columns, _), n = candidates, len(first.starts) - 1
     starts, place = np.zeros(len(columns) + 1, np.int64), np.full(n, -1, np.int32)
     squares, partners, cursor = np.empty((0, 3), np.uint32), np.empty(0, np.int32), starts.copy()
     for fill in range(2):
         for i in range(n):
             for c in range(rows[i], rows[i + 1]):
                 place[columns[c]] = c
-            for left in range(first_starts[i], first_starts[i + 1]):
-                k = first_ends[left]
+            for left in range(first.starts[i], first.starts[i + 1]):
+                k = first.columns[left]
                 for partner in range(rows[k], rows[k + 1]):
                     b = columns[partner]
-                    for right in range(second_starts[b], second_starts[b + 1]):
-                        c = place[second_ends[right]]
+                    for right in range(second.starts[b], second.starts[b + 1]):
+                        c = place[second.columns[right]]
                         if c >= 0:
                             if fill:
                                 at = cursor[c]
@@ -112,22 +106,14 @@ def _find_squares(
 
 
 @kernel
-def _weigh(
-    starts: np.ndarray,
-    squares: np.ndarray,
-    weights: np.ndarray,
-    inner: np.ndarray,
-    ratios: np.ndarray,
-    lefts: int,
-    rights: int,
-    sweeps: int,
-) -> np.ndarray:
+def _weigh(state: _Squares, sweeps: int) -> np.ndarray:
     """Each candidate's log evidence.
 
     Within a candidate an edge can be in one square only, which `inner` and `outer` negotiate.
     For each square, `ratios` gets the probabilities that both of its edges are unused, that it is
     used, that its first edge is unused, and that its second is.
     """
+    starts, squares, weights, inner, ratios, (lefts, rights) = state
     evidence, longest = np.zeros(len(starts) - 1), 0
     for c in range(len(evidence)):
         longest = max(longest, starts[c + 1] - starts[c])
@@ -167,11 +153,9 @@ def _weigh(
 
 
 @kernel
-def _balance(
-    rows: np.ndarray, columns: np.ndarray, logits: np.ndarray, levels: np.ndarray
-) -> np.ndarray:
+def _balance(candidates: Rows, logits: np.ndarray, levels: np.ndarray) -> np.ndarray:
     """Sinkhorn's scaling, in which every pair that is not listed has the logit 0."""
-    n = len(rows) - 1
+    rows, columns, n = candidates.starts, candidates.columns, levels.shape[1]
     tops = np.full((2, n), -np.inf)
     for i in range(n):
         for c in range(rows[i], rows[i + 1]):
@@ -218,17 +202,9 @@ def _balance(
 
 
 @kernel
-def _send(
-    starts: np.ndarray,
-    squares: np.ndarray,
-    weights: np.ndarray,
-    ratios: np.ndarray,
-    chances: np.ndarray,
-    odds: float,
-    lefts: int,
-    rights: int,
-) -> None:
+def _send(state: _Squares, chances: np.ndarray, odds: float) -> None:
     """Tell each partner the candidate's probability in the graphs without the square's edges."""
+    starts, squares, weights, _, ratios, (lefts, rights) = state
     lost_left, lost_right = np.ones(lefts), np.ones(rights)
     for c in range(len(chances)):
         for at in range(np.uint64(starts[c]), np.uint64(starts[c + 1])):

@@ -9,9 +9,9 @@ from scipy.sparse import csr_array
 from scipy.special import expit, gammaln, logit, xlogy
 
 from dss_tf._support.files.documents import read_json
-from dss_tf.matching.local_search import Annealer
+from dss_tf.matching.local_search import Annealer, Schedule
+from dss_tf.matching.problem import Matching, degrees, reordered, without_loops
 from dss_tf.matching.signatures import triangles
-from dss_tf.matching.sparse_matching import SparseMatching, degrees, reordered, without_loops
 from dss_tf.matching.symmetry import interchangeable
 
 WEIGHTS = Path(__file__).parents[1] / "pretrained" / "aligner-confidence.json"
@@ -36,7 +36,7 @@ class Evidence:
 
     @classmethod
     def of(
-        cls, problem: SparseMatching, match: np.ndarray, starts: Sequence[np.ndarray], seed: int = 0
+        cls, problem: Matching, match: np.ndarray, starts: Sequence[np.ndarray], seed: int = 0
     ) -> "Evidence":
         """`starts` are the results of independent searches, of which one led to `match`."""
         witness = problem.witness(match, starts)
@@ -73,7 +73,7 @@ class Evidence:
         return np.minimum(chances, 1 / self.equals)
 
 
-def _surplus(problem: SparseMatching, table: np.ndarray) -> float:
+def _surplus(problem: Matching, table: np.ndarray) -> float:
     """Above 0 if the common edges say more than the choice among all mappings could by chance."""
     expected = np.outer(table.sum(1), table.sum(0)) / max(table.sum(), 1)
     information = xlogy(table, table / np.maximum(expected, 1e-9)).sum() / problem.unit
@@ -85,11 +85,11 @@ def _surplus(problem: SparseMatching, table: np.ndarray) -> float:
     return float(np.clip(np.log((information + 1) / (choices + 1)), -0.5, 0.5))
 
 
-def _matched(problem: SparseMatching, match: np.ndarray) -> tuple[csr_array, csr_array]:
+def _matched(problem: Matching, match: np.ndarray) -> tuple[csr_array, csr_array]:
     return without_loops(problem.first), without_loops(reordered(problem.second, match))
 
 
-def _table(problem: SparseMatching, match: np.ndarray) -> np.ndarray:
+def _table(problem: Matching, match: np.ndarray) -> np.ndarray:
     """The ordered pairs of nodes, by whether each graph has an edge there."""
     first, second = _matched(problem, match)
     both, pairs = (first * second).nnz, len(match) * (len(match) - 1)
@@ -97,7 +97,7 @@ def _table(problem: SparseMatching, match: np.ndarray) -> np.ndarray:
     return np.array([[pairs - both - left - right, right], [left, both]], float)
 
 
-def _temperature(problem: SparseMatching, match: np.ndarray, table: np.ndarray) -> float:
+def _temperature(problem: Matching, match: np.ndarray, table: np.ndarray) -> float:
     """The one at which annealing draws mappings by their probability."""
     if table[1, 1] > NEARLY_COMPLETE * table.sum():  # Only the weights tell, as Gaussians.
         first, second = _matched(problem, match)
@@ -108,10 +108,13 @@ def _temperature(problem: SparseMatching, match: np.ndarray, table: np.ndarray) 
     return float(problem.unit / max(log_odds, 1))
 
 
-def _stays(problem: SparseMatching, match: np.ndarray, temperature: float, seed: int) -> np.ndarray:
+def _stays(problem: Matching, match: np.ndarray, temperature: float, seed: int) -> np.ndarray:
     """How often each node keeps its match in mappings drawn near `match`."""
     annealer, counts = Annealer(problem), np.zeros(len(match))
     work = SAMPLE_WORK * (problem.plain[0].nnz / 2 + len(match))
     for number in np.random.default_rng(seed).integers(2**31, size=SAMPLES):
-        counts += annealer.cool(match, work, (1.5 * temperature, temperature), number) == match
+        counts += (
+            annealer.cool(match, Schedule(1.5 * temperature, temperature, work, int(number)))
+            == match
+        )
     return (counts + 0.5) / (SAMPLES + 1)

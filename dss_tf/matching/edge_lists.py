@@ -1,22 +1,16 @@
 """Edge lists and other short tables of names, as people save or type them."""
 
 import ast
-import math
 import re
-from collections.abc import Hashable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterable
 from pathlib import Path
 
-from dss_tf._support.files.delimited import (
-    QUOTED,
-    find_separator,
-    split_rows,
-    text_lines,
-    without_trailing_blanks,
-)
-from dss_tf._support.files.text_tables import NumberReader
+from dss_tf._support.files.numbers import read_numbers
+from dss_tf._support.files.tables import QUOTED, Row, Table, open_table, text_lines
 from dss_tf.errors import InputError
 
+Edge = tuple[str, str, dict[str, float]]
+MAX_MEGABYTES = 32
 END_NAMES = (
     ("source", "target"),
     ("from", "to"),
@@ -27,31 +21,25 @@ END_NAMES = (
 # networkx ends each line of its own edge lists with a dictionary.
 ATTRIBUTES = re.compile(r"\s(\{(?:'.*)?\})\s*$")
 COMMENT = re.compile(r"\s*[#%](\s|$)")  # A name may be a hashtag.
+VALUE = re.compile(r"[-+−]?[.,]?\d[\d.,eE+-]*$|\{")
 HASHTAG = re.compile(r'(^|\s)"?#\S')
 
 
-@dataclass(frozen=True)
-class Row:
-    line: int
-    cells: list[str]
-
-
-@dataclass(frozen=True)
-class Edge:
-    line: int
-    source: str
-    target: str
-    weight: float | None
+def require_file(path: Path) -> None:
+    if not path.is_file():
+        raise InputError(f"There is no file {path}.")
+    if path.stat().st_size > MAX_MEGABYTES * 1e6:
+        raise InputError(f"{path} is larger than {MAX_MEGABYTES} MB, which is the limit.")
 
 
 def read_rows(
-    path: Path, notes: list[str] | None = None, names: Iterable[Hashable] = ()
+    path: Path, notes: list[str], names: Iterable[Hashable] = ()
 ) -> tuple[list[Row], str]:
-    """The rows that hold anything, and the separator. `names` are nodes that are known to exist."""
-    notes = [] if notes is None else notes
+    """The rows under any titles, and the separator. `names` are nodes that are known to exist."""
+    require_file(path)
     written = list(text_lines(path))
     lines = ["\n" if COMMENT.match(line) else line for line in written]
-    separator = find_separator(ATTRIBUTES.sub("", line) for line in lines)
+    separator = open_table(path, [ATTRIBUTES.sub("", line) for line in lines]).separator
     if separator == "|" and all(len(line.split()) != 1 for line in lines):
         separator = " "  # The bars are inside names, such as UniProt's.
     if separator == " ":
@@ -62,8 +50,10 @@ def read_rows(
             f"{path}: skipped {len(skipped)} comment line(s), such as line {skipped[-1] + 1}: "
             f"{written[skipped[-1]].strip()[:40]!r}. Quote a name that starts with # or %."
         )
-    rows = split_rows(path, lines, separator)
-    return [Row(number, without_trailing_blanks(cells)) for number, cells in rows], separator
+    rows = list(Table(path, separator, lines).rows())
+    titles = next((at for at, (_, cells) in enumerate(rows) if len(cells) > 1), 0)
+    notes += [f"{path}: line {line} is a title." for line, _ in rows[:titles]]
+    return rows[titles:], separator
 
 
 def _without_hash_comments(
@@ -109,102 +99,78 @@ def named_ends(cells: list[str]) -> tuple[int, int] | None:
     return None
 
 
-def read_edges(path: Path, header: bool | None, weight: str, notes: list[str]) -> Iterator[Edge]:
+def read_edges(path: Path, header: bool | None, weight: str, notes: list[str]) -> list[Edge]:
     """Rows of source, target and perhaps a weight. What is decided on the way joins `notes`."""
     rows, separator = read_rows(path, notes)
     if not rows:
-        return
-    top = rows[0]
-    if len(top.cells) < 2:
+        return []
+    first_line, top = rows[0]
+    if len(top) < 2:
         raise InputError(
-            f"{path}, line {top.line}: {top.cells[0]!r} is one field, and an edge needs two. "
-            "Remove a title, and separate fields by commas, semicolons, tabs or spaces."
-        )
-    if not named_ends(top.cells) and len(rows) > 1 and header is None and named_ends(rows[1].cells):
-        raise InputError(
-            f"{path}, line {rows[1].line} looks like the header. Remove the line above it, "
-            "or pass --header or --no-header."
+            f"{path}, line {first_line}: {top[0]!r} is one field, and an edge needs two. "
+            "Separate fields by commas, semicolons, tabs or spaces."
         )
     if header is None:
         header = _has_header(path, rows)
-        notes.append(f"{path}: line {top.line} is {'a header' if header else 'an edge'}.")
-    ends, weights = (0, 1), 2 if len(top.cells) > 2 else None
+        notes.append(f"{path}: line {first_line} is {'a header' if header else 'an edge'}.")
+    (source, target), column, rows = (0, 1), 2 if len(top) > 2 else None, rows[header:]
     if header:
-        ends, weights = _columns(path, top, weight, notes)
-    if separator == ";" and weights is not None:
-        require_clear_decimals(path, rows[header:], weights)
-    needed = max(*ends, weights or 0) + 1
-    for row in rows[header:]:
-        where = f"{path}, line {row.line}"
-        if not header and len(row.cells) > 3:
+        source, target = named_ends(top) or (0, 1)
+        others = {x.casefold(): at for at, x in enumerate(top) if x and at not in (source, target)}
+        column = others.pop(weight.casefold(), None)
+        if unused := ", ".join(top[at] for at in others.values()):
+            notes.append(f"{path}: unused columns: {unused}. --weight NAME takes weights from one.")
+    for line, cells in rows:
+        where = f"{path}, line {line} has"
+        if not header and len(cells) > 3:
             raise InputError(
-                f"{where} has {len(row.cells)} fields, and an edge is source, target and perhaps "
+                f"{where} {len(cells)} fields, and an edge is source, target and perhaps "
                 "a weight. More columns need a header that names source and target."
             )
-        if not needed <= len(row.cells) <= len(top.cells):
+        if not max(source, target, column or 0) < len(cells) <= len(top):
             raise InputError(
-                f"{where} has {len(row.cells)} field(s), but line {top.line} has {len(top.cells)}."
+                f"{where} {len(cells)} field(s), but line {first_line} has {len(top)}."
             )
-        source, target = (row.cells[column] for column in ends)
-        if not source or not target:
-            raise InputError(f"{where} has an empty name.")
-        value = None if weights is None else weight_of(row.cells[weights], weight, separator, where)
-        yield Edge(row.line, source, target, value)
+        if not cells[source] or not cells[target]:
+            raise InputError(f"{where} an empty name.")
+    texts = {} if column is None else {line: _weight(cells[column], weight) for line, cells in rows}
+    values = numbers_by_line(path, {at: x for at, x in texts.items() if x is not None}, separator)
+    return [(x[source], x[target], {weight: values[at]} if at in values else {}) for at, x in rows]
+
+
+def numbers_by_line(path: Path, cells: dict[int, str], separator: str) -> dict[int, float]:
+    lines = list(cells)
+    values = read_numbers([*cells.values()], separator, lambda at: f"{path}, line {lines[at]}")
+    return dict(zip(lines, values.tolist(), strict=True))
+
+
+def _weight(cell: str, name: str) -> str | None:
+    """The cell itself, unless it is one of networkx's dictionaries."""
+    try:
+        value = ast.literal_eval(cell).get(name) if cell.startswith("{") else cell
+    except (ValueError, SyntaxError, TypeError, AttributeError, RecursionError):
+        value = cell
+    return None if value is None else str(int(value) if isinstance(value, bool) else value)
 
 
 def _has_header(path: Path, rows: list[Row]) -> bool:
     """Decide only on evidence: a word where a weight belongs, or names that are nodes or not."""
-    top = rows[0].cells
+    line, top = rows[0]
     named = named_ends(top)
-    ends = named or (0, 1)
-    names = {top[column] for column in ends}
-    again = next((row for row in rows[1:] if names.intersection(row.cells)), None)
-    if again and names <= set(again.cells) and named:
-        raise InputError(f"{path}, line {again.line} repeats the header. Remove it.")
-    if not again and (named or not all(map(_is_value, top[2:]))):
+    if not named and len(rows) > 1 and named_ends(rows[1][1]):
+        raise InputError(
+            f"{path}, line {rows[1][0]} looks like the header. Remove the line above it, "
+            "or pass --header or --no-header."
+        )
+    names = {top[column] for column in named or (0, 1)}
+    again = next((row for row in rows[1:] if names.intersection(row[1])), None)
+    if again and names <= set(again[1]) and named:
+        raise InputError(f"{path}, line {again[0]} repeats the header. Remove it.")
+    if not again and (named or not all(map(VALUE.match, top[2:]))):
         return True
-    if not named and (again or len(top) > 2 or all(map(_is_value, top))):
+    if not named and (again or len(top) > 2 or all(map(VALUE.match, top))):
         return False
     raise InputError(
-        f"{path}, line {rows[0].line} ({', '.join(top)}) could be a header or an edge. "
+        f"{path}, line {line} ({', '.join(top)}) could be a header or an edge. "
         "Pass --header or --no-header (in Python, header=True or False)."
     )
-
-
-def require_clear_decimals(path: Path, rows: list[Row], column: int) -> None:
-    """Between semicolons, the point of 1.500 may separate thousands."""
-    cells = ["".join(row.cells[column : column + 1]) for row in rows]
-    if {".", ","} <= set("".join(cells)):
-        raise InputError(f"{path}: the numbers have both a decimal point and a decimal comma.")
-    NumberReader(";").require_clear_points(cells, lambda at: f"{path}, line {rows[at].line}")
-
-
-def _is_value(cell: str) -> bool:
-    return bool(re.match(r"[-+]?[.,]?\d[\d.,eE+-]*$|\{", cell))
-
-
-def _columns(
-    path: Path, top: Row, weight: str, notes: list[str]
-) -> tuple[tuple[int, int], int | None]:
-    ends = named_ends(top.cells) or (0, 1)
-    others = {cell.casefold(): at for at, cell in enumerate(top.cells) if cell and at not in ends}
-    weights = others.pop(weight.casefold(), None)
-    if others:
-        unused = ", ".join(top.cells[at] for at in others.values())
-        notes.append(f"{path}: unused columns: {unused}. --weight NAME takes weights from one.")
-    return ends, weights
-
-
-def weight_of(
-    cell: str, name: str, separator: str, where: str, noun: str = "weight"
-) -> float | None:
-    try:
-        if cell.startswith("{"):
-            value = ast.literal_eval(cell).get(name)
-        else:
-            value = cell.replace(",", ".") if separator == ";" else cell
-        if value is None or math.isfinite(value := float(value)):
-            return value
-    except (ValueError, SyntaxError, TypeError, AttributeError, OverflowError, RecursionError):
-        pass
-    raise InputError(f"{where}: the {noun} {cell[:40]!r} is not a finite number such as 2 or 0.5.")

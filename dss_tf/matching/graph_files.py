@@ -11,19 +11,19 @@ import networkx as nx
 
 from dss_tf._support.files.atomic import atomic_file
 from dss_tf._support.files.spreadsheet import as_text
+from dss_tf._support.files.tables import Row
 from dss_tf.errors import InputError
 from dss_tf.matching.edge_lists import (
-    Row,
+    VALUE,
     named_ends,
+    numbers_by_line,
     read_edges,
     read_rows,
-    require_clear_decimals,
-    weight_of,
+    require_file,
 )
 from dss_tf.matching.graphml import read_graphml
 
 MAX_NODES = 20_000
-MAX_MEGABYTES = 32
 MAPPING_COLUMNS = ("first", "second", "confidence", "interchangeable")
 GRAPHML = (".graphml", ".xml")
 OTHER_FORMATS = (".gml", ".gexf", ".json", ".dot", ".net", ".mtx", ".adjlist", ".xlsx", ".gz")
@@ -38,7 +38,7 @@ def require_size(count: int, name: object) -> None:
 
 def read_graph(path: Path, header: bool | None, weight: str, notes: list[str]) -> nx.Graph:
     """GraphML by its suffix, and otherwise an edge list. Every name stays text."""
-    _require_file(path)
+    require_file(path)
     if path.suffix.lower() in OTHER_FORMATS:
         raise InputError(
             f"{path}: {path.suffix} files are not read. Save it as an edge list, CSV or GraphML, "
@@ -47,13 +47,10 @@ def read_graph(path: Path, header: bool | None, weight: str, notes: list[str]) -
     if path.suffix.lower() in GRAPHML:
         require_size(len(re.findall(rb"<node\s", path.read_bytes())), path)  # Parsing is slower.
         return read_graphml(path)
-    graph = nx.MultiDiGraph()
+    edges, graph = read_edges(path, header, weight, notes), nx.MultiDiGraph()
+    require_size(len({name for edge in edges for name in edge[:2]}), path)
+    graph.add_edges_from(edges)
     graph.graph[UNSTATED_DIRECTION] = True
-    for edge in read_edges(path, header, weight, notes):
-        graph.add_edges_from(
-            [(edge.source, edge.target, {} if edge.weight is None else {weight: edge.weight})]
-        )
-        require_size(len(graph), path)
     _note_similar_names(path, graph, notes)
     return graph
 
@@ -71,101 +68,67 @@ def _note_similar_names(path: Path, graph: nx.Graph, notes: list[str]) -> None:
             return
 
 
-def _require_file(path: Path) -> None:
-    if not path.is_file():
-        raise InputError(f"There is no file {path}.")
-    if path.stat().st_size > MAX_MEGABYTES * 1e6:
-        raise InputError(f"{path} is larger than {MAX_MEGABYTES} MB, which is the limit.")
-
-
 def read_known(
-    path: Path, first: nx.Graph, second: nx.Graph, notes: list[str]
+    path: Path, graphs: Sequence[nx.Graph], notes: list[str]
 ) -> list[tuple[Hashable, Hashable]]:
     """Rows of a node of each graph. A mapping that `write_mapping` wrote reads back."""
-    _require_file(path)
-    rows = read_rows(path, notes, [*first, *second])[0]
-    if rows and tuple(rows[0].cells) == MAPPING_COLUMNS:
-        rows = [Row(row.line, row.cells[:2]) for row in rows]
-    for row in rows:
-        if len(row.cells) != 2:
-            raise InputError(
-                f"{path}, line {row.line} has {len(row.cells)} field(s), and a known pair has two."
-            )
-    return _pairs(path, rows, (first, second), notes)
+    (rows, _), (ours, theirs) = _pair_rows(path, graphs, 2, notes), _spellings(graphs)
+    for line, cells in rows:
+        for side, names, cell in zip(MAPPING_COLUMNS, (ours, theirs), cells, strict=False):
+            if cell not in names:
+                advice = " A header must read first,second." * (line == rows[0][0])
+                raise InputError(
+                    f"{path}, line {line}: the {side} graph has no node {cell!r}.{advice}"
+                )
+    return [(ours[u], theirs[v]) for _, (u, v) in rows]
 
 
 def read_similarity(
-    path: Path, first: nx.Graph, second: nx.Graph, notes: list[str]
+    path: Path, graphs: Sequence[nx.Graph], notes: list[str]
 ) -> list[tuple[Hashable, Hashable, float]]:
     """Rows of a node of each graph and a score. Rows about nodes that are absent are skipped."""
-    _require_file(path)
-    rows, separator = read_rows(path, notes, [*first, *second])
-    while len(rows) > 1 and len(rows[0].cells) == 1:
-        notes.append(f"{path}: line {rows.pop(0).line} is a title.")
-    for row in rows:
-        if len(row.cells) != 3:
-            raise InputError(
-                f"{path}, line {row.line} has {len(row.cells)} field(s), and a similarity has "
-                "three: a node of each graph, and a score."
-            )
-    ends, names = (0, 1), _spellings((first, second))
-    if rows:
-        ours, theirs, last = rows[0].cells
-        is_pair = ours in names[0] and theirs in names[1]
-        if not is_pair and (named_ends(rows[0].cells) or not re.match(r"[-+.,]*\d", last)):
-            notes.append(f"{path}: line {rows[0].line} is a header.")
-            ends, rows = named_ends(rows[0].cells) or ends, rows[1:]
-    column = 3 - sum(ends)
-    if separator == ";":
-        require_clear_decimals(path, rows, column)
-    found, absent = [], []
-    for row in rows:
-        where = f"{path}, line {row.line}"
-        score = weight_of(row.cells[column], "weight", separator, where, "score") or 0.0
-        ours, theirs = (row.cells[end] for end in ends)
-        if ours in names[0] and theirs in names[1]:
-            found.append((names[0][ours], names[1][theirs], score))
-        else:
-            absent.append(row)
-    if not found:
+    (rows, separator), (ours, theirs) = _pair_rows(path, graphs, 3, notes), _spellings(graphs)
+    scores = numbers_by_line(path, {line: cells[2] for line, cells in rows}, separator)
+    pairs = {at: (ours[u], theirs[v]) for at, (u, v, _) in rows if u in ours and v in theirs}
+    if not pairs:
         raise InputError(
             f"{path} has no row with a node of the first graph and then a node of the second."
         )
-    if absent:
+    if absent := scores.keys() - pairs:
         notes.append(
-            f"{path}: skipped {len(absent)} of {len(rows)} rows, such as line {absent[0].line}, "
+            f"{path}: skipped {len(absent)} of {len(rows)} rows, such as line {min(absent)}, "
             "which do not name a node of the first graph and then a node of the second."
         )
-    return found
+    return [(u, v, scores[line]) for line, (u, v) in pairs.items()]
+
+
+def _pair_rows(
+    path: Path, graphs: Sequence[nx.Graph], width: int, notes: list[str]
+) -> tuple[list[Row], str]:
+    """The rows under any header, with each graph's node first, and the separator."""
+    rows, separator = read_rows(path, notes, [*graphs[0], *graphs[1]])
+    if rows and tuple(rows[0][1]) == MAPPING_COLUMNS:
+        rows = [(line, cells[:2]) for line, cells in rows]
+    for line, cells in rows:
+        if len(cells) != width:
+            wanted = "a node of each graph" + ", and a score" * (width == 3)
+            raise InputError(f"{path}, line {line} has {len(cells)} field(s), and needs {wanted}.")
+    if rows:
+        (line, top), (ours, theirs) = rows[0], _spellings(graphs)
+        ends, is_pair = named_ends(top), top[0] in ours and top[1] in theirs
+        if not is_pair and (ends or not all(map(VALUE.match, top[2:]))):
+            notes.append(f"{path}: line {line} is a header.")
+            order = dict.fromkeys([*(ends or ()), *range(width)])
+            rows = [(at, [cells[column] for column in order]) for at, cells in rows[1:]]
+    if not rows:
+        raise InputError(f"{path} holds no pairs.")
+    return rows, separator
 
 
 def _spellings(graphs: Sequence[nx.Graph]) -> list[dict[str, Hashable]]:
     return [
         {spell(str(node)): node for spell in (as_text, str) for node in graph} for graph in graphs
     ]
-
-
-def _pairs(
-    path: Path, rows: list[Row], graphs: Sequence[nx.Graph], notes: list[str]
-) -> list[tuple[Hashable, Hashable]]:
-    names, pairs, columns = _spellings(graphs), [], (0, 1)
-    for row in rows:
-        where = f"{path}, line {row.line}"
-        cells = [row.cells[column] for column in columns]
-        unknown = [side for side in (0, 1) if cells[side] not in names[side]]
-        if not unknown:
-            pairs.append((names[0][cells[0]], names[1][cells[1]]))
-        elif row is rows[0] and (named := named_ends(cells)):
-            columns = named
-            notes.append(f"{path}: line {row.line} is a header.")
-        else:
-            raise InputError(
-                f"{where}: the {('first', 'second')[unknown[0]]} graph has no node "
-                f"{cells[unknown[0]]!r}." + " A header must read first,second." * (row is rows[0])
-            )
-    if not pairs:
-        raise InputError(f"{path} holds no pairs.")
-    return pairs
 
 
 def write_mapping(

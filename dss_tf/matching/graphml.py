@@ -1,7 +1,6 @@
 """GraphML, read by networkx in a process of its own and checked against the file."""
 
 from pathlib import Path
-from typing import Any
 from xml.etree import ElementTree
 
 import networkx as nx
@@ -21,19 +20,13 @@ def read_graphml(path: Path) -> nx.Graph:
     return graph
 
 
-def _load(path: Path) -> tuple[str, dict[str, Any], list[Any], list[Any]]:
-    try:
-        graph = nx.read_graphml(path)
-    except (ElementTree.ParseError, nx.NetworkXError, LookupError, ValueError, TypeError) as error:
-        raise InputError(f"{path} is not valid GraphML: {error}") from error
+def _load(path: Path) -> tuple[str, dict[str, object], list[tuple], list[tuple]]:
+    graph = nx.read_graphml(path)
     # networkx passes over every graph but the first, and over graphs inside nodes.
     for _, element in ElementTree.iterparse(path):
         ends = element.get("source"), element.get("target")
-        if (
-            element.tag.rpartition("}")[2] == "edge"
-            and None not in ends
-            and not graph.has_edge(*ends)
-        ):
+        is_edge = element.tag.rpartition("}")[2] == "edge" and None not in ends
+        if is_edge and not graph.has_edge(*ends):
             raise InputError(
                 f"{path} holds several graphs, or a graph inside a node, such as the one with the "
                 f"edge {ends}. Save one flat graph."

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable, Mapping
 from numbers import Real
 from os import PathLike
 from pathlib import Path
-from typing import TypeAlias
+from typing import SupportsFloat, TypeAlias
 
 import networkx as nx
 import numpy as np
@@ -20,7 +20,7 @@ from dss_tf.matching.graph_files import (
     read_similarity,
     require_size,
 )
-from dss_tf.matching.sparse_matching import tidy
+from dss_tf.matching.problem import tidy
 
 Matrix: TypeAlias = np.ndarray | sparray | spmatrix
 Graph: TypeAlias = nx.Graph | Matrix | str | PathLike[str]
@@ -100,14 +100,6 @@ def has_directions(graphs: list[nx.Graph], notes: list[str]) -> bool:
     return False
 
 
-def as_matrices(
-    graphs: list[nx.Graph], directed: bool, weight: str | None, notes: list[str]
-) -> tuple[np.ndarray, np.ndarray]:
-    """`as_sparse`, as dense arrays."""
-    first, second = as_sparse(graphs, directed, weight, notes)
-    return first.toarray(), second.toarray()
-
-
 def as_sparse(
     graphs: list[nx.Graph], directed: bool, weight: str | None, notes: list[str]
 ) -> tuple[csr_array, csr_array]:
@@ -149,9 +141,9 @@ def _edges(
     return csr_array((weights * given, tuple(ends)), (n, n))
 
 
-def _number(value: object, side: str, edge: tuple[Hashable, Hashable]) -> float:
+def _number(value: SupportsFloat | str, side: str, edge: tuple[Hashable, Hashable]) -> float:
     try:
-        number = float(value)  # type: ignore[arg-type]  # GraphML may declare numbers as text.
+        number = float(value)  # GraphML may declare numbers as text.
     except (TypeError, ValueError, OverflowError):
         number = math.nan
     if not math.isfinite(number):
@@ -162,7 +154,7 @@ def _number(value: object, side: str, edge: tuple[Hashable, Hashable]) -> float:
 def known_indices(known: Known | None, graphs: list[nx.Graph], notes: list[str]) -> np.ndarray:
     """`[K, 2]`, as positions in each graph's order of nodes."""
     if isinstance(known, str | PathLike):
-        known = read_known(Path(known), graphs[0], graphs[1], notes)
+        known = read_known(Path(known), graphs, notes)
     given = known.items() if isinstance(known, Mapping) else () if known is None else known
     try:
         pairs = list(dict.fromkeys((u, v) for u, v in given))
@@ -189,7 +181,7 @@ def similarity_matrix(
     if given is None:
         return csr_array((n, n), dtype=np.float32)
     if isinstance(given, str | PathLike):
-        matrix = _listed(read_similarity(Path(given), graphs[0], graphs[1], notes), graphs, notes)
+        matrix = _listed(read_similarity(Path(given), graphs, notes), graphs, notes)
     elif isinstance(given, Mapping):
         if not all(isinstance(pair, tuple) and len(pair) == 2 for pair in given):
             raise InputError("Each key of `similarity` must be a pair of nodes, one of each graph.")

@@ -7,17 +7,19 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 
 from dss_tf._support.simd import inline, kernel
-from dss_tf.matching.sparse_matching import (
-    SparseMatching,
-    as_matrix,
-    degrees,
-    reordered,
-    tidy,
-    without_loops,
-)
+from dss_tf.matching.problem import Matching, Rows, as_matrix, degrees, reordered, rows_of, tidy
 
 PROPOSAL_COST = 12  # In entries read.
 BLIND = 0.1  # The share of proposals that do not follow an edge.
+
+
+class Schedule(NamedTuple):
+    """The temperature falls from `hot` to `cold` while `work` is spent."""
+
+    hot: float
+    cold: float
+    work: float
+    seed: int
 
 
 class _Links(NamedTuple):
@@ -32,36 +34,20 @@ class _Links(NamedTuple):
 class Annealer:
     """Swaps that put a node next to the match of one of its neighbours."""
 
-    def __init__(self, problem: SparseMatching) -> None:
-        self.problem = problem
+    def __init__(self, problem: Matching) -> None:
         self._first, self._second = map(_links, (problem.first, problem.second), problem.plain)
-        alike = tidy(problem.similarity)
-        self._alike = alike.indptr, alike.indices, alike.data
+        self._alike = rows_of(tidy(problem.similarity))
         self._free = np.isin(np.arange(len(problem)), problem.free[0])
 
-    def cool(
-        self,
-        start: np.ndarray,
-        work: float,
-        heat: tuple[float, float],
-        seed: int,
-        nodes: np.ndarray | None = None,
-    ) -> np.ndarray:
-        """The last permutation, as the temperature falls from `heat[0]` to `heat[1]`.
-
-        `work` counts the entries read. `nodes` are those that propose swaps.
-        """
-        problem, match = self.problem, start.astype(np.int32)
-        nodes = problem.free[0] if nodes is None else nodes[self._free[nodes]]
-        if len(nodes):
-            _swaps(
-                self._first, self._second, self._alike, match,
-                nodes.astype(np.int32), self._free, *map(float, heat), float(work), seed,
-            )  # fmt: skip
+    def cool(self, start: np.ndarray, schedule: Schedule) -> np.ndarray:
+        """The last permutation. The work counts the entries read."""
+        match = start.astype(np.int32)
+        if self._free.any():
+            _swaps(self._first, self._second, self._alike, match, self._free, schedule)
         return match.astype(np.intp)
 
 
-def merge(problem: SparseMatching, ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
+def merge(problem: Matching, ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
     """Take the parts of `theirs` that score more, so that the result is no worse than either.
 
     The two differ by cycles. Cycles that no common edge joins can be chosen independently.
@@ -74,21 +60,22 @@ def merge(problem: SparseMatching, ours: np.ndarray, theirs: np.ndarray) -> np.n
     rises = np.zeros(len(ours))
     for sign, match in ((-1, ours), (1, theirs)):
         common = problem.first.astype(float) * reordered(problem.second, match)
+        shares = common.sum(1) + problem.similarity[np.arange(len(ours)), match]
         # An edge to a node that stays counts in that node's row too.
-        rises += sign * (problem.shares(match) + ~differs @ common)
+        rises += sign * (shares + ~differs @ common)
     return np.where(np.bincount(parts, rises * differs)[parts] > 1e-9, theirs, ours)
 
 
 def _links(matrix: csr_array, pattern: csr_array) -> _Links:
     rows = np.repeat(np.arange(pattern.shape[0]), degrees(pattern))
-    others, weights = without_loops(matrix), np.zeros((pattern.nnz, 2), np.float32)
+    weights = np.zeros((pattern.nnz, 2), np.float32)
     if pattern.nnz:
-        weights[:, 0], weights[:, 1] = others[rows, pattern.indices], others[pattern.indices, rows]
+        weights[:, 0], weights[:, 1] = matrix[rows, pattern.indices], matrix[pattern.indices, rows]
     return _Links(pattern.indptr, pattern.indices, weights, matrix.diagonal().astype(np.float32))
 
 
 @inline
-def _alone(first: _Links, second: _Links, alike: tuple, i: int, a: int) -> float:
+def _alone(first: _Links, second: _Links, alike: Rows, i: int, a: int) -> float:
     """What the pair (i, a) scores whatever the other pairs are."""
     starts, columns, values = alike
     low, high = starts[i], starts[i + 1]
@@ -117,7 +104,7 @@ def _gain(
         b = np.uint32(match[np.uint32(first.ends[at])])
         total += first.weights[at, 0] * row[b, 0] + first.weights[at, 1] * row[b, 1]
     _spread(second, a, row, 0.0)
-    return total  # type: ignore[return-value]
+    return float(total)
 
 
 @inline
@@ -142,7 +129,7 @@ def _between(links: _Links, i: int, j: int) -> float:
 
 
 @inline
-def _degree(links: _Links, i: int) -> int:
+def _degree(links: _Links | Rows, i: int) -> int:
     return links.starts[i + 1] - links.starts[i]
 
 
@@ -155,17 +142,9 @@ def _below(state: np.ndarray, count: int) -> int:
 
 @kernel
 def _swaps(
-    first: _Links,
-    second: _Links,
-    alike: tuple,
-    match: np.ndarray,
-    nodes: np.ndarray,
-    free: np.ndarray,
-    hot: float,
-    cold: float,
-    work: float,
-    seed: int,
+    first: _Links, second: _Links, alike: Rows, match: np.ndarray, free: np.ndarray, plan: Schedule
 ) -> None:
+    (hot, cold, work, seed), nodes = plan, np.flatnonzero(free).astype(np.int32)
     n, state, spent = len(match), np.full(1, seed, np.uint64), 0.0
     row, held, owner = np.zeros((n, 2), np.float32), np.zeros(n), np.empty(n, np.int32)
     for i in range(n):
@@ -186,8 +165,8 @@ def _swaps(
                 beside = match[first.ends[first.starts[i] + _below(state, _degree(first, i))]]
                 if _degree(second, beside):
                     b = second.ends[second.starts[beside] + _below(state, _degree(second, beside))]
-            elif alike[0][i + 1] > alike[0][i] and _below(state, 2):
-                b = alike[1][alike[0][i] + _below(state, alike[0][i + 1] - alike[0][i])]
+            elif _degree(alike, i) and _below(state, 2):
+                b = alike.columns[alike.starts[i] + _below(state, _degree(alike, i))]
             j, a = owner[b], match[i]
             if j == i or not free[j]:
                 continue

@@ -5,7 +5,7 @@ from scipy.sparse import csr_array, triu
 from scipy.stats import rankdata
 
 from dss_tf._support.simd import kernel
-from dss_tf.matching.sparse_matching import degrees, neighbours, tidy
+from dss_tf.matching.problem import degrees, from_ends, tidy
 
 HARMONICS = 4
 HOPS = 3
@@ -68,7 +68,7 @@ def _perturbed(graph: csr_array, rng: np.random.Generator) -> csr_array:
     ends = np.stack(triu(graph).coords)
     moved = np.flatnonzero(rng.random(ends.shape[1]) < TRIAL_NOISE)
     ends[:, moved] = rng.integers(graph.shape[0], size=(2, len(moved)))
-    return neighbours(csr_array((np.ones(ends.shape[1]), tuple(ends)), graph.shape))
+    return from_ends(ends, graph.shape[0])
 
 
 @kernel

@@ -4,15 +4,20 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from dss_tf._support.simd import kernel
-from dss_tf.matching.sparse_matching import SparseMatching, degrees, neighbours, reordered
+from dss_tf.matching.problem import Matching, degrees, neighbours, reordered
 
 MOST_ROUNDS = 500
 MOST_DECISIONS = 100
 HORIZON = 500  # Edges read around a node.
 
 
-def interchangeable(problem: SparseMatching, match: np.ndarray) -> np.ndarray:
-    """For each node, how many matches are as good as its own by a symmetry of either graph."""
+def interchangeable(problem: Matching, match: np.ndarray) -> np.ndarray:
+    """For each node, how many matches are as good as its own by a symmetry of either graph.
+
+    This is the 1-WL test with weights and directions. It starts from the shape of each node's
+    surroundings, without which it would see no difference in a regular graph. Symmetric nodes are
+    always in one class. Others are only in very regular graphs.
+    """
     similarities, sizes = (problem.similarity, csr_array(problem.similarity.T)), []
     for graph, known, similarity in zip(
         (problem.first, problem.second), problem.known.T, similarities, strict=True
@@ -22,17 +27,7 @@ def interchangeable(problem: SparseMatching, match: np.ndarray) -> np.ndarray:
     return np.maximum(sizes[0], sizes[1][match])
 
 
-def class_sizes(graph: csr_array) -> np.ndarray:
-    """For each node, how many look the same from every distance, itself included.
-
-    This is the 1-WL test with weights and directions. It starts from the shape of each node's
-    surroundings, without which it would see no difference in a regular graph. Symmetric nodes are
-    always in one class. Others are only in very regular graphs.
-    """
-    return _sizes(_refined(graph, _first_colours(graph, np.zeros(0, int))))
-
-
-def isomorphism(problem: SparseMatching) -> np.ndarray | None:
+def isomorphism(problem: Matching) -> np.ndarray | None:
     """Pair nodes of one colour, deciding among equals one at a time. None if the colours differ.
 
     Lattices and rings need this: a search from many places ends in patches that do not fit.

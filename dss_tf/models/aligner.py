@@ -2,19 +2,15 @@
 
 from collections.abc import Callable, Mapping
 from functools import cached_property
-from typing import Any
 
 import keras
 import numpy as np
 from keras import ops
 
-from dss_tf.layers.invariant.folklore import FolkloreGnn
-from dss_tf.layers.invariant.linear_gnn import LinearGnn
-from dss_tf.layers.invariant.message_gnn import MessageGnn
+from dss_tf.layers.invariant.networks import FolkloreGnn, LinearGnn, MessageGnn
 from dss_tf.layers.invariant.padding import keep_nodes, masked, standardise
 from dss_tf.layers.invariant.perceptron import Perceptron
-from dss_tf.models.any_size import traced
-from dss_tf.models.pair_model import PairModel, row_cross_entropy
+from dss_tf.models.pair_model import MATRICES, PairModel, row_cross_entropy, traced
 from dss_tf.models.precision import in_policy
 from dss_tf.models.stored import Signature
 from dss_tf.tensor import Tensor
@@ -38,7 +34,7 @@ class Aligner(PairModel):
         super().__init__(network, width, steps, depth)
         with in_policy("float32", "An aligner"):
             self.encoder = ENCODERS[network](width, steps, depth)
-            self.encoder.build((None, None, None))
+            self.encoder.build(())
             self.head = Perceptron([2 * EMBEDDING, EMBEDDING])
             self.head.build((self.encoder.outputs,))
         self.built = True
@@ -51,7 +47,7 @@ class Aligner(PairModel):
     def example(self, first: Tensor, second: Tensor, hint: Tensor) -> Tensor:
         return ops.concatenate([first, second])
 
-    def compute_loss(self, x: Tensor, y: Tensor, y_pred: Tensor, *_: Any) -> Tensor:
+    def compute_loss(self, x: Tensor, y: Tensor, y_pred: Tensor, *_: object) -> Tensor:
         first, second = ops.split(y_pred, 2)
         return row_cross_entropy(ops.matmul(first, ops.swapaxes(second, 1, 2)), y)
 
@@ -60,11 +56,11 @@ class Aligner(PairModel):
         return self._embed(first[None])[0] @ self._embed(second[None])[0].T
 
     @cached_property
-    def _embed(self) -> Callable[[np.ndarray], np.ndarray]:
-        return traced(lambda adjacency: self(adjacency), (None, None, None))
+    def _embed(self) -> Callable[..., list[np.ndarray]]:
+        return traced(lambda adjacency: (self(adjacency)[0],), MATRICES)
 
     def serving_inputs(self) -> Signature:
-        return {"adjacency": ((None, None, None), "float32")}
+        return {"adjacency": (MATRICES, "float32")}
 
     def serve(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
         return {"embeddings": self(inputs["adjacency"])}

@@ -2,21 +2,18 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
-from typing import Any
 
 import keras
 import numpy as np
 from keras import ops
 
 from dss_tf.layers.feedback import MEMORY, FeedbackRound, balanced
-from dss_tf.models.any_size import traced
-from dss_tf.models.pair_model import PairModel, row_cross_entropy
+from dss_tf.models.pair_model import MATRICES, PairModel, row_cross_entropy, traced
 from dss_tf.models.precision import in_policy
 from dss_tf.models.stored import Signature
 from dss_tf.tensor import Tensor
 
 INPUTS = ("first", "second", "hint")
-MATRICES = (None, None, None)
 
 
 @keras.saving.register_keras_serializable("dss_tf")
@@ -47,13 +44,19 @@ class FeedbackAligner(PairModel):
     def example(self, first: Tensor, second: Tensor, hint: Tensor) -> dict[str, Tensor]:
         return {"first": first, "second": second, "hint": hint}
 
-    def compute_loss(self, x: Any, y: Tensor, y_pred: Tensor, *_: Any) -> Tensor:
+    def compute_loss(
+        self, x: Mapping[str, Tensor], y: Tensor, y_pred: Tensor, *_: object
+    ) -> Tensor:
         # Every round after the first third counts, which makes the answer a stable point.
         late = ops.unstack(y_pred, self.steps)[self.steps // 3 :]
         return sum(row_cross_entropy(scores, y) for scores in late) / len(late)
 
     def rounds(
-        self, first: np.ndarray, second: np.ndarray, hint: np.ndarray, forbidden: Any = 0.0
+        self,
+        first: np.ndarray,
+        second: np.ndarray,
+        hint: np.ndarray,
+        forbidden: np.ndarray | float = 0.0,
     ) -> Iterator[np.ndarray]:
         """The logits after each round, without end, for two matrices of one size.
 
@@ -71,11 +74,11 @@ class FeedbackAligner(PairModel):
         return [next(rounds) for _ in range(self.steps)][-1]
 
     @cached_property
-    def _start(self) -> Callable[..., Any]:
+    def _start(self) -> Callable[..., list[np.ndarray]]:
         return traced(_start, MATRICES)
 
     @cached_property
-    def _advance(self) -> Callable[..., Any]:
+    def _advance(self) -> Callable[..., list[np.ndarray]]:
         shapes = (MATRICES, MATRICES, MATRICES, (MEMORY, *MATRICES))
         return traced(lambda *arrays: self.round(*arrays), *shapes)
 

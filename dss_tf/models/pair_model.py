@@ -1,17 +1,18 @@
 """What the two alignment networks share: their settings, their batches and their loss."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 import numpy as np
 from keras import ops
 
 from dss_tf.errors import InputError
-from dss_tf.models import replicas
+from dss_tf.models import backend, replicas
 from dss_tf.models.precision import in_policy
 from dss_tf.models.stored import StoredModel
 from dss_tf.tensor import Tensor
 
+MATRICES = (None, None, None)
 LARGEST = {"width": 512, "steps": 100, "depth": 10}
 
 
@@ -35,7 +36,7 @@ class PairModel(StoredModel):
                     f"`{name}` must be from 1 to {largest}, not {getattr(self, name)}."
                 )
 
-    def example(self, first: Tensor, second: Tensor, hint: Tensor) -> Any:
+    def example(self, first: Tensor, second: Tensor, hint: Tensor) -> Tensor | dict[str, Tensor]:
         """What the model is called with in training."""
         raise NotImplementedError
 
@@ -51,7 +52,7 @@ class PairModel(StoredModel):
         truth = ops.reshape(flat["truth"], (-1, n))
         return super().train_step(*state, (self.example(*matrices), truth))
 
-    def get_config(self) -> dict[str, Any]:
+    def get_config(self) -> dict[str, str | int]:
         names = ("format_version", "network", "width", "steps", "depth")
         return {name: getattr(self, name) for name in names}
 
@@ -65,3 +66,20 @@ def row_cross_entropy(scores: Tensor, truth: Tensor) -> Tensor:
     """The mean of −log softmax(scores)[i, truth[i]]."""
     chosen = ops.take_along_axis(ops.log_softmax(scores, -1), truth[..., None], -1)
     return -replicas.total(ops.sum(chosen)) / replicas.total(ops.sum(ops.ones_like(chosen)))
+
+
+def traced(
+    function: Callable[..., tuple[Tensor, ...]], *shapes: tuple[int | None, ...]
+) -> Callable[..., list[np.ndarray]]:
+    """Trace it once, for float arrays of any size. XLA would compile for each."""
+    if backend.ON_TENSORFLOW:
+        import tensorflow as tf
+
+        specs = [tf.TensorSpec(shape, tf.float32) for shape in shapes]
+        function = tf.function(function, input_signature=specs, autograph=False)
+
+    def call(*arrays: np.ndarray) -> list[np.ndarray]:
+        results = function(*(ops.convert_to_tensor(np.asarray(x, np.float32)) for x in arrays))
+        return list(map(ops.convert_to_numpy, results))
+
+    return call

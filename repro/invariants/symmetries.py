@@ -1,13 +1,13 @@
 """What each layer can and cannot do, measured by training it or by computing a rank."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import keras
 import numpy as np
 from keras import ops
 
 from dss_tf.layers import invariant
+from dss_tf.tensor import Tensor
 
 Finding = tuple[str, str, float]  # System, quantity, value.
 QUARTER_TURNS = [np.linalg.matrix_power([[0, -1], [1, 0]], turn) for turn in range(4)]
@@ -19,7 +19,7 @@ LINEAR = {  # Each layer's number of node axes, in and out.
 }
 
 
-def gap(actual: Any, expected: Any) -> float:
+def gap(actual: Tensor, expected: Tensor) -> float:
     """The root mean square of the difference, relative to that of `expected`."""
     actual, expected = (ops.convert_to_numpy(x) for x in (actual, expected))
     return float(np.linalg.norm(actual - expected) / np.linalg.norm(expected))

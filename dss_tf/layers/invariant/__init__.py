@@ -7,15 +7,22 @@ To batch inputs of different sizes, pad them and pass `present`, `[batch, n]`, w
 entries. Padding then has no effect, and comes out as zeros.
 """
 
-from dss_tf.layers.invariant.circular import CircularConvolution
-from dss_tf.layers.invariant.deep_sets import DeepSets
-from dss_tf.layers.invariant.folklore import FolkloreGnn, FolkloreLayer
-from dss_tf.layers.invariant.group_average import GroupAverage
-from dss_tf.layers.invariant.linear_gnn import LinearGnn, LinearGraphLayer
-from dss_tf.layers.invariant.linear_pairs import EquivariantPairLinear, InvariantPairLinear
-from dss_tf.layers.invariant.linear_vectors import EquivariantVectorLinear, InvariantVectorLinear
-from dss_tf.layers.invariant.message_gnn import MessageGnn, MessageLayer
-from dss_tf.layers.invariant.point_net import PointNet
+from dss_tf.layers.invariant.groups import CircularConvolution, GroupAverage
+from dss_tf.layers.invariant.linear import (
+    EquivariantPairLinear,
+    EquivariantVectorLinear,
+    InvariantPairLinear,
+    InvariantVectorLinear,
+)
+from dss_tf.layers.invariant.networks import (
+    FolkloreGnn,
+    FolkloreLayer,
+    LinearGnn,
+    LinearGraphLayer,
+    MessageGnn,
+    MessageLayer,
+)
+from dss_tf.layers.invariant.sets import DeepSets, PointNet
 
 __all__ = [
     "CircularConvolution",

@@ -1,13 +1,21 @@
-"""What the three graph networks share: a stack of layers between a graph and its embeddings."""
+"""The talk's three graph networks, each a stack of layers between a graph and its embeddings."""
 
-from typing import Any
+from typing import Unpack
 
 import keras
 from keras import ops
 
-from dss_tf.layers.invariant import padding
-from dss_tf.layers.invariant.padding import PAIR_AXES, keep_nodes, keep_pairs, masked, standardise
-from dss_tf.layers.invariant.perceptron import PerceptronLayer
+from dss_tf.layers.invariant.linear import EquivariantPairLinear, identity_like
+from dss_tf.layers.invariant.padding import (
+    PAIR_AXES,
+    keep_nodes,
+    keep_pairs,
+    masked,
+    maximum,
+    mean,
+    standardise,
+)
+from dss_tf.layers.invariant.perceptron import LayerOptions, PerceptronLayer, Shape
 from dss_tf.tensor import Tensor
 
 
@@ -18,7 +26,9 @@ class GraphNetwork(PerceptronLayer):
     the nodes is invariant.
     """
 
-    def __init__(self, width: int, steps: int, depth: int = 2, **kwargs: Any) -> None:
+    def __init__(
+        self, width: int, steps: int, depth: int = 2, **kwargs: Unpack[LayerOptions]
+    ) -> None:
         super().__init__(width, depth, **kwargs)
         self.steps = steps
 
@@ -26,7 +36,7 @@ class GraphNetwork(PerceptronLayer):
     def outputs(self) -> int:
         raise NotImplementedError
 
-    def get_config(self) -> dict[str, Any]:
+    def get_config(self) -> dict[str, object]:
         return super().get_config() | {"steps": self.steps}
 
 
@@ -46,10 +56,10 @@ class PairNetwork(GraphNetwork):
     def new_layer(self) -> keras.layers.Layer:
         raise NotImplementedError
 
-    def build(self, shape: Any) -> None:
+    def build(self, shape: Shape) -> None:
         self.stack = [self.new_layer() for _ in range(self.steps)]
         for number, layer in enumerate(self.stack):
-            layer.build((self.width if number else self.INPUTS, None, None, None))
+            layer.build((self.width if number else self.INPUTS,))
 
     def call(self, adjacency: Tensor, present: Tensor | None = None) -> Tensor:
         keep = keep_pairs(present, self.compute_dtype)
@@ -64,14 +74,100 @@ class PairNetwork(GraphNetwork):
             pairs = standardise(pairs + change if number else change, keep, PAIR_AXES)
             active = ops.relu(pairs)  # A mean of the state itself would be linear in the layer.
             found += [
-                padding.maximum(pairs, keep, -1),
-                padding.mean(active, keep, -1)[..., 0],
+                maximum(pairs, keep, -1),
+                mean(active, keep, -1)[..., 0],
                 ops.sum(pairs * eye, -1),
             ]
         features = ops.transpose(ops.concatenate(found), (1, 2, 0))
         return masked(features, keep_nodes(present, self.compute_dtype))
 
 
-def identity_like(matrices: Tensor) -> Tensor:
-    index = ops.arange(ops.shape(matrices)[-1])
-    return ops.cast(ops.equal(index[:, None], index[None, :]), matrices.dtype)
+@keras.saving.register_keras_serializable("dss_tf")
+class MessageLayer(PerceptronLayer):
+    """h_i ← f₀(h_i, Σ_j A_ij f₁(h_j)), from `[batch, n, channels]` to `[batch, n, width]`."""
+
+    def build(self, shape: Shape) -> None:
+        self.message = self.perceptron(shape[-1])
+        self.update = self.perceptron(shape[-1] + self.width)
+
+    def call(self, nodes: Tensor, adjacency: Tensor, present: Tensor | None = None) -> Tensor:
+        keep = keep_nodes(present)
+        received = ops.matmul(adjacency, masked(self.message(nodes), keep))
+        return masked(self.update(ops.concatenate([nodes, received], -1)), keep)
+
+
+@keras.saving.register_keras_serializable("dss_tf")
+class MessageGnn(GraphNetwork):
+    """MGNN: no stronger than the 1-WL test, so every node of a regular graph looks the same."""
+
+    @property
+    def outputs(self) -> int:
+        return self.width * self.steps
+
+    def build(self, shape: Shape) -> None:
+        self.stack = [
+            MessageLayer(self.width, self.depth, dtype=self.dtype_policy) for _ in range(self.steps)
+        ]
+        for number, layer in enumerate(self.stack):
+            layer.build((self.width if number else 1,))
+
+    def call(self, adjacency: Tensor, present: Tensor | None = None) -> Tensor:
+        keep = keep_nodes(present)
+        edges = masked(adjacency[None], keep_pairs(present))[0]
+        degrees = ops.sum(edges, -1, keepdims=True)
+        # One factor for the whole graph keeps the sums of order 1, and keeps them sums.
+        edges = edges / (1 + mean(degrees, keep, 1))
+        nodes, found = ops.log1p(ops.abs(degrees)), []
+        for number, layer in enumerate(self.stack):
+            change = layer(nodes, edges, present=present)
+            nodes = nodes + change if number else change
+            found.append(nodes)
+        return ops.concatenate(found, -1)
+
+
+@keras.saving.register_keras_serializable("dss_tf")
+class LinearGraphLayer(PerceptronLayer):
+    """h ← f(ReLU(L h)), with L equivariant and linear, and f applied to each pair."""
+
+    def build(self, shape: Shape) -> None:
+        self.linear = EquivariantPairLinear(self.width, dtype=self.dtype_policy)
+        self.linear.build(shape)
+        self.update = self.perceptron(self.width, 0)
+
+    def call(self, pairs: Tensor, present: Tensor | None = None) -> Tensor:
+        mixed = ops.relu(self.linear(pairs, present=present))
+        return masked(self.update(mixed), keep_pairs(present))
+
+
+@keras.saving.register_keras_serializable("dss_tf")
+class LinearGnn(PairNetwork):
+    """LGNN: it works on pairs, and yet is no stronger than the 1-WL test."""
+
+    def new_layer(self) -> LinearGraphLayer:
+        return LinearGraphLayer(self.width, self.depth, dtype=self.dtype_policy)
+
+
+@keras.saving.register_keras_serializable("dss_tf")
+class FolkloreLayer(PerceptronLayer):
+    """h_ij ← f₀(h_ij, Σ_k f₁(h_ik) ⊙ f₂(h_kj)), from `[channels, batch, n, n]` to `[width, ...]`.
+
+    The sum is standardised within each graph and channel, so that its scale does not depend on n.
+    """
+
+    def build(self, shape: Shape) -> None:
+        self.left, self.right = self.perceptron(shape[0], 0), self.perceptron(shape[0], 0)
+        self.update = self.perceptron(shape[0] + self.width, 0)
+
+    def call(self, pairs: Tensor, present: Tensor | None = None) -> Tensor:
+        keep = keep_pairs(present, self.compute_dtype)
+        paths = ops.matmul(masked(self.left(pairs), keep), masked(self.right(pairs), keep))
+        both = ops.concatenate([pairs, standardise(paths, keep, PAIR_AXES)])
+        return masked(self.update(both), keep)
+
+
+@keras.saving.register_keras_serializable("dss_tf")
+class FolkloreGnn(PairNetwork):
+    """FGNN (Maron et al. 2019): as strong as the 3-WL test, at a cost of n³."""
+
+    def new_layer(self) -> FolkloreLayer:
+        return FolkloreLayer(self.width, self.depth, dtype=self.dtype_policy)

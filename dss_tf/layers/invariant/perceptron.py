@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any
+from typing import TypedDict, Unpack
 
 import keras
 import numpy as np
@@ -10,7 +10,15 @@ from keras import ops
 
 from dss_tf.tensor import Tensor
 
-Shape = tuple[int | None, ...]
+Shape = tuple[int, ...]  # Keras may leave the batch and the nodes None, and no layer reads them.
+
+
+class LayerOptions(TypedDict, total=False):
+    """What every Keras layer takes."""
+
+    name: str
+    dtype: str | keras.DTypePolicy
+    trainable: bool
 
 
 def with_zero_bias(shape: tuple[int, int], dtype: str | None = None) -> Tensor:
@@ -25,11 +33,13 @@ class Perceptron(keras.layers.Layer):
     A layer is one variable, `[inputs + 1, outputs]`, whose last row is the bias.
     """
 
-    def __init__(self, sizes: Sequence[int], axis: int = -1, **kwargs: Any) -> None:
+    def __init__(
+        self, sizes: Sequence[int], axis: int = -1, **kwargs: Unpack[LayerOptions]
+    ) -> None:
         super().__init__(**kwargs)
         self.sizes, self.axis = list(sizes), axis
 
-    def build(self, shape: Sequence[Any]) -> None:
+    def build(self, shape: Shape) -> None:
         self.matrices = [
             self.add_weight((inputs + 1, outputs), with_zero_bias, name=f"layer{number}")
             for number, (inputs, outputs) in enumerate(pairwise([shape[self.axis], *self.sizes]))
@@ -47,21 +57,21 @@ class Perceptron(keras.layers.Layer):
         shape[self.axis] = self.sizes[-1]
         return ops.reshape(x, shape)
 
-    def get_config(self) -> dict[str, Any]:
+    def get_config(self) -> dict[str, object]:
         return super().get_config() | {"sizes": list(self.sizes), "axis": self.axis}
 
 
 class PerceptronLayer(keras.layers.Layer):
     """A layer whose functions are perceptrons of `depth` layers and `width` outputs."""
 
-    def __init__(self, width: int, depth: int = 2, **kwargs: Any) -> None:
+    def __init__(self, width: int, depth: int = 2, **kwargs: Unpack[LayerOptions]) -> None:
         super().__init__(**kwargs)
         self.width, self.depth = width, depth
 
-    def perceptron(self, inputs: Any, axis: int = -1) -> Perceptron:
+    def perceptron(self, inputs: int, axis: int = -1) -> Perceptron:
         function = Perceptron([self.width] * self.depth, axis, dtype=self.dtype_policy)
         function.build((inputs,))
         return function
 
-    def get_config(self) -> dict[str, Any]:
+    def get_config(self) -> dict[str, object]:
         return super().get_config() | {"width": self.width, "depth": self.depth}

@@ -62,6 +62,14 @@ def test_the_counts_against_every_mapping(sizes, directed):
     assert result.edges == (first.number_of_edges(), second.number_of_edges())
 
 
+def test_the_status_says_whether_a_second_search_agrees():
+    first, second, _ = planted(PairKind("regular", 50, 10, 0.05))
+    noisy, equal = align(first, second), align(first, first)
+    unrelated = align(first, planted(PairKind(), seed=1)[0], effort=0)
+    assert noisy.converged and equal.converged and unrelated.status == "not_converged"
+    assert unrelated.stats["agreement"] < 0.5 and unrelated.iterations > equal.iterations == 1
+
+
 def test_directions_and_loops_break_symmetries():
     first, second = nx.DiGraph(["ab", "bc"]), nx.DiGraph([(2, 1), (1, 0)])
     assert align(first, second).mapping == {"a": 2, "b": 1, "c": 0}
@@ -122,7 +130,9 @@ def test_an_edge_list_is_directed_only_if_it_shows_it(tmp_path):
         ({"known": {0: 1, 2: 1}}, "in two known pairs"),
         ({"known": [0, 1]}, "pairs of two nodes"),
         ({"effort": np.nan}, "effort"),
-        ({"model": "aligner-feedback"}, "must be of class Aligner"),
+        ({"model": nx.Graph()}, "must be of class Aligner"),
+        ({"feedback": nx.Graph()}, "must be a FeedbackAligner"),
+        ({"model": "no-such-run"}, "does not exist"),
     ],
 )
 def test_bad_input(arguments, message):

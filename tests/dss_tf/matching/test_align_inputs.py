@@ -11,8 +11,7 @@ from scipy import sparse
 from dss_tf import InputError
 from dss_tf.cli.main import app
 from dss_tf.matching.align import align
-from dss_tf.matching.random_networks import noisy_copy, uniform, with_hubs
-from dss_tf.matching.random_pairs import PairKind
+from dss_tf.matching.random_pairs import PairKind, noisy_copy, uniform, with_hubs
 from tests.helpers import ROOT, run_command, run_python
 
 STAR, OTHER_STAR = nx.Graph(["ha", "hb", "hc"]), nx.Graph(["HA", "HB", "HC"])
@@ -79,7 +78,7 @@ def test_a_similarity_file(tmp_path, text):
     ("text", "message"),
     [
         ("a,B\n", "line 1 has 2 field"),
-        ("a,B,high\n", "line 1: the score 'high'"),
+        ("a,B,high\n", "line 1 holds 'high'"),
         ("B,a,1\n", "no row with a node of the first"),
         ("a,B,-1\n", "0 or more"),
     ],

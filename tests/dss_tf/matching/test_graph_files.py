@@ -28,6 +28,7 @@ def read(tmp_path, text, header=None, weight="weight", name="graph.csv", notes=N
         "#comment\n  007   NA 1.5 \nNA\té 2\né 007 -3e0\n",
         '"007", "NA", "1.5",\rNA, é, 2,\ré , 007, -3,\r',
         ",weight,target,type,source\n0,1.5,NA,x,007\n1,2,é,,NA\n2,-3,007,x,é\n",
+        "My roads,,\n,,\n007,NA,1.5\nNA,é,2\né,007,−3\n",
         "007|NA|1.5\nNA|é|2\né|007|-3\n",
         "gene,partner,weight\n007,NA,1.5\nNA,é,2\né,007,-3\n",
         "007 NA {'weight': 1.5, 'a': \"b\"}\nNA é {'weight': 2}\né 007 {'weight': -3}\n",
@@ -83,7 +84,7 @@ def test_names_that_look_alike_stay_apart_with_a_note(tmp_path, other):
 
 def test_a_known_pair_may_start_with_a_hashtag(tmp_path):
     (path := tmp_path / "known.txt").write_text("#rain 1\nbob 2\n")
-    pairs = read_known(path, nx.Graph([("#rain", "bob")]), nx.Graph([(1, 2)]), [])
+    pairs = read_known(path, [nx.Graph([("#rain", "bob")]), nx.Graph([(1, 2)])], [])
     assert pairs == [("#rain", 1), ("bob", 2)]
 
 
@@ -111,15 +112,14 @@ def test_other_columns_are_named_and_can_be_the_weights(tmp_path):
         ("a,b\n\nb,c\nc\n", "line 4 has 1 field"),
         ("a,b\nb,c,1\n", "line 2 has 3 field"),
         ("a,b,1\nb,c\n", "line 2 has 2 field"),
-        ("a,b,1\nb,c,heavy\n", "line 2: the weight 'heavy'"),
-        ("a,b,heavy\nb,c,1\n", "line 1: the weight 'heavy'"),
-        ("a,b,1\nb,c,nan\n", "line 2: the weight 'nan'"),
-        ("a;b;1.500\nb;c;2,5\n", "both a decimal point and a decimal comma"),
+        ("a,b,1\nb,c,heavy\n", "line 2 holds 'heavy'"),
+        ("a,b,heavy\nb,c,1\n", "line 1 holds 'heavy'"),
+        ("a,b,1\nb,c,nan\n", "line 2 holds 'nan'"),
+        ("a;b;1.500\nb;c;2,5\n", "one decimal mark"),
         ("a;b;900\nb;c;1.500\n", "line 2 holds '1.500'.*decimals or thousands"),
         ("a,b\n,a\n", "line 2 has an empty name"),
         ('a,b\nb,"c\nc,d\n', "line 2.*quotation"),
-        ("Roads\na,b\nb,c\n", "line 1.*Remove a title"),
-        ("My roads\na,b\nb,c\n", "line 1.*Remove a title"),
+        ("Roads\na\nb\n", "line 1: 'Roads' is one field"),
         ("Ends,,Values\nsource,target,weight\na,b,1\n", "line 2 looks like the header"),
         ("0,1,0,1\n1,0,1,0\n", "line 1 has 4 fields"),
         ("source,target\na,b\nsource,target\n", "line 3 repeats the header"),
@@ -138,7 +138,7 @@ def test_graphml(tmp_path):
     graph.add_weighted_edges_from(CLEAN)
     text = "\n".join(nx.generate_graphml(graph))
     assert read(tmp_path, text, name="a.GraphML") == CLEAN
-    with pytest.raises(InputError, match=r"not valid GraphML.*line"):
+    with pytest.raises(InputError, match=r"cannot be read as GraphML.*line"):
         read(tmp_path, text[:-30], name="a.graphml")
     with pytest.raises(InputError, match="the limit"):
         read(tmp_path, "\n".join(nx.generate_graphml(nx.empty_graph(20_001))), name="a.graphml")
@@ -168,7 +168,7 @@ def test_a_mapping_stays_text_and_reads_back_as_known_pairs(tmp_path):
     write_mapping(path, mapping)
     assert path.read_text().splitlines()[:3] == ["first,second", "'=1+1,'-1", '"a,b",7']
     graphs = nx.path_graph(mapping), nx.path_graph(mapping.values())
-    assert dict(read_known(path, *graphs, [])) == mapping
+    assert dict(read_known(path, graphs, [])) == mapping
     path.write_text("Second,First\n7,=1+1\n8,nobody\n")
     with pytest.raises(InputError, match="line 3: the first graph has no node 'nobody'"):
-        read_known(path, *graphs, [])
+        read_known(path, graphs, [])

@@ -4,39 +4,34 @@ import networkx as nx
 import numpy as np
 import pytest
 from scipy.optimize import minimize
-from scipy.sparse import csr_array
 
 from dss_tf.matching.all_pairs import AllPairs
-from dss_tf.matching.assignment import Matching, convex_relaxation
 from dss_tf.matching.growth import first_chances, grown
-from dss_tf.matching.local_search import Annealer, merge
-from dss_tf.matching.random_networks import noisy_copy, uniform, with_complexes, with_hubs
-from dss_tf.matching.random_pairs import PairKind
+from dss_tf.matching.local_search import Annealer, Schedule, merge
+from dss_tf.matching.problem import Matching, reordered, tidy
+from dss_tf.matching.random_pairs import PairKind, noisy_copy, uniform, with_complexes, with_hubs
+from dss_tf.matching.relaxations import convex_relaxation
 from dss_tf.matching.signatures import triangles
-from dss_tf.matching.sparse_matching import SparseMatching, reordered, tidy
-from dss_tf.matching.symmetry import class_sizes, isomorphism
-
-NONE_KNOWN = np.zeros((0, 2), int)
-
-
-def plain_problem(first, second, known=NONE_KNOWN):
-    return SparseMatching(tidy(first), tidy(second), known, tidy(csr_array(first.shape)))
+from dss_tf.matching.symmetry import interchangeable, isomorphism
 
 
 def general_problem(rng, n, symmetric, density):
     """With weights, loops, similarities and a known pair."""
     first, second, alike = rng.random((3, n, n)) * (rng.random((3, n, n)) < density)
-    graphs = (np.float32(x + symmetric * x.T) for x in (first, second))
-    return Matching(*graphs, np.array([[0, 0]]), np.float32(alike))
+    graphs = (tidy(x + symmetric * x.T) for x in (first, second))
+    return Matching(*graphs, np.array([[0, 0]]), tidy(alike))
 
 
 @pytest.mark.parametrize("symmetric", [False, True])
 def test_sparse_annealing_finds_what_trying_every_permutation_finds(symmetric):
     for seed in range(4):
-        dense = general_problem(np.random.default_rng(seed), 6, symmetric, 0.4)
-        problem = SparseMatching.of(dense)
-        best = max(dense.score(np.array([0, *rest])) for rest in permutations(range(1, 6)))
-        found = [Annealer(problem).cool(np.arange(6), 3e5, (1, 0.02), run) for run in range(4)]
+        problem = general_problem(np.random.default_rng(seed), 6, symmetric, 0.4)
+        (first, second), alike = problem.dense, problem.similarity.toarray()
+        orders = ([0, *rest] for rest in permutations(range(1, 6)))
+        best = max((first * second[np.ix_(x, x)]).sum() + alike[:, x].trace() for x in orders)
+        found = [
+            Annealer(problem).cool(np.arange(6), Schedule(1.0, 0.02, 3e5, run)) for run in range(4)
+        ]
         assert max(map(problem.score, found)) == pytest.approx(best)
         assert best <= problem.bound and all(match[0] == 0 for match in found)
 
@@ -45,11 +40,11 @@ def test_sparse_annealing_finds_what_trying_every_permutation_finds(symmetric):
 def test_a_merged_mapping_is_no_worse_than_either(symmetric):
     rng, gains = np.random.default_rng(0), 0
     for _ in range(30):
-        dense = general_problem(rng, 24, symmetric, 0.06)
+        problem = general_problem(rng, 24, symmetric, 0.06)
         ours = rng.permutation(24)
         theirs = rng.permuted(ours.reshape(-1, 3), axis=1).ravel()
-        merged = merge(SparseMatching.of(dense), ours, theirs)
-        gain = dense.score(merged) - max(dense.score(ours), dense.score(theirs))
+        merged = merge(problem, ours, theirs)
+        gain = problem.score(merged) - max(problem.score(ours), problem.score(theirs))
         assert sorted(merged) == list(range(24)) and gain > -1e-5
         gains += gain > 1e-3
     assert gains >= 5
@@ -67,14 +62,14 @@ def test_the_convex_relaxation_against_a_general_optimizer():
 
     rules = {"bounds": [(0, 1)] * 36, "constraints": {"type": "eq", "fun": sums}}
     least = minimize(loss, np.full(36, 1 / 6), method="SLSQP", **rules).fun
-    soft = convex_relaxation(Matching(first, second), 1000)
+    soft = convex_relaxation(Matching.of(first, second), 1000)
     assert loss(soft) == pytest.approx(least, abs=0.01) and np.allclose(sums(soft), 0)
 
 
 def test_belief_propagation_finds_a_noisy_sparse_pair_and_knows_how_well():
     rng = np.random.default_rng(0)
     pair = PairKind("erdos-renyi", 200, 4, 0.25).draw(rng)
-    beliefs = AllPairs(*plain_problem(pair.first, pair.second).plain, np.zeros((200, 200)), 0.75)
+    beliefs = AllPairs(*Matching.of(pair.first, pair.second).plain, np.zeros((200, 200)), 0.75)
     for _ in range(25):
         beliefs.advance(rng)
     accuracy = pair.accuracy(beliefs.chances.argmax(1))
@@ -87,8 +82,8 @@ def test_growth_keeps_nearly_the_edges_that_the_truth_keeps(family):
     rng = np.random.default_rng(0)
     graph = family(400, 8, rng)
     copy, truth = noisy_copy(graph, 0.05, 0.1, rng)
-    problem = plain_problem(graph, copy)
-    match = problem.assign(grown(problem, first_chances(problem, 10, rng), 10, 0.9))
+    problem = Matching.of(graph, copy)
+    match = problem.assign_greedily(grown(problem, first_chances(problem, 10, rng), 10, 0.9))
     assert problem.score(match) > 0.95 * problem.score(truth) and np.mean(match == truth) > 0.6
 
 
@@ -113,7 +108,8 @@ def test_classes_are_the_orbits_of_networkxs_automorphisms():
     for graph in graphs:
         maps = list(nx.vf2pp_all_isomorphisms(graph, graph))
         orbits = [len({mapping[node] for mapping in maps}) for node in graph]
-        assert class_sizes(tidy(nx.to_scipy_sparse_array(graph))).tolist() == orbits
+        problem = Matching.of(*[nx.to_scipy_sparse_array(graph)] * 2)
+        assert interchangeable(problem, np.arange(len(graph))).tolist() == orbits
 
 
 @pytest.mark.parametrize(
@@ -122,6 +118,6 @@ def test_classes_are_the_orbits_of_networkxs_automorphisms():
 def test_equal_graphs_are_matched_exactly_for_all_their_symmetry(graph):
     first = tidy(nx.to_scipy_sparse_array(graph))
     second = reordered(first, np.random.default_rng(0).permutation(len(graph)))
-    assert (reordered(second, isomorphism(plain_problem(first, second))) != first).nnz == 0
+    assert (reordered(second, isomorphism(Matching.of(first, second))) != first).nnz == 0
     other = nx.to_scipy_sparse_array(nx.path_graph(len(graph)))
-    assert isomorphism(plain_problem(first, other)) is None
+    assert isomorphism(Matching.of(first, other)) is None

@@ -1,18 +1,18 @@
 import json
 from itertools import islice
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 
 import dss_tf
 from data_gen import alignment as generator
-from dss_tf._support.files.keras_weights import shipped_weights
+from dss_tf._support.networks import PRETRAINED
 from dss_tf.cli.main import app
 from dss_tf.io.graph_pairs import PairSplit, write_pairs
-from dss_tf.io.models import PRETRAINED
+from dss_tf.matching.networks import open_networks
 from dss_tf.matching.random_pairs import PairKind
-from dss_tf.matching.shipped_networks import Feedback, Folklore
 from dss_tf.training.alignment import evaluate_aligner, measure, train_aligner
 from tests.helpers import assert_close, run_command
 
@@ -119,12 +119,24 @@ def test_the_shipped_fgnn_does_on_new_pairs_what_its_card_says():
 def test_the_numpy_networks_give_what_keras_gives():
     pair = pairs(1, family="hubs", n=25, degree=4)[0]
     graphs, rng = (pair.first, pair.second), np.random.default_rng(0)
-    ours = Folklore(shipped_weights("aligner")).scores(*graphs)
+    aligner, feedback = open_networks("aligner", "aligner-feedback")
+    ours = aligner.scores(*graphs)
     assert_close(ours, dss_tf.load("aligner").scores(*graphs), 1e-3)
     hint, forbidden = np.float32([rng.normal(size=(25, 25)), 50 * (rng.random((25, 25)) < 0.1)])
-    networks = Feedback(shipped_weights("aligner-feedback")), dss_tf.load("aligner-feedback")
+    networks = feedback, dss_tf.load("aligner-feedback")
     ours, theirs = (list(islice(x.rounds(*graphs, hint, forbidden), 6)) for x in networks)
     assert_close(np.exp(ours), np.exp(theirs), 1e-3)
+
+
+@pytest.mark.parametrize(("role", "name"), [("model", "aligner"), ("feedback", "aligner-feedback")])
+def test_keras_opens_an_aligner_and_align_uses_it(role, name):
+    model = keras.saving.load_model(PRETRAINED / f"{name}.keras")
+    pair = pairs(1, family="regular" if role == "model" else "erdos-renyi", noise=0.15)[0]
+    assert all(map(np.array_equal, model.get_weights(), dss_tf.load(name).get_weights()))
+    networks = {"model": None, "feedback": None, role: model}
+    result = dss_tf.align(pair.first, pair.second, effort=0, **networks)
+    assert result.method.startswith(("FGNN", "feedback"))
+    assert list(result.mapping.values()) == pair.truth.tolist()
 
 
 def test_feedback_is_equivariant_in_each_graph():

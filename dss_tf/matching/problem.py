@@ -1,18 +1,19 @@
-"""Graph matching on sparse matrices, whose memory follows the edges."""
+"""Graph matching as a quadratic assignment, on sparse matrices whose memory follows the edges."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
+from scipy.optimize import linear_sum_assignment
 from scipy.sparse import csr_array, diags_array
 
 from dss_tf._support.simd import kernel
-from dss_tf.matching.assignment import Matching
 
 
 @dataclass(frozen=True)
-class SparseMatching:
+class Matching:
     """Find the permutation π with the largest score.
 
     The score is Σ_ik first[i, k] · second[π(i), π(k)] + Σ_i similarity[i, π(i)]. The three
@@ -25,21 +26,16 @@ class SparseMatching:
     similarity: csr_array
 
     @classmethod
-    def of(cls, problem: Matching) -> "SparseMatching":
-        shape = problem.first.shape
-        similarity = shape if problem.similarity is None else problem.similarity
-        first, second, scores = (
-            csr_array(x, dtype=np.float32) for x in (problem.first, problem.second, similarity)
-        )
-        return cls(first, second, problem.known, scores)
+    def of(cls, first: np.ndarray | csr_array, second: np.ndarray | csr_array) -> "Matching":
+        """By the edges alone."""
+        return cls(tidy(first), tidy(second), np.zeros((0, 2), int), tidy(csr_array(first.shape)))
 
     def __len__(self) -> int:
         return int(self.first.shape[0])
 
     @cached_property
-    def dense(self) -> Matching:
-        similarity = self.similarity.toarray() if self.similarity.nnz else None
-        return Matching(self.first.toarray(), self.second.toarray(), self.known, similarity)
+    def dense(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.first.toarray(), self.second.toarray()
 
     @cached_property
     def plain(self) -> tuple[csr_array, csr_array]:
@@ -67,13 +63,11 @@ class SparseMatching:
         """What a common edge scores: an undirected one counts in both directions."""
         return 1 if any((x != x.T).nnz for x in (self.first, self.second)) else 2
 
-    def shares(self, match: np.ndarray) -> np.ndarray:
-        """The score, row by row."""
-        common = self.first.astype(float) * reordered(self.second, match)
-        return common.sum(1) + self.similarity[np.arange(len(self)), match]
-
     def score(self, match: np.ndarray) -> float:
-        return float(self.shares(match).sum())
+        rows, total = np.repeat(match, degrees(self.first)), 0.0
+        if self.first.nnz:
+            total += self.first.data.astype(float) @ self.second[rows, match[self.first.indices]]
+        return float(total + self.similarity[np.arange(len(self)), match].sum(dtype=float))
 
     def common(self, match: np.ndarray) -> csr_array:
         """The plain edges of the first graph that `match` keeps."""
@@ -88,7 +82,14 @@ class SparseMatching:
         """The start that agrees second best with `match`, as the best is where it came from."""
         return sorted(starts, key=lambda start: self.agreement(match, start))[-2:][0]
 
-    def assign(self, scores: csr_array) -> np.ndarray:
+    def assign(self, scores: np.ndarray) -> np.ndarray:
+        """The permutation that keeps the known pairs and has the largest sum of `scores`."""
+        (rows, columns), match = self.free, np.empty(len(self), np.intp)
+        match[self.known[:, 0]] = self.known[:, 1]
+        match[rows] = columns[linear_sum_assignment(scores[np.ix_(rows, columns)], True)[1]]
+        return match
+
+    def assign_greedily(self, scores: csr_array) -> np.ndarray:
         """A permutation that takes the known pairs, then the highest scores first.
 
         The nodes that are left over are paired in order of degree.
@@ -106,6 +107,18 @@ class SparseMatching:
         return match
 
 
+class Rows(NamedTuple):
+    """A CSR matrix, as a kernel takes it."""
+
+    starts: np.ndarray
+    columns: np.ndarray
+    values: np.ndarray
+
+
+def rows_of(matrix: csr_array) -> Rows:
+    return Rows(matrix.indptr, matrix.indices, matrix.data)
+
+
 def degrees(graph: csr_array) -> np.ndarray:
     return np.diff(graph.indptr)
 
@@ -115,11 +128,15 @@ def without_loops(matrix: csr_array) -> csr_array:
 
 
 def neighbours(matrix: csr_array) -> csr_array:
-    both = without_loops(csr_array(matrix + matrix.T))
-    return tidy(both > 0)
+    return tidy(without_loops(csr_array(matrix + matrix.T)) > 0)
 
 
-def tidy(matrix: csr_array, dtype: type = np.float32) -> csr_array:
+def from_ends(ends: np.ndarray, n: int) -> csr_array:
+    """The undirected graph with the edges `[2, count]`, less loops and copies."""
+    return neighbours(csr_array((np.ones(ends.shape[1]), tuple(ends)), (n, n)))
+
+
+def tidy(matrix: np.ndarray | csr_array, dtype: type = np.float32) -> csr_array:
     """Sorted, with 32-bit indices, so that each kernel is compiled once."""
     matrix = csr_array(matrix, dtype=dtype, copy=True)
     matrix.sum_duplicates()

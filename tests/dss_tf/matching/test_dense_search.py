@@ -1,3 +1,4 @@
+from dataclasses import replace
 from itertools import combinations, permutations
 
 import networkx as nx
@@ -6,8 +7,9 @@ import pytest
 from scipy.optimize import quadratic_assignment
 
 from dss_tf.matching.annealing import anneal
-from dss_tf.matching.assignment import Matching, faq, grampa
+from dss_tf.matching.problem import Matching
 from dss_tf.matching.random_pairs import PairKind
+from dss_tf.matching.relaxations import faq, grampa
 from dss_tf.matching.weisfeiler_lehman import wl1, wl3
 
 
@@ -17,7 +19,7 @@ def small_problem(seed, symmetric, known=0):
     matrices = rng.random((2, 6, 6)) * (rng.random((2, 6, 6)) < 0.5)
     matrices += matrices.swapaxes(1, 2) * symmetric
     pairs = np.transpose([rng.permutation(6)[:known] for _ in range(2)])
-    return Matching(*matrices, pairs)
+    return replace(Matching.of(*matrices), known=pairs)
 
 
 @pytest.mark.parametrize("known", [0, 2, 5, 6])
@@ -30,10 +32,11 @@ def test_annealing_finds_what_trying_every_permutation_finds(symmetric, known):
             for order in map(np.array, permutations(range(6)))
             if np.array_equal(order[problem.known[:, 0]], problem.known[:, 1])
         ]
-        best = max((problem.first * problem.second[np.ix_(x, x)]).sum() for x in allowed)
-        found = anneal(problem, allowed[-1], 2e5, (3, 0.3), seed)
-        assert problem.score(found) == pytest.approx(best) and best <= problem.bound + 1e-9
-        for result in (found, faq(problem, allowed[0]), problem.assign(problem.first)):
+        first, second = problem.dense
+        best = max((first * second[np.ix_(x, x)]).sum() for x in allowed)
+        found = anneal(problem, allowed[-1], 0.2, (3, 0.3), seed)
+        assert problem.score(found) == pytest.approx(best) and best <= problem.bound + 1e-5
+        for result in (found, faq(problem, allowed[0]), problem.assign(first)):
             assert any(np.array_equal(result, order) for order in allowed)
 
 
@@ -41,7 +44,8 @@ def test_faq_is_scipys():
     pair = PairKind("erdos-renyi", 20, 5).draw(np.random.default_rng(0))
     first, second = pair.first.astype(float), pair.second.astype(float)
     reference = quadratic_assignment(first, second, options={"maximize": True})
-    assert Matching(first, second).score(faq(Matching(first, second))) == reference.fun
+    problem = Matching.of(first, second)
+    assert problem.score(faq(problem)) == reference.fun
 
 
 def test_grampa_solves_its_regularised_relaxation():

@@ -1,19 +1,60 @@
-"""The two networks of the default search in NumPy, so that aligning needs no TensorFlow.
+"""What the search asks of its two networks, and the shipped ones in NumPy.
 
-They follow `models.aligner` and `models.feedback`, which train them. A test compares the two.
+These follow `models.aligner` and `models.feedback`, which train them, so that aligning needs no
+TensorFlow. A test compares the two.
 """
 
 from collections.abc import Iterator
+from functools import cache
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 from scipy.special import log_softmax
 
-from dss_tf._support.files.keras_weights import StoredWeights
+from dss_tf._support.files.keras_weights import StoredWeights, read_weights
+from dss_tf._support.networks import Source, model_file, open_model
+from dss_tf.errors import InputError
 
+ALIGNER, FEEDBACK = "aligner", "aligner-feedback"
 ODDS = np.array([1.0, 30.0], np.float32)[:, None, None]
 MEMORY = 6
 BALANCING_STEPS = 4
 EPSILON = 1e-4
+
+
+@runtime_checkable
+class Embedder(Protocol):
+    def scores(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """For two adjacency matrices, the logits of each node's match."""
+
+
+@runtime_checkable
+class Improver(Protocol):
+    def rounds(
+        self, first: np.ndarray, second: np.ndarray, hint: np.ndarray, forbidden: np.ndarray
+    ) -> Iterator[np.ndarray]:
+        """Ever better logits, from those of `hint`. `forbidden` is subtracted from each."""
+
+
+class Networks(NamedTuple):
+    aligner: Embedder | None = None
+    feedback: Improver | None = None
+
+
+def open_networks(model: Source | Embedder | None, feedback: Source | Improver | None) -> Networks:
+    first = _shipped().aligner if model == ALIGNER else open_model(model)
+    second = _shipped().feedback if feedback == FEEDBACK else open_model(feedback)
+    if first is not None and not isinstance(first, Embedder):
+        raise InputError(f"`model` must be of class Aligner, not {type(first).__name__}.")
+    if second is not None and not isinstance(second, Improver):
+        raise InputError(f"`feedback` must be a FeedbackAligner, not {type(second).__name__}.")
+    return Networks(first, second)
+
+
+@cache
+def _shipped() -> Networks:
+    aligner, feedback = (read_weights(model_file(name)) for name in (ALIGNER, FEEDBACK))
+    return Networks(Folklore(aligner), Feedback(feedback))
 
 
 class Folklore:
@@ -53,11 +94,7 @@ class Feedback:
         self._update = weights.of_layer("layers/feedback_round/update")
 
     def rounds(
-        self,
-        first: np.ndarray,
-        second: np.ndarray,
-        hint: np.ndarray,
-        forbidden: np.ndarray | float = 0.0,
+        self, first: np.ndarray, second: np.ndarray, hint: np.ndarray, forbidden: np.ndarray
     ) -> Iterator[np.ndarray]:
         first, second, n = first.astype(np.float32), second.astype(np.float32), len(first)
         rows, columns = first.sum(1, keepdims=True), second.sum(0, keepdims=True)
