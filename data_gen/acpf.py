@@ -15,9 +15,7 @@ from data_gen import generation
 from dss_tf.errors import InputError
 from dss_tf.instances import Instances
 from dss_tf.io.datasets import SPLITS, write_dataset
-from dss_tf.power.encoding.grid import PaperGrid, Scenarios
-from dss_tf.power.encoding.grid_file import write_grid
-from dss_tf.power.encoding.scenarios import draw_scenarios
+from dss_tf.power.encoding.grid import PaperGrid, Scenarios, draw_scenarios, write_grid
 from dss_tf.power.flow.references import ScenarioSolver, training_grid
 
 PAPER_COUNTS = {"case14": 20_080, "case118": 23_040}

@@ -15,7 +15,6 @@ from dss_tf.fem.mesh import WHOLE_BOUNDARY, Mesh
 from dss_tf.graph import InteractionGraph
 from dss_tf.linear.graphs import poisson_graph
 
-
 TOUCHING = 1e-7  # Of the mesh's width.
 
 

@@ -57,6 +57,7 @@ def write_solution(path: Path, values: np.ndarray, mesh: "Mesh | None") -> None:
 
 
 def draw_solution(path: Path, values: np.ndarray, mesh: "Mesh | None", title: str) -> None:
+    from matplotlib.cm import ScalarMappable
     from matplotlib.figure import Figure
 
     figure = Figure((6.4, 4.8), layout="constrained")
@@ -70,12 +71,16 @@ def draw_solution(path: Path, values: np.ndarray, mesh: "Mesh | None", title: st
     else:
         labels = {f"{axis}label": "xyz"[own] for axis, own in zip("xyz", spanned, strict=False)}
         axes = figure.add_subplot(projection="3d" if len(spanned) == 3 else None, **labels)
-        places = mesh.points[:, spanned].T
+        x, y, *z = mesh.points[:, spanned].T
+        depth = {"zs": z[0]} if z else {}
+        shown: ScalarMappable
         if len(spanned) == 2 and mesh.facet_kind.startswith("line"):
             triangles = np.vstack([x[:, t] for k, x in mesh.blocks.items() for t in TRIANGLES[k]])
-            shown = axes.tripcolor(*places, triangles, values, shading="gouraud", rasterized=True)
+            shown = axes.tripcolor(
+                x, y, values, triangles=triangles, shading="gouraud", rasterized=True
+            )
         else:
-            shown = axes.scatter(*places, c=values, marker=".", rasterized=True)
+            shown = axes.scatter(x, y, c=values, marker=".", rasterized=True, **depth)
         axes.set_aspect("equal")
         figure.colorbar(shown, label="u", pad=0.1 if len(spanned) == 3 else 0.05)
     axes.set_title(title, parse_math=False)

@@ -136,7 +136,7 @@ def _sum(layout: Constants, step: Step, kind: int, first: int, count: int, own: 
         x = edge_input(layout, step, kind, np.uint64(first + edge))
         linear += x
         total += larger(floor, x)
-    return own * np.float32(count) + linear * SLOPE + total * (1 - SLOPE)
+    return own * float(count) + linear * SLOPE + total * (1 - SLOPE)
 
 
 @inline

@@ -55,7 +55,7 @@ def as_vectors(given: Matrix, rows: int, name: str) -> np.ndarray:
         raise InputError(f"{name} has the shape {shape}, but the matrix has {rows} rows.")
     if rows * shape[-1] ** (len(shape) - 1) > MAX_ENTRIES:
         raise InputError(f"{name} has more than {MAX_ENTRIES:,} entries.")
-    array = vectors.toarray() if sp.issparse(vectors) else vectors
+    array = vectors if isinstance(vectors, np.ndarray) else vectors.toarray()
     if not np.isfinite(array).all():
         place = np.argwhere(~np.isfinite(array))[0]
         raise InputError(f"{name} holds {array[tuple(place)]} at {place.tolist()}.")

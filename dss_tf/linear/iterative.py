@@ -155,7 +155,7 @@ class Multigrid:
 
     def _condition_after(self, run: Run, right: np.ndarray, first_miss: float) -> float:
         """That of MA. Each iteration leaves about (√κ − 1) / (√κ + 1) of the residual."""
-        if run.miss > 1 and not self._condition or not run.iterations:
+        if (run.miss > 1 and not self._condition) or not run.iterations:
             return math.inf
         rate = min((run.miss / first_miss) ** (1 / run.iterations), 0.999)
         condition = ((1 + rate) / (1 - rate)) ** 2
@@ -170,7 +170,7 @@ class Multigrid:
         """The coarse levels hold the lowest modes of diffusion, but not those of a wave."""
         if self._suits_jacobi:
             return norm(run.solution) > EXCITED * norm(right / self._diagonal)
-        return np.mean((self._row_sums < -1e-9) | (self._row_sums > 1)) < 0.1
+        return bool(np.mean((self._row_sums < -1e-9) | (self._row_sums > 1)) < 0.1)
 
     @cached_property
     def _row_sums(self) -> np.ndarray:

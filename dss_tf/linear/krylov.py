@@ -57,7 +57,7 @@ def flexible_gmres(task: Task, precondition: Callable[[np.ndarray], np.ndarray])
         before, size = size, norm(residual)
         if size < before:
             solution = candidate
-        if not size < STALLED * before or _forecast(length, size / before, 1 / size) > worth:
+        if not size < STALLED * before or _forecast(length, float(size / before), 1 / size) > worth:
             break
     return Run(solution, spent, float(size), float(size * norm(last)))
 

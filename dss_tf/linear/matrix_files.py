@@ -106,7 +106,7 @@ def _matlab(path: Path) -> dict[str, Entries | np.ndarray]:
         raise InputError(f"{path} is in MATLAB's HDF5 format. Save it with -v7.")
     for _, shape, kind in scipy.io.whosmat(path):
         check_declared(shape, 0 if kind == "sparse" else int(np.prod(shape)), *LIMITS)
-    found = {}
+    found = dict[str, np.ndarray | sp.sparray]()
     for name, value in scipy.io.loadmat(path, spmatrix=False).items():
         fields = getattr(getattr(value, "dtype", None), "names", None)
         for at, record in enumerate(value.flat if fields else (), 1):

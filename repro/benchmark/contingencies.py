@@ -41,7 +41,7 @@ Solve = Callable[[], Voltages]
 
 @dataclass(frozen=True)
 class Contingencies:
-    """Injections as in `encoding.scenarios`. One line is out, or two, and never so as to leave
+    """Injections as in `encoding.grid`. One line is out, or two, and never so as to leave
     an island, which lightsim2grid skips at its fastest settings."""
 
     net: "pandapowerNet"

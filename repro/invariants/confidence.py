@@ -94,7 +94,7 @@ def rated(graph: csr_array, count: int, effort: float = 1) -> np.ndarray:
         (closing, noise), rng = kinds[number % 8], np.random.default_rng([CHECK_SEED, number])
         copy, truth = noisy_copy(graph, noise, noise, rng, closing)
         result = align(graph, copy, effort=effort)
-        right = np.equal(list(result.mapping.values()), truth)
+        right = np.array(list(result.mapping.values())) == truth
         found.append(np.stack([list(result.confidence.values()), right]))
     return np.concatenate(found, 1)
 

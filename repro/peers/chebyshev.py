@@ -25,7 +25,8 @@ def of_equal_cost(matrix: sp.csr_array, rivals: Sequence[Rival]) -> Rival:
     """The one whose time on the finest level is nearest the shipped network's."""
     finest = Reduction(matrix).blocks.to_scipy()
     residual = np.random.default_rng(0).normal(size=finest.shape[0])
-    calls = [partial(x.smoother(finest), residual) for x in (open_smoother(SHIPPED), *rivals)]
+    every: list[HasSmoother] = [open_smoother(SHIPPED), *rivals]
+    calls = [partial(x.smoother(finest), residual) for x in every]
     times = np.min([[timeit.timeit(call, number=1) for call in calls] for _ in range(12)], axis=0)
     return rivals[np.abs(times[1:] - times[0]).argmin()]
 

@@ -9,7 +9,7 @@ from data_gen.meshing import missing_library
 from data_gen.poisson_instances import smallest_eigenvalue
 from dss_tf import InputError
 from dss_tf.linear.graphs import poisson_system
-from dss_tf.power.encoding.grid_file import read_grid
+from dss_tf.power.encoding.grid import read_grid
 from tests.helpers import run_python
 
 

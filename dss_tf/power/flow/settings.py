@@ -6,9 +6,9 @@ from numbers import Real
 
 import numpy as np
 
-from dss_tf.errors import InputError
+from dss_tf.errors import InputError, some_of
 from dss_tf.power.flow.batches import ModelSource
-from dss_tf.power.model.grid import RATINGS, Grid, some_of
+from dss_tf.power.model.grid import RATINGS, Grid
 from dss_tf.power.model.wiring import with_slack
 
 RATED_BY, SLACKS = ("current", "power"), ("single", "distributed")

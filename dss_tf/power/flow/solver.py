@@ -155,7 +155,9 @@ class FlowSolver:
 
     def _work(self, cases: Cases) -> _Work:
         count, outcome = len(cases.power), blank_outcome(self.equations, cases)
-        return _Work(cases, outcome, np.full(count, FAILED), np.zeros(count, bool), np.zeros(count, int))
+        return _Work(
+            cases, outcome, np.full(count, FAILED), np.zeros(count, bool), np.zeros(count, int)
+        )
 
     def _begin(self, cases: Cases) -> _Work:
         if self.q_limits or self.sharing or self.remote:

@@ -169,7 +169,10 @@ class TableSolver:
             power = line.injections(sent, runs)
             losses -= power.real.sum(axis=1)
             lost += line.injections(sent, is_meant & ~runs).real.clip(0).sum(axis=1)
-            targets += [np.c_[ends, [Quantity.P, Quantity.P]], np.c_[ends, [Quantity.Q, Quantity.Q]]]
+            targets += [
+                np.c_[ends, [Quantity.P, Quantity.P]],
+                np.c_[ends, [Quantity.Q, Quantity.Q]],
+            ]
             columns += [power.real, power.imag]
         cases = builder.build(np.vstack(targets), np.hstack(columns), outages, states)
         return cases._replace(lost_generation=cases.lost_generation + lost), losses
@@ -191,7 +194,9 @@ class TableSolver:
         cases = self._with_banks(grid, cases, values, effects)
         taps = [grid.taps[x] for x in self.moving]
         positions = np.tile([tap.position for tap in taps], (len(values), 1))
-        positions[:, [self.moving.index(x) for x in self.set_taps]] = values[:, self._columns(Quantity.TAP)]
+        positions[:, [self.moving.index(x) for x in self.set_taps]] = values[
+            :, self._columns(Quantity.TAP)
+        ]
 
         def changes_of(rows: np.ndarray) -> BranchChanges:
             moved = np.array([row for tap in taps for row in tap.places], np.int64)

@@ -125,7 +125,7 @@ class CaseBuilder:
         devices, base = self._devices, self.grid.base_mva
         if len(states) and self.grid.layout is not None:  # A setpoint may be overridden no more.
             devices = devices._replace(setpoints=self.grid.layout.devices.vm_pu.to_numpy(copy=True))
-        table = np.ascontiguousarray(targets, np.int64), np.require(values, float, "CAW")
+        table = np.ascontiguousarray(targets, np.int64), np.require(values, float, ["C", "W"])
         power, setpoints, lost, outputs, by_voltage = _injections(devices, *table, supplied, states)
         outputs.view(float)[:] *= base
         lost[1] *= base

@@ -5,10 +5,10 @@ import scipy.sparse as sp
 
 from dss_tf._support.simd.blas import one_blas_thread
 from dss_tf._support.simd.threads import thread_count
-from dss_tf.errors import InputError
+from dss_tf.errors import InputError, some_of
 from dss_tf.power.model.cases import QUANTITIES, SCALING, SETPOINT, P, Q
 from dss_tf.power.model.economics import Economics
-from dss_tf.power.model.grid import require, some_of
+from dss_tf.power.model.grid import require
 from dss_tf.power.opf.equations import VIOLATION
 from dss_tf.power.opf.result import OpfResult, Solutions
 from dss_tf.power.opf.solver import OpfSolver

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from dss_tf.errors import InputError
+from dss_tf.power.model.cases import distinct
 from dss_tf.power.model.grid import NO_OUTAGE, Grid
 from dss_tf.power.read.outage_lists import INTACT, NOTHING, OutageReader, OutageSource, as_arrays
 from dss_tf.power.read.scenario_tables import ScenarioSource, read_scenarios
@@ -71,9 +72,7 @@ def _merged(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Each row's distinct branches, and then NO_OUTAGE."""
     if (second == NO_OUTAGE).all():
         return first
-    both = -np.sort(-np.hstack([first, second]))
-    both[:, 1:][both[:, 1:] == both[:, :-1]] = NO_OUTAGE
-    both = -np.sort(-both)
+    both = distinct(np.hstack([first, second]))
     return both[:, : max(1, (both != NO_OUTAGE).any(axis=0).sum())]
 
 

@@ -5,13 +5,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from functools import cached_property
-from typing import Any
 
 import pandas as pd
 
-from dss_tf.errors import InputError
-from dss_tf.power.model.grid import Grid, Stepped, some_of
-from dss_tf.power.model.wiring import switches_of
+from dss_tf.errors import InputError, some_of
+from dss_tf.power.model.grid import Grid, Stepped, joined
 
 NAMING = ["kind", "id", "name"]
 PUNCTUATION = re.compile(r"(?:[\s._:/()\[\]]|(?<=[^\W_])-)+")
@@ -29,9 +27,9 @@ def stepped_table(parts: Sequence[Stepped]) -> pd.DataFrame:
 def every_element(grid: Grid) -> pd.DataFrame:
     """Kind, id and name, by code. An element may have several codes."""
     buses = grid.buses.assign(kind="bus", id=grid.buses.index)
-    tables = grid.branches, grid.devices, buses, switches_of(grid)
+    tables = grid.branches, grid.devices, buses, grid.switches
     own = [table[NAMING].astype(object) for table in (*tables, stepped_table(grid.banks))]
-    return pd.concat([table for table in own if len(table)], ignore_index=True)
+    return joined(own).reset_index(drop=True)
 
 
 class ElementFinder:
@@ -39,15 +37,13 @@ class ElementFinder:
 
     def __init__(self, table: pd.DataFrame) -> None:
         self.table, self.rows = table, defaultdict[str, list[int]](list)
-        for row, (kind, number) in enumerate(
-            zip(table.kind.tolist(), table.id.tolist(), strict=True)
-        ):
+        for row, (kind, number) in enumerate(table[["kind", "id"]].values.tolist()):
             self.rows[f"{kind} {number}"].append(row)
         self.kinds = {plain(kind): kind for kind in table.kind.unique()}
         self.numbered = re.compile(rf"({'|'.join(self.kinds)}|) ?(\d{{1,18}})")
 
     @cached_property
-    def _elements(self) -> dict[str, list[Any]]:
+    def _elements(self) -> dict[str, list]:
         values = self.table[NAMING].values.tolist()
         return {label: values[rows[0]] for label, rows in self.rows.items()}
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from dss_tf.errors import InputError
 from dss_tf.power.model.grid import Grid
-from dss_tf.power.model.wiring import as_in_file, require_plain
+from dss_tf.power.model.wiring import as_in_file
 from dss_tf.power.read.mat_files import MAX_BYTES
 from dss_tf.power.read.matpower import read_m_file, read_mat_file
 from dss_tf.power.read.pandapower_json import read_json_net
@@ -51,11 +51,6 @@ def open_network(source: GridLike) -> Grid:
     layout = read_layout(source)
     with _naming(source):
         return as_in_file(layout)
-
-
-def read_grid(source: GridLike, dispatched: bool) -> Grid:
-    require_plain(grid := open_network(source))
-    return grid
 
 
 def read_layout(source: GridLike) -> Grid:

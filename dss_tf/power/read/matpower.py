@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from dss_tf.errors import InputError
-from dss_tf.power.model.grid import DcLine, Grid, check_size, device_table, require, some_of
+from dss_tf.errors import InputError, some_of
+from dss_tf.power.model.grid import DcLine, Grid, branch_table, bus_table, device_table, require
 from dss_tf.power.model.wiring import as_in_file, dc_terminals
 from dss_tf.power.read.mat_files import read_variables
 from dss_tf.power.read.matlab_script import run_script
@@ -68,7 +68,6 @@ def layout_of_case(name: str, case: Case) -> Grid:
         raise InputError("baseMVA must be one positive number.")
     _refuse_foreign(case)
     bus, branch = _table(case, "bus", BUS), _table(case, "branch", BRANCH)
-    check_size(len(bus))
     labels = [f"bus {number:.15g}" for number in bus.BUS_I]
     require(bus.BUS_I % 1 == 0, labels, "an id must be a whole number")
     require(~bus.BUS_I.duplicated(), labels, "the id is used twice")
@@ -77,29 +76,17 @@ def layout_of_case(name: str, case: Case) -> Grid:
         raise InputError("The grid has no slack: no bus is of type 3.")
 
     names = np.asarray(case.get("bus_name", [])).ravel()
-    buses = pd.DataFrame(
-        {
-            "name": names.astype(str) if len(names) == len(bus) else "",
-            "node": np.arange(len(bus)),
-            "min_vm_pu": bus.VMIN.to_numpy(),
-            "max_vm_pu": bus.VMAX.where(bus.VMAX > 0).to_numpy(),
-            "in_service": bus.BUS_TYPE.to_numpy() != ISOLATED,
-            "is_slack": bus.BUS_TYPE.to_numpy() == SLACK,
-        },
-        index=pd.Index(bus.BUS_I.to_numpy(np.int64), name="bus"),
+    buses = bus_table(
+        bus.BUS_I.to_numpy(np.int64),
+        name=names.astype(str) if len(names) == len(bus) else "",
+        min_vm_pu=bus.VMIN,
+        max_vm_pu=bus.VMAX.where(bus.VMAX > 0),
+        in_service=bus.BUS_TYPE != ISOLATED,
+        is_slack=bus.BUS_TYPE == SLACK,
     )
-    loads = device_table(
-        "load",
-        buses.index.to_numpy(),
-        name=buses["name"].to_numpy(),
-        node=buses.node.to_numpy(),
-        is_load=True,
-        sign=-1.0,
-        p_mw=bus.PD.to_numpy(),
-        q_mvar=bus.QD.to_numpy(),
-    )
-    generators = _generators(case, bus, buses)
-    terminals, dc_lines = _dc_lines(case, buses, len(loads) + len(generators))
+    drawn = {"is_load": True, "sign": -1.0, "p_mw": bus.PD, "q_mvar": bus.QD}
+    loads = device_table("load", buses.index.values, name=buses["name"], node=buses.node, **drawn)
+    generators, (terminals, dc_lines) = _generators(case, bus, buses), _dc_lines(case, buses)
     return Grid(
         name,
         base.item(),
@@ -114,15 +101,14 @@ def layout_of_case(name: str, case: Case) -> Grid:
     )
 
 
-def _dc_lines(
-    case: Case, buses: pd.DataFrame, first: int
-) -> tuple[list[pd.DataFrame], tuple[DcLine, ...]]:
+def _dc_lines(case: Case, buses: pd.DataFrame) -> tuple[list[pd.DataFrame], tuple[DcLine, ...]]:
     """As after MATPOWER's toggle_dcline: each end is a generator that holds its voltage."""
     if not np.asarray(case.get("dcline", [])).size:
         return [], ()
     table = _table(case, "dcline", DCLINE)
-    rows = enumerate(table[["PF", "LOSS0", "LOSS1"]].to_numpy())
-    lines = tuple(DcLine(first + 2 * row, sent, a, b, False) for row, (sent, a, b) in rows)
+    lines = tuple(
+        DcLine(sent, a, b, False) for sent, a, b in table[["PF", "LOSS0", "LOSS1"]].values
+    )
     terminals = dc_terminals(
         lines,
         np.arange(1, len(table) + 1),
@@ -168,9 +154,7 @@ def _rows_of(ids: pd.Series, buses: pd.DataFrame, kind: str) -> np.ndarray:
 def _generators(case: Case, bus: pd.DataFrame, buses: pd.DataFrame) -> pd.DataFrame:
     """A generator on a PQ bus is a fixed injection, and the first on a slack bus is the slack."""
     gen, every = _table(case, "gen", GEN), pd.DataFrame(_numbers(case, "gen"))
-    places = [
-        HELPERS["idx_gen"][name] - 1 for name in ("PMIN", "PMAX", "APF")
-    ]  # Any may be absent.
+    places = [HELPERS["idx_gen"][x] - 1 for x in ("PMIN", "PMAX", "APF")]  # Any may be absent.
     lowest, highest, factors = every.reindex(gen.index, columns=places).to_numpy().T
     weights = np.nan_to_num([factors, highest], posinf=0).clip(0)
     rows, numbers = _rows_of(gen.GEN_BUS, buses, "gen"), np.arange(1, len(gen) + 1)
@@ -200,30 +184,25 @@ def _generators(case: Case, bus: pd.DataFrame, buses: pd.DataFrame) -> pd.DataFr
 
 def _branches(branch: pd.DataFrame, buses: pd.DataFrame, base: float) -> pd.DataFrame:
     numbers = np.arange(1, len(branch) + 1)
-    labels = pd.Index([f"branch {number}" for number in numbers], dtype=object)
+    labels = [f"branch {number}" for number in numbers]
     require(branch.BR_STATUS.isin([0, 1]), labels, "the status must be 0 or 1")
     first, second = (_rows_of(branch[end], buses, "branch") for end in ("F_BUS", "T_BUS"))
     ids, rates = buses.index, branch[["RATE_A", "RATE_B", "RATE_C"]]
     limits = (100 * rates.where(rates > 0).div(rates.RATE_A.where(rates.RATE_A > 0), axis=0)).values
     rating = np.where(branch.RATE_A > 0, branch.RATE_A / base, np.inf)
-    columns = {
-        "kind": "branch",
-        "id": numbers,
-        "name": [f"{a} to {b}" for a, b in zip(ids[first], ids[second], strict=True)],
-        "from_node": first,
-        "to_node": second,
-        "from_rating": rating,
-        "to_rating": rating,
-        "by_current": False,  # RATE_A is in MVA.
-        "shift": np.radians(branch.SHIFT.to_numpy()),
-        "limit_percent": 100.0,
-        "limit_b_percent": limits[:, 1],
-        "limit_c_percent": limits[:, 2],
-        "in_service": branch.BR_STATUS.to_numpy() == 1,
-        "circuits": 1,
-        "stays_live": False,
-    }
-    return pd.DataFrame(columns, index=labels)
+    return branch_table(
+        "branch",
+        numbers,
+        name=[f"{a} to {b}" for a, b in zip(ids[first], ids[second], strict=True)],
+        from_node=first,
+        to_node=second,
+        from_rating=rating,
+        to_rating=rating,
+        shift=np.radians(branch.SHIFT),
+        limit_b_percent=limits[:, 1],
+        limit_c_percent=limits[:, 2],
+        in_service=branch.BR_STATUS == 1,
+    )
 
 
 def _admittances(branch: pd.DataFrame, conductances: np.ndarray) -> np.ndarray:

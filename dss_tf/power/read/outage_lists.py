@@ -13,9 +13,9 @@ import numpy as np
 import pandas as pd
 
 from dss_tf._support.files.tables import open_table
-from dss_tf.errors import InputError
-from dss_tf.power.model.grid import NO_OUTAGE, NOWHERE, Grid, some_of
-from dss_tf.power.model.wiring import BANK, CIRCUIT, SWITCH, file_states, first_codes, switches_of
+from dss_tf.errors import InputError, some_of
+from dss_tf.power.model.grid import NO_OUTAGE, NOWHERE, Grid
+from dss_tf.power.model.wiring import BANK, CIRCUIT, SWITCH, file_states, first_codes
 from dss_tf.power.read.element_names import ElementFinder, every_element, plain
 
 EVERY_BRANCH, INTACT = "n-1", "intact"
@@ -25,19 +25,8 @@ ROW_NUMBER = re.compile(r"(\d+)[.)]?\s*[,;\t|]\s*([^\s,;|].*)")
 MAX_AT_ONCE = 100  # Branches in one outage.
 INTERNAL = ("xward", "switch")  # Branches of the model that are not equipment of their own.
 ONE_CIRCUIT = re.compile(r"one circuit of (.+)|(.+) circuit(?: ?([1-9]\d?))?", re.IGNORECASE)
-KINDS = (
-    "gen",
-    "sgen",
-    "ext_grid",
-    "load",
-    "storage",
-    "shunt",
-    "dcline",
-    "bus",
-    "switch",
-    "coupler",
-    "circuit",
-)
+KINDS = ["gen", "sgen", "ext_grid", "load", "storage", "shunt", "dcline", "bus"]
+KINDS += ["switch", "coupler", "circuit"]
 SYNONYMS = {"generator": "gen", "busbar": "bus", "ext grid": "ext_grid", "dc line": "dcline"}
 OutageSource = str | os.PathLike[str] | int | Iterable[object] | None
 
@@ -80,9 +69,8 @@ class OutageReader:
 
     @cached_property
     def _has_joined_names(self) -> bool:
-        tables = self.grid.branches, self.grid.devices, self.grid.buses
-        switches = [] if self.grid.switches is None else [self.grid.switches]
-        return any(JOINERS.search("".join(x["name"].tolist())) for x in (*tables, *switches))
+        tables = self.grid.branches, self.grid.devices, self.grid.buses, self.grid.switches
+        return any(JOINERS.search("".join(x["name"].tolist())) for x in tables)
 
     def _element(self, text: str) -> Outage:
         if text not in self.known:
@@ -173,7 +161,7 @@ class OutageReader:
         return [self._circuit(label, 1) for label in labels]
 
     def _in_service(self, kind: str) -> list[Outage]:
-        grid, table, switches = self.grid, self.everything.table, switches_of(self.grid)
+        grid, table, switches = self.grid, self.everything.table, self.grid.switches
         is_supplied = (grid.buses.node != NOWHERE).to_numpy()
         is_on = np.r_[
             grid.live,

@@ -30,11 +30,11 @@ class Branches(NamedTuple):
     taps: tuple[Stepped, ...] = ()  # Their places count from this kind's first branch.
 
 
-def _matrix(*entries: np.ndarray) -> np.ndarray:
+def two_by_two(*entries: np.ndarray) -> np.ndarray:
     return np.stack(np.broadcast_arrays(*entries), axis=-1).reshape(-1, 2, 2)
 
 
-def _ends(net: Any, table: pd.DataFrame, *columns: str) -> tuple[np.ndarray, np.ndarray]:
+def ends_of(net: Any, table: pd.DataFrame, *columns: str) -> tuple[np.ndarray, np.ndarray]:
     """The rows of the buses, and their kV."""
     points = np.stack([net.bus.index.get_indexer(table[column]) for column in columns], axis=1)
     return points, net.bus.vn_kv.to_numpy(float)[points]
@@ -42,7 +42,7 @@ def _ends(net: Any, table: pd.DataFrame, *columns: str) -> tuple[np.ndarray, np.
 
 def lines(net: Any) -> Branches:
     get = partial(numbers, net.line)
-    points, kv = _ends(net, net.line, "from_bus", "to_bus")
+    points, kv = ends_of(net, net.line, "from_bus", "to_bus")
     ohms, resistance = kv[:, 0] ** 2 / net.sn_mva, get("r_ohm_per_km")
     if option(net, "consider_line_temperature"):
         alpha = get("alpha", 0.0 if "alpha" in net.line else 4e-3)
@@ -52,37 +52,37 @@ def lines(net: Any) -> Branches:
     across = get("g_us_per_km") * 1e-6 + 2e-9j * np.pi * net.f_hz * get("c_nf_per_km")
     own = series + across * ohms * length * circuits / 2
     ratings = np.sqrt(3) * (get("max_i_ka") * get("df") * circuits)[:, None] * kv
-    return Branches("line", net.line, points, _matrix(own, -series, -series, own), ratings)
+    return Branches("line", net.line, points, two_by_two(own, -series, -series, own), ratings)
 
 
 def impedances(net: Any) -> Branches:
     get = partial(numbers, net.impedance)
-    points, size = _ends(net, net.impedance, "from_bus", "to_bus")[0], get("sn_mva") / net.sn_mva
+    points, size = ends_of(net, net.impedance, "from_bus", "to_bus")[0], get("sn_mva") / net.sn_mva
     there, back = (size / (get(f"r{x}_pu") + 1j * get(f"x{x}_pu")) for x in ("ft", "tf"))
     near, far = (size * (get(f"g{x}_pu", 0.0) + 1j * get(f"b{x}_pu", 0.0)) for x in "ft")
-    admittances = _matrix(there + near, -there, -back, back + far)
+    admittances = two_by_two(there + near, -there, -back, back + far)
     return Branches("impedance", net.impedance, points, admittances, np.full(points.shape, np.inf))
 
 
 def xwards(net: Any, inner: np.ndarray) -> Branches:
-    (points, kv), get = _ends(net, net.xward, "bus"), partial(numbers, net.xward)
+    (points, kv), get = ends_of(net, net.xward, "bus"), partial(numbers, net.xward)
     series = kv[:, 0] ** 2 / net.sn_mva / (get("r_ohm") + 1j * get("x_ohm"))
-    points, admittances = np.c_[points, inner], _matrix(series, -series, -series, series)
+    points, admittances = np.c_[points, inner], two_by_two(series, -series, -series, series)
     return Branches("xward", net.xward, points, admittances, np.full(points.shape, np.inf))
 
 
 def switches(net: Any, table: pd.DataFrame) -> Branches:
     """Those between buses that have an impedance."""
-    points, kv = _ends(net, table, "bus", "element")
+    points, kv = ends_of(net, table, "bus", "element")
     turn = option(net, "switch_rx_ratio") + 1j
     series = kv[:, 0] ** 2 / net.sn_mva / (numbers(table, "z_ohm") * turn / abs(turn))
     ratings = np.sqrt(3) * numbers(table, "in_ka")[:, None] * kv
-    return Branches("switch", table, points, _matrix(series, -series, -series, series), ratings)
+    return Branches("switch", table, points, two_by_two(series, -series, -series, series), ratings)
 
 
 def transformers(net: Any, kind: str, stars: np.ndarray) -> Branches:
     table, sides = net[kind], ("hv", "lv") if kind == "trafo" else WINDINGS
-    points, kv = _ends(net, table, *(f"{side}_bus" for side in sides))
+    points, kv = ends_of(net, table, *(f"{side}_bus" for side in sides))
     own = _parameters(net, kind, table) | {"kv": kv}
     settings = net.sn_mva, option(net, "trafo_model") == "t", net.get("trafo_characteristic_table")
     model = partial(_two_windings if kind == "trafo" else _three_windings, *settings)
@@ -103,20 +103,12 @@ def transformers(net: Any, kind: str, stars: np.ndarray) -> Branches:
     has_tap &= own["is_tabled"] | (has_steps & is_typed & ~np.isnan(own["tap_neutral"]))
     ranges = np.c_[own["tap_pos"], numbers(table, "tap_min"), numbers(table, "tap_max")].tolist()
     ids, names, every = table.index.tolist(), names_of(table), range(len(shifts))
-    taps = tuple(
-        Stepped(
-            kind,
-            ids[row],
-            names[row],
-            tuple(every[row :: len(table)]),
-            ranges[row][0],
-            ranges[row][1],
-            ranges[row][2],
-            partial(_at_positions, model, own, row),
-        )
-        for row in np.flatnonzero(has_tap).tolist()
-    )
-    return Branches(kind, table, points, admittances, ratings, shifts, taps)
+    taps = []
+    for row in np.flatnonzero(has_tap).tolist():
+        (position, low, high), at = ranges[row], partial(_at_positions, model, own, row)
+        places = tuple(every[row :: len(table)])
+        taps.append(Stepped(kind, ids[row], names[row], places, position, low, high, at))
+    return Branches(kind, table, points, admittances, ratings, shifts, tuple(taps))
 
 
 def _at_positions(model: Any, parameters: Arrays, row: int, positions: np.ndarray) -> np.ndarray:
@@ -219,7 +211,9 @@ def _between_ratios(
     series = 1 / (near + far + near * far * core * is_t)
     first, second = (series * (1 + x * core) if is_t else series + core / 2 for x in (far, near))
     inverse = 1 / ratios
-    return _matrix(first, -series, -series, second) * inverse.conj()[:, :, None] * inverse[:, None]
+    return (
+        two_by_two(first, -series, -series, second) * inverse.conj()[:, :, None] * inverse[:, None]
+    )
 
 
 def _two_windings(
@@ -262,14 +256,14 @@ def star_shunts(net: Any) -> np.ndarray:
     """Of the three-winding transformers, if their cores are at their star points."""
     if option(net, "trafo3w_losses").lower() != "star" or net.trafo3w.empty:
         return np.zeros(len(net.trafo3w))
-    own, kv = _parameters(net, "trafo3w", net.trafo3w), _ends(net, net.trafo3w, "hv_bus")[1]
+    own, kv = _parameters(net, "trafo3w", net.trafo3w), ends_of(net, net.trafo3w, "hv_bus")[1]
     return magnetising(own) * (kv[:, 0] / own["vn_kv"][:, 0]) ** 2 / net.sn_mva
 
 
 def banks(net: Any, kind: str) -> list[Stepped]:
     """Shunts, or the constant-impedance parts of wards."""
     table, get = net[kind], partial(numbers, net[kind])
-    points, kv = _ends(net, table, "bus")
+    points, kv = ends_of(net, table, "bus")
     p, q = ("p_mw", "q_mvar") if kind == "shunt" else ("pz_mw", "qz_mvar")
     scale = np.nan_to_num(kv[:, 0] / get("vn_kv"), nan=1) ** 2 / net.sn_mva
     each, steps, highest = (get(p) - 1j * get(q)) * scale, get("step", 1.0), get("max_step", 1.0)

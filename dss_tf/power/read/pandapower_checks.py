@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dss_tf.errors import InputError
-from dss_tf.power.model.grid import require, some_of
+from dss_tf.errors import InputError, some_of
+from dss_tf.power.model.grid import require
 
 LARGEST_ID = 100_000_000  # pandapower allocates arrays as long as the largest id.
 PHASES = ("asymmetric_load", "asymmetric_sgen")

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from dss_tf.errors import InputError
-from dss_tf.power.model.grid import check_size
+from dss_tf.power.model.grid import bus_table
 from dss_tf.power.read.pandapower_checks import SUPPORTED
 from dss_tf.power.read.pandapower_nets import Tables, quietly
 
@@ -47,7 +47,7 @@ def read_json_net(path: Path, whole: bool = True) -> Any:
         if not isinstance(document, dict) or _tag(document) != NET:
             raise InputError("It is JSON, but not a net that pandapower.to_json wrote.")
         contents = _decode(document)
-        check_size(len(contents.get("bus", [])))
+        bus_table(np.arange(len(contents.get("bus", []))))  # Too many are refused at once.
         if not whole and contents.get("format_version") == CURRENT_FORMAT and {*contents} >= NEEDED:
             return Tables(contents)
         from pandapower import convert_format, create_empty_network

@@ -12,17 +12,9 @@ import numpy as np
 import pandas as pd
 
 from dss_tf.errors import InputError
-from dss_tf.power.model.grid import (
-    MIX,
-    NOWHERE,
-    DcLine,
-    Grid,
-    Stepped,
-    check_size,
-    device_table,
-    require,
-)
-from dss_tf.power.model.wiring import BOTH, dc_terminals, switch_table
+from dss_tf.power.model import grid as grids
+from dss_tf.power.model.grid import BOTH, MIX, NOWHERE, DcLine, Grid, Stepped, device_table, require
+from dss_tf.power.model.wiring import dc_terminals
 from dss_tf.power.read import pandapower_branches as models
 from dss_tf.power.read.pandapower_checks import (
     INJECTIONS,
@@ -68,7 +60,7 @@ class Tables(dict):
 
 def layout_of_net(original: Any, name: str) -> Grid:
     try:
-        check_size(len(original.bus))
+        grids.bus_table(original.bus.index)  # Too many are refused at once.
         own = {key: x for key, x in original.items() if not key.startswith(("_", "res_"))}
         net = Tables({k: x.copy() if isinstance(x, pd.DataFrame) else x for k, x in own.items()})
         with np.errstate(all="ignore"):  # `connect` names an element that has no admittance.
@@ -80,16 +72,9 @@ def layout_of_net(original: Any, name: str) -> Grid:
 
 
 def _layout(net: Any, name: str, notes: tuple[str, ...]) -> Grid:
-    buses = pd.DataFrame(
-        {
-            "name": names_of(net.bus),
-            "node": np.arange(len(net.bus)),
-            "min_vm_pu": numbers(net.bus, "min_vm_pu"),
-            "max_vm_pu": numbers(net.bus, "max_vm_pu"),
-            "in_service": flag(net.bus, "in_service"),
-        },
-        index=pd.Index(net.bus.index.to_numpy(np.int64), name="bus"),
-    )
+    limits = {x: numbers(net.bus, x) for x in ("min_vm_pu", "max_vm_pu")}
+    ids, is_on = net.bus.index.to_numpy(np.int64), flag(net.bus, "in_service")
+    buses = grids.bus_table(ids, name=names_of(net.bus), **limits, in_service=is_on)
     sources = len(buses) + np.arange(len(net.xward))
     stars = len(buses) + len(sources) + np.arange(len(net.trafo3w))
     has_impedance = (net.switch.et == "b").to_numpy() & (numbers(net.switch, "z_ohm") > 0)
@@ -108,7 +93,7 @@ def _layout(net: Any, name: str, notes: tuple[str, ...]) -> Grid:
         tables.append(
             device_table("xward source", ids, node=sources, in_service=on, vm_pu=setpoints)
         )
-    terminals, dc_lines = _dc_lines(net, sum(map(len, tables)))
+    terminals, dc_lines = _dc_lines(net)
     devices = pd.concat([*tables, *terminals])
     banks = [
         x for kind in ("shunt", "ward", "xward") if len(net[kind]) for x in models.banks(net, kind)
@@ -165,7 +150,7 @@ def _branches(net: Any, parts: list[models.Branches]) -> tuple[pd.DataFrame, tup
         tables.append(pd.DataFrame(columns, pd.Index(models.branch_labels(part), dtype=object)))
         taps += [x._replace(places=tuple(first + row for row in x.places)) for x in part.taps]
         first += len(part.points)
-    return pd.concat([table for table in tables if len(table)] or tables), tuple(taps)
+    return grids.joined(tables), tuple(taps)
 
 
 def _switches(net: Any, table: pd.DataFrame, branches: pd.DataFrame) -> pd.DataFrame:
@@ -180,7 +165,7 @@ def _switches(net: Any, table: pd.DataFrame, branches: pd.DataFrame) -> pd.DataF
         end = is_at.argmax(axis=1)
         winding = end * len(net[kind]) * (kind == "trafo3w")
         rows[own], sides[own] = (branches.kind == kind).argmax() + winding + places, end > 0
-    return switch_table(
+    return grids.switch_table(
         table.index.to_numpy(np.int64),
         name=names_of(table),
         closed=flag(table, "closed"),
@@ -247,23 +232,19 @@ def _margin(net: Any) -> float:
     return net.user_pf_options.get("delta", option(net, "delta_q"))
 
 
-def _dc_lines(net: Any, first: int) -> tuple[list[pd.DataFrame], tuple[DcLine, ...]]:
+def _dc_lines(net: Any) -> tuple[list[pd.DataFrame], tuple[DcLine, ...]]:
     def both(pattern: str, default: float) -> np.ndarray:
-        return np.stack(
-            [numbers(table, pattern.format(x), default) for x in ("from", "to")], axis=1
-        )
+        return np.transpose([numbers(table, pattern.format(x), default) for x in ("from", "to")])
 
     if (table := net.dcline).empty:
         return [], ()
-    rows = enumerate(table[["p_mw", "loss_mw", "loss_percent"]].to_numpy(float))
-    lines = tuple(DcLine(first + 2 * row, sent, a, b / 100, True) for row, (sent, a, b) in rows)
+    rows = table[["p_mw", "loss_mw", "loss_percent"]].to_numpy(float)
+    lines = tuple(DcLine(sent, fixed, percent / 100) for sent, fixed, percent in rows)
     terminals = dc_terminals(
         lines,
         table.index.to_numpy(),
         name=names_of(table)[:, None],
-        node=np.stack(
-            [net.bus.index.get_indexer(table[x]) for x in ("from_bus", "to_bus")], axis=1
-        ),
+        node=models.ends_of(net, table, "from_bus", "to_bus")[0],
         in_service=flag(table, "in_service")[:, None],
         vm_pu=both("vm_{}_pu", 0.0),
         min_q_mvar=both("min_q_{}_mvar", -np.inf) - _margin(net),

@@ -7,22 +7,13 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from dss_tf.errors import InputError
-from dss_tf.power.model.cases import (
-    IN_SERVICE,
-    QUANTITIES,
-    SCALING,
-    SETPOINT,
-    STEP,
-    TAP,
-    TRANSFER,
-    P,
-    Q,
-)
-from dss_tf.power.model.grid import HIGHEST_SETPOINT, LOWEST_SETPOINT, NOWHERE, Grid, some_of
+from dss_tf.errors import InputError, some_of
+from dss_tf.power.model.cases import QUANTITIES, Quantity
+from dss_tf.power.model.grid import HIGHEST_SETPOINT, LOWEST_SETPOINT, NOWHERE, Grid
 from dss_tf.power.read.element_names import ElementFinder, every_element, plain, stepped_table
 from dss_tf.power.read.outage_lists import HEADINGS as OUTAGE_HEADINGS
 
+P, Q, SCALING, SETPOINT, IN_SERVICE, TAP, STEP, TRANSFER = Quantity
 LABEL_HEADINGS = ("scenario", "name", "case", "id", "index", "time", "timestamp", "date", "hour")
 UNITS = {
     "p mw": (P, 1.0),
@@ -37,7 +28,7 @@ UNITS = {
     "step": (STEP, 1.0),
 }
 SPELLED = {unit.replace(" ", "_"): unit for unit in UNITS}
-LACKING = {TAP: "no tap changer that works", STEP: "no steps"}
+LACKING: dict[int, str] = {TAP: "no tap changer that works", STEP: "no steps"}
 HEADING = re.compile(rf"([^,;|]+) ({'|'.join(UNITS)})")
 EXPECTED = (
     "A heading is scenario, outage, or an element and a quantity, such as load.3.p_mw; "
@@ -77,16 +68,18 @@ class Columns:
     def check(self, numbers: np.ndarray, place: Place) -> None:
         """`numbers` is `[scenarios, sources]`."""
         held: dict[int, int] = {}
-        for target in np.flatnonzero(self.used & (self.targets[:, 1] >= SETPOINT)):
+        for target in np.flatnonzero(self.used & (self.targets[:, 1] >= SETPOINT)).tolist():
             (element, quantity), own = self.targets[target], numbers[:, self.places[target]]
             wrong, wanted = self._invalid(element, quantity, own)
             if wrong.any():
-                where = f"{place(wrong.argmax())}, {self.names[target]}"
+                where = f"{place(int(wrong.argmax()))}, {self.names[target]}"
                 raise InputError(f"{where}: {own[wrong][0]:g} is not {wanted}.")
             first = held.setdefault(self.nodes[target], target) if quantity == SETPOINT else target
             if first != target and (wrong := own != numbers[:, self.places[first]]).any():
                 pair = f"{self.names[first]} and {self.names[target]}"
-                raise InputError(f"{place(wrong.argmax())}: {pair} differ, but hold the same bus.")
+                raise InputError(
+                    f"{place(int(wrong.argmax()))}: {pair} differ, but hold the same bus."
+                )
 
     def _invalid(self, element: int, quantity: int, values: np.ndarray) -> tuple[np.ndarray, str]:
         """Which values cannot be, and what they should be."""
@@ -114,7 +107,7 @@ class _Targets:
     def __init__(self, grid: Grid, switching: bool) -> None:
         self.grid, self.switching = grid, switching and grid.layout is not None
         self.finders: dict[int, ElementFinder] = {}
-        self.dc_lines = {line.device: at for at, line in enumerate(grid.dc_lines)}
+        self.dc_lines = {row: at for at, row in enumerate(grid.dc_ends[:, 0].tolist())}
 
     def _finder(self, quantity: int) -> ElementFinder:
         if (quantity := max(quantity, SETPOINT)) not in self.finders:

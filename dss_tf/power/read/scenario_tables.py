@@ -165,7 +165,7 @@ def _check_labels(labels: pd.Index, columns: Columns, place: Place) -> None:
         )
     if labels.hasnans:
         raise InputError(f"{place(labels.isna().argmax())}: the scenario's name is blank.")
-    again = np.flatnonzero(labels.duplicated())
+    again = np.flatnonzero(labels.duplicated()).tolist()
     for row, is_third in zip(again, labels[again].duplicated(), strict=True):
         if is_third or not _is_repeated_hour(labels[row]):
             raise InputError(

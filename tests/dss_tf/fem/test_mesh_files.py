@@ -256,8 +256,10 @@ def test_an_obj_with_one_normal():
 @pytest.mark.parametrize(
     "text",
     [
-        "v 0 0 0\nv 1 0 0\nv 1 1 0\nv 0 1 0\nv .5 .5 0\nf -5 -4 -1\nf -4 -3 -1\nf -3 -2 -1\nf 4 1 5",
-        "\ufeffv 0 0 0 1 0 0\r\nv\t1 0 0\r\nv 1 1 0\r\nvt 0 0\r\n\r\ng a\r\nf 1/1 2/1 5/1 # One.\r\n"
+        "v 0 0 0\nv 1 0 0\nv 1 1 0\nv 0 1 0\nv .5 .5 0\n"
+        "f -5 -4 -1\nf -4 -3 -1\nf -3 -2 -1\nf 4 1 5",
+        "\ufeffv 0 0 0 1 0 0\r\nv\t1 0 0\r\nv 1 1 0\r\nvt 0 0\r\n\r\ng a\r\n"
+        "f 1/1 2/1 5/1 # One.\r\n"
         "v 0 1 0 1\r\nv .5 .5 0\r\nf 2 3 \\\r\n-1\r\nf 3 4 5\r\nf -2/1/1 1/1/1 5/1/1\r\n",
     ],
 )

@@ -7,7 +7,7 @@ import pytest
 
 import dss_tf
 from dss_tf.io.graph_pairs import PairSplit
-from dss_tf.power.encoding.grid_file import read_grid
+from dss_tf.power.encoding.grid import read_grid
 from dss_tf.problems import problem_named
 from tests.helpers import ENGINES, ROOT, assert_close
 

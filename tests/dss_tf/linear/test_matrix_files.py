@@ -82,7 +82,7 @@ def test_compressed_text_and_what_unpacks_without_end(tmp_path):
     path.write_bytes(gzip.compress((BANNER + "real general\n2 2 1\n2 1 0.4D+03\n").encode()))
     assert read_system(path)[0].toarray().tolist() == [[0, 0], [400, 0]]
     path.write_bytes(path.read_bytes() + gzip.compress(b" " * 10**7) * 300)
-    with pytest.raises(InputError, match="unpacks to more data|did not finish"):
+    with pytest.raises(InputError, match=r"unpacks to more data|did not finish"):
         read_system(path)
 
 

@@ -3,7 +3,6 @@ import pytest
 import tensorflow as tf
 
 import dss_tf
-from dss_tf.newton.traces import derivatives_of
 from tests.problems import chain, energy, load
 
 GRAPH = chain([5.0])

@@ -10,7 +10,7 @@ from dss_tf import InputError, InteractionGraph
 from dss_tf._support.sparse import pattern
 from dss_tf._support.sparse.shared_solve import solve_batch
 from dss_tf.power.encoding.dc_flow import dc_state
-from dss_tf.power.encoding.scenarios import draw_connected, draw_scenarios
+from dss_tf.power.encoding.grid import draw_connected, draw_scenarios
 from dss_tf.power.flow.references import ScenarioSolver, training_grid
 from dss_tf.power.read.grids import builtin_net, check_case
 from dss_tf.problems import power_flow

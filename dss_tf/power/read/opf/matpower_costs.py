@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from dss_tf.errors import InputError
+from dss_tf.errors import InputError, some_of
 from dss_tf.power.model.economics import Curve, Economics, Piecewise, Polynomial
-from dss_tf.power.model.grid import NOWHERE, RATINGS, Grid, require, some_of
+from dss_tf.power.model.grid import NOWHERE, RATINGS, Grid, require
 from dss_tf.power.read.matpower import HELPERS
 from dss_tf.power.read.opf.connection import connect_units
 

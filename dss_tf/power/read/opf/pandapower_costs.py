@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from dss_tf.errors import InputError
+from dss_tf.errors import InputError, some_of
 from dss_tf.power.model.economics import BOUNDS, Curve, Economics, P, Piecewise, Polynomial, Q
-from dss_tf.power.model.grid import NOWHERE, RATINGS, Grid, require, some_of
+from dss_tf.power.model.grid import NOWHERE, RATINGS, Grid, require
 from dss_tf.power.read.opf.connection import connect_units
 
 if TYPE_CHECKING:

@@ -5,9 +5,9 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from dss_tf.power.model.grid import LOADING_LIMITS, RATINGS, Stepped, some_of
-from dss_tf.power.model.wiring import switch_table
-from dss_tf.power.read.pandapower_branches import look_up
+from dss_tf.errors import some_of
+from dss_tf.power.model.grid import LOADING_LIMITS, RATINGS, Stepped, joined, switch_table
+from dss_tf.power.read.pandapower_branches import look_up, two_by_two
 from dss_tf.power.read.powsybl.model import BASE_MVA, Model
 
 SIDES = ("ONE", "TWO", "THREE")
@@ -18,7 +18,7 @@ PARTS = ("r", "x", "g", "b")
 def read_branches(model: Model) -> tuple[pd.DataFrame, np.ndarray, tuple[Stepped, ...]]:
     """Each branch is first a row of ohms and siemens, with a ratio at its from end."""
     rows = [_lines(model), *_transformers(model), _boundary_lines(model)]
-    own = pd.concat([table for table in rows if len(table)] or rows[:1], ignore_index=True)
+    own = joined(rows).reset_index(drop=True)
     is_link = (own.kind == "line") & (
         np.hypot(own.r, own.x) * BASE_MVA < NO_IMPEDANCE * own.to_kv**2
     )
@@ -48,9 +48,7 @@ def _admittances(own: pd.DataFrame) -> np.ndarray:
         own[[*PARTS, "rho", "alpha", "from_kv", "to_kv"]].to_numpy(float).T
     )
     series, far = 1 / (r + 1j * x), own.far_shunt.to_numpy(complex)
-    matrix = np.stack([series + g + 1j * b, -series, -series, series + far], axis=1).reshape(
-        -1, 2, 2
-    )
+    matrix = two_by_two(series + g + 1j * b, -series, -series, series + far)
     scales = np.stack([kv[0] * rho * np.exp(1j * np.radians(alpha)), kv[1]], axis=1)
     return matrix * scales.conj()[:, :, None] * scales[:, None] / BASE_MVA
 
@@ -107,28 +105,16 @@ def _limits(model: Model, own: pd.DataFrame) -> dict[str, np.ndarray]:
 
     The lowest and highest temporary limits that go with it are B and C.
     """
-    limits, keys = (
-        model.tables["limits"].astype({"selected": bool, "value": float}),
-        ["element_id", "side"],
-    )
+    limits = model.tables["limits"].astype({"selected": bool, "value": float})
+    keys = ["element_id", "side"]
     limits = limits[limits.selected | ~limits.groupby(keys).selected.transform("any").astype(bool)]
+    rows = pd.DataFrame({"element_id": own.id, "row": own.index})
     ends = pd.concat(
-        pd.DataFrame(
-            {
-                "element_id": own.id,
-                "side": own[f"{x}_side"],
-                "kv": own[f"{x}_kv"],
-                "row": own.index,
-                "end": end,
-            }
-        )
+        rows.assign(side=own[f"{x}_side"], kv=own[f"{x}_kv"], end=end)
         for end, x in enumerate(("from", "to"))
     )
-    limits = (
-        limits[limits.value.between(0, 1e30, "neither")]
-        .astype(dict.fromkeys(keys, object))
-        .merge(ends, on=keys)
-    )
+    limits = limits[limits.value.between(0, 1e30, "neither")]
+    limits = limits.astype(dict.fromkeys(keys, object)).merge(ends, on=keys)
     limits["mva"] = limits.value * np.where(
         limits.type == "CURRENT", limits.kv * np.sqrt(3) / 1e3, 1
     )

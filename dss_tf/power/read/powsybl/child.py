@@ -7,8 +7,7 @@ from pathlib import Path
 import numpy as np
 import pypowsybl
 
-from dss_tf.errors import InputError
-from dss_tf.power.model.grid import some_of
+from dss_tf.errors import InputError, some_of
 from dss_tf.power.read.powsybl.cgmes import bare_id, live_equipment
 from dss_tf.power.read.powsybl.model import UNREAD
 

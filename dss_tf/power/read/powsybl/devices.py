@@ -5,8 +5,8 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from dss_tf.errors import InputError
-from dss_tf.power.model.grid import NOWHERE, DcLine, Stepped, device_table, require, some_of
+from dss_tf.errors import InputError, some_of
+from dss_tf.power.model.grid import NOWHERE, DcLine, Stepped, device_table, joined, require
 from dss_tf.power.model.wiring import dc_terminals
 from dss_tf.power.read.pandapower_branches import look_up
 from dss_tf.power.read.powsybl.model import BASE_MVA, Model
@@ -26,14 +26,13 @@ def read_devices(model: Model) -> tuple[pd.DataFrame, tuple[DcLine, ...]]:
         _compensators(model),
         _boundaries(model),
     ]
-    terminals, dc_lines = _dc_lines(model, sum(map(len, parts)))
-    return pd.concat([table for table in (*parts, *terminals) if len(table)]), dc_lines
+    terminals, dc_lines = _dc_lines(model)
+    return joined([*parts, *terminals]), dc_lines
 
 
 def _table(model: Model, kind: str, table: pd.DataFrame, **columns: object) -> pd.DataFrame:
     points, _, is_on = model.terminals(table)
     own = {"name": table["name"], "node": points, "in_service": is_on} | columns
-    own = {key: x.to_numpy() if isinstance(x, pd.Series) else x for key, x in own.items()}
     return device_table(kind, table.id.to_numpy(), **own)
 
 
@@ -153,7 +152,7 @@ def _boundaries(model: Model) -> pd.DataFrame:
     )
 
 
-def _dc_lines(model: Model, first: int) -> tuple[list[pd.DataFrame], tuple[DcLine, ...]]:
+def _dc_lines(model: Model) -> tuple[list[pd.DataFrame], tuple[DcLine, ...]]:
     """From the rectifier to the inverter."""
     tables = model.tables
     if (own := tables["hvdc_lines"]).empty:
@@ -167,7 +166,7 @@ def _dc_lines(model: Model, first: int) -> tuple[list[pd.DataFrame], tuple[DcLin
         # A thyristor converter draws Q, whichever sign the file gives its power factor.
         _table(model, "", currents, tangent=np.tan(np.arccos(abs(currents.power_factor)))),
     )
-    stations = pd.concat([table for table in parts if len(table)]).set_index("id")
+    stations = joined(parts).set_index("id")
     stations["kept"] = 1 - np.r_[sources.loss_factor, currents.loss_factor] / 100
     ids = own[["converter_station1_id", "converter_station2_id"]].to_numpy()
     ids = np.where(
@@ -179,11 +178,10 @@ def _dc_lines(model: Model, first: int) -> tuple[list[pd.DataFrame], tuple[DcLin
     resistance = inverter * (rectifier / own.nominal_v) ** 2 * own.r
     needed = 2 * sent / (share + np.sqrt(share**2 - 4 * resistance * sent))  # To deliver as much.
     sent = np.where(own.get("is_delivered", False), needed, sent)
+    by_end = [map(tuple, ends[x]) for x in ("q_mvar", "tangent")]
     lines = tuple(
-        DcLine(first + 2 * row, sent[row], 0.0, 1 - share[row], True, resistance[row])._replace(
-            fixed_mvar=tuple(ends["q_mvar"][row]), tangents=tuple(ends["tangent"][row])
-        )
-        for row in range(len(own))
+        DcLine(power, 0.0, 1 - kept, True, ohms, fixed, tangents)
+        for power, kept, ohms, fixed, tangents in zip(sent, share, resistance, *by_end, strict=True)
     )
     used = ("node", "in_service", "vm_pu", "min_q_mvar", "max_q_mvar", "regulated_bus")
     columns = {key: ends[key] for key in used} | {"name": own[["name"]].to_numpy()}

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from dss_tf.power.model.wiring import switch_table
+from dss_tf.power.model.grid import bus_table, switch_table
 
 BASE_MVA = 100.0
 UNREAD = "pypowsybl does not read it. Take it out of service to study the grid without it"
@@ -13,21 +13,16 @@ Tables = dict[str, pd.DataFrame]
 class Model:
     def __init__(self, tables: Tables) -> None:
         self.tables, self.notes = tables, list[str]()
-        self.levels, own = (
-            tables["voltage_levels"].set_index("id"),
-            tables["bus_breaker_view_buses"],
-        )
+        self.levels = tables["voltage_levels"].set_index("id")
+        own = tables["bus_breaker_view_buses"]
         levels = self.levels.loc[own.voltage_level_id]
         self.kv = levels.nominal_v.to_numpy(float)
-        self.buses = pd.DataFrame(
-            {
-                "name": own["name"].str.strip().to_numpy(),
-                "node": np.arange(len(own)),
-                "min_vm_pu": levels.low_voltage_limit.to_numpy(float) / self.kv,
-                "max_vm_pu": levels.high_voltage_limit.to_numpy(float) / self.kv,
-                "in_service": own.get("in_service", pd.Series(True, own.index)).to_numpy(),
-            },
-            pd.Index(own.id, name="bus"),
+        self.buses = bus_table(
+            own.id,
+            name=own["name"].str.strip(),
+            min_vm_pu=levels.low_voltage_limit.to_numpy(float) / self.kv,
+            max_vm_pu=levels.high_voltage_limit.to_numpy(float) / self.kv,
+            in_service=own.get("in_service", True),
         )
         self.points = len(own)
         self.boundaries = np.zeros(0, int)  # The outer point of each boundary line.

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from dss_tf.errors import InputError
-from dss_tf.power.model.grid import require, some_of
+from dss_tf.errors import InputError, some_of
+from dss_tf.power.model.grid import require
 from dss_tf.power.read.powsybl.model import UNREAD, Tables
 
 VERSIONS, FEWEST_SECTIONS = (32, 33, 35), 18

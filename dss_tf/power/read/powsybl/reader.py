@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 
 from dss_tf._support.files.foreign import read_isolated, reading
-from dss_tf.errors import InputError, require_extra
-from dss_tf.power.model.grid import Grid, check_size, require, some_of
+from dss_tf.errors import InputError, require_extra, some_of
+from dss_tf.power.model.grid import Grid, joined, require
 from dss_tf.power.read.powsybl import cgmes, psse
 from dss_tf.power.read.powsybl.branches import read_branches
 from dss_tf.power.read.powsybl.devices import read_banks, read_devices
@@ -57,7 +57,6 @@ def layout_of_tables(name: str, tables: Tables) -> Grid:
     every = tables["identifiables"]
     labels = every.type.astype(str).str.lower() + " " + every.id.astype(str)
     require(every.type.isin(MODELLED.split()), labels, "not supported")
-    check_size(len(tables["bus_breaker_view_buses"]))
     model = Model(tables)
     with np.errstate(all="ignore"):
         branches, admittances, taps = read_branches(model)
@@ -71,7 +70,7 @@ def layout_of_tables(name: str, tables: Tables) -> Grid:
         admittances,
         np.zeros(model.points, complex),
         devices,
-        switches=pd.concat([x for x in model.switches if len(x)] or model.switches[:1]),
+        switches=joined(model.switches),
         banks=banks,
         taps=taps,
         dc_lines=dc_lines,
