@@ -9,7 +9,7 @@ import pandas as pd
 
 import dss_tf
 from dss_tf._support.files.documents import read_json
-from dss_tf._support.files.keras_weights import PRETRAINED
+from dss_tf._support.networks import PRETRAINED
 from dss_tf.power.model.grid import NO_OUTAGE
 from dss_tf.power.opf.batches import OpfBatchSolver
 from dss_tf.power.opf.lanes import Demands

@@ -5,8 +5,8 @@ import tensorflow as tf
 
 import dss_tf
 from dss_tf import InputError
+from dss_tf._support.networks import PRETRAINED
 from dss_tf.io.graph_pairs import PairSplit
-from dss_tf.io.models import PRETRAINED
 from tests.helpers import ROOT
 
 STORED = ROOT / "tests/stored/version1"

@@ -3,6 +3,7 @@ import pytest
 import tensorflow as tf
 
 import dss_tf
+from dss_tf.newton.derivatives import Derivatives
 from tests.problems import chain, energy, load
 
 GRAPH = chain([5.0])
@@ -47,25 +48,25 @@ def test_a_trace_serves_until_any_parameter_changes(monkeypatch):
         lambda: settings.update(tensor=2 * settings["tensor"]),
     ):
         change()
-        seen.append(derivatives_of(problem, GRAPH)[0])
-        assert derivatives_of(problem, chain([1, 2]))[0] is seen[-1] not in seen[:-1]
+        seen.append(Derivatives(problem).traces)
+        assert Derivatives(problem).traces is seen[-1] not in seen[:-1]
 
 
 def test_a_variable_keeps_its_trace_and_lends_it_to_no_other():
     first, second = (tf.Variable(1.0, trainable=False, dtype="float64") for _ in range(2))
     problem = energy(lambda u, g: (u - tf.exp(chosen)) ** 2)()
     chosen = first
-    kept = derivatives_of(problem, GRAPH)[0]
+    kept = Derivatives(problem).traces
     first.assign(2)
-    assert derivatives_of(problem, GRAPH)[0] is kept
+    assert Derivatives(problem).traces is kept
     chosen = second
-    assert derivatives_of(problem, GRAPH)[0] is not kept
+    assert Derivatives(problem).traces is not kept
 
 
 def test_a_parameter_for_each_node_of_one_graph():
     targets, graph = np.array([[1.0], [2], [3]]), chain([0, 0, 0])
     problem = energy(lambda u, g: (u - targets) ** 2)()
-    kept = derivatives_of(problem, graph)[0]
-    assert derivatives_of(problem, graph)[0] is kept
+    kept = Derivatives(problem).traces
+    assert Derivatives(problem).traces is kept
     targets[1] = 7
     assert dss_tf.solve(problem, graph).value == pytest.approx(targets)
