@@ -13,7 +13,6 @@ from dss_tf.kernels.forward import forward
 from dss_tf.kernels.layout import EngineSettings, layout_of
 from dss_tf.kernels.packing import Blocks, pack, unpack_gradient
 from dss_tf.kernels.prepare import Groups, group
-from dss_tf.kernels.side_by_side import decode_across_lanes
 
 GRAPH = ("senders", "receivers", "edges", "nodes", "sizes")
 PADDING = ("edge_weights", "graph_weights")
@@ -38,10 +37,7 @@ class FusedEngine:
             self._packed[loops] = pack(layout, self.blocks, network)
         packed = self._packed[loops]
         steps = len(packed) if all_steps else 1
-        states = decode_across_lanes(layout, packed, network.scaling, graph, steps, threads)
-        if states is None:
-            return _run_forward(layout, packed, groups, steps, NO_HISTORY, threads)
-        return states
+        return _run_forward(layout, packed, groups, steps, NO_HISTORY, threads)
 
 
 class TrainingPasses:
@@ -54,7 +50,7 @@ class TrainingPasses:
         """Every step's output, and then the two arrays that `backward` needs."""
         layout, blocks, groups = self._arguments(arrays)
         packed = pack(layout, blocks, self.network)
-        history = aligned_empty(groups.bounds[-1, 2] * (len(packed) + 1) * layout.wide)
+        history = aligned_empty(groups.bounds[-1, 2] * (len(packed) + 1) * layout.kept)
         states = _run_forward(layout, packed, groups, len(packed), history, self.threads)
         return states, packed, history
 
@@ -89,10 +85,10 @@ def _run_forward(
     history: np.ndarray,
     threads: int,
 ) -> np.ndarray:
-    most, rows = 2**32 // layout.far_stride, groups.bounds[:, 2]
+    most, rows = 2**32 // layout.project.stride, groups.bounds[:, 2]
     if rows[-1] > most and np.diff(rows).max() > most:  # An edge's far end is a 32-bit offset.
         raise InputError(f"At this width the fused engine takes graphs of up to {most:,} nodes.")
-    states = np.zeros((len(groups.nodes), decoded_steps, layout.state_features), np.float32)
+    states = np.zeros((len(groups.nodes), decoded_steps, layout.state.rows), np.float32)
     tasks = _tasks(groups, threads)
     run_tasks(lambda task: forward(layout, packed, task, history, states), tasks, threads)
     return states

@@ -2,8 +2,12 @@
 
 An edge block's first layer is linear, so each end's H is projected once a node: `own` for the
 node that sums the message and `far` for the other. Its last layer is linear too, so it moves
-past the sum and folds into the update block's first layer, `mix`; its bias then counts once
-an edge, which is why the degrees are inputs of `mix`.
+past the sum and folds into the update block's first layer, as `mix`; its bias then counts once
+an edge, which is why the degrees are inputs of that layer.
+
+No lane idles for want of width. A dense layer works on a *tile*, `[features, CHUNK]`, with nodes
+across the lanes. A *link* is both edges between a node and one neighbour, whose outgoing and
+incoming messages alternate across the lanes.
 """
 
 from dataclasses import dataclass
@@ -16,9 +20,7 @@ from dss_tf._support.simd import LANES, Constants, whole_vectors
 IDENTITY, LEAKY_RELU, RELU, TANH = range(4)
 ACTIVATION_CODES = {"leaky_relu": LEAKY_RELU, "relu": RELU, "tanh": TANH}
 OUTGOING, INCOMING, LOOP = range(3)  # The kinds of message, equations 5 to 7.
-# Nodes whose intermediate values stay in the first-level cache together. The backward pass
-# gains from the larger size, since it reads and writes each weight's gradient once a chunk.
-CHUNK, FORWARD_CHUNK = 16, 8
+CHUNK = 2 * LANES  # Nodes. Two vectors give a product enough sums to hide its latency.
 
 
 @dataclass(frozen=True)
@@ -49,51 +51,59 @@ class EngineSettings:
 
 @cache
 def layout_of(architecture: Architecture, loops: bool) -> Constants:
-    """Sizes, row strides (`*_stride`) and offsets in a step's row (`*_at`).
+    """Sizes, strides, and offsets (`at`). Without `loops` the self-loop block costs nothing.
 
-    Without `loops` the self-loop block is left out, and costs nothing.
+    A node's tile holds H, a row of ones, the normalised B and the degrees.
     """
-    width, kinds = architecture.width, 3 if loops else 2
-    wide = whole_vectors(width)
-    fixed = architecture.node_features + kinds
-    activation = ACTIVATION_CODES[architecture.activation] if architecture.depth > 1 else IDENTITY
-    middle = max(architecture.depth - 2, 0)
-    # The update's and the messages' own projections lie end to end, which fills idle lanes.
-    own_stride = whole_vectors((1 + kinds) * width)
-    state_stride = whole_vectors(architecture.state_features)
+    d, features, size = architecture.width, architecture.edge_features, 0
+    middle, kinds = max(architecture.depth - 2, 0), 3 if loops else 2
+    inputs, projected = d + 1 + architecture.node_features + kinds, (kinds + 2) * d
+
+    def matrix(rows: int, columns: int, count: int = 1) -> Constants:
+        nonlocal size
+        stride = whole_vectors(columns)
+        first, size = size, size + count * rows * stride
+        return Constants(at=first, rows=rows, columns=columns, stride=stride)
+
+    def messages(number: int, count: int) -> Constants:
+        return Constants(
+            number=number,
+            count=count,
+            wide=whole_vectors(count),
+            own_at=2 * d * (1 + number),
+            sums_at=number * whole_vectors(2 * d) * CHUNK,
+            edge=matrix(features, count),
+            middle=matrix(count + 1, count, middle),
+            back=matrix(count, count, middle),  # The same transposed, for the backward pass.
+            mix=matrix(d, count),
+        )
+
     parts = {
-        "far": width * 2 * wide,
-        "own": (width + 1) * own_stride,
-        "edge": kinds * architecture.edge_features * wide,
-        "mix": (kinds * width + fixed) * wide,
-        "update": (width + 1) * wide,
-        "middle": (kinds + 2) * middle * (width + 1) * wide,
-        "decoder": (width + 1) * wide,
-        "state": (width + 1) * state_stride,
+        "links": messages(0, 2 * d),
+        "loops": messages(1, d) if loops else None,
+        "project": matrix(d + 1, projected),  # To `far`, and then each kind's `own`.
+        "first": matrix(d, inputs),
+        "hidden": matrix(d, d + 1, 2 * middle),  # The update's middle layers, then the decoder's.
+        "update": matrix(d, d + 1),
+        "decoder": matrix(d, d + 1),
+        "state": matrix(architecture.state_features, d + 1),
     }
-    offsets = np.cumsum([0, *parts.values()])
+    sums = whole_vectors(2 * d) + loops * whole_vectors(d)
+    work = sums + (middle + 1) * (d + 1)
     return Constants(
-        width=width,
-        with_bias=width + 1,
-        wide=wide,
-        lane_row=width * LANES,
-        kinds=kinds,
+        **parts,
+        size=size,
+        width=d,
         middle=middle,
-        activation=activation,
-        edge_features=architecture.edge_features,
-        edge_size=architecture.edge_features * wide,
+        kinds=kinds,
+        activation=ACTIVATION_CODES[architecture.activation]
+        if architecture.depth > 1
+        else IDENTITY,
+        edge_features=features,
         node_features=architecture.node_features,
-        state_features=architecture.state_features,
-        far_stride=2 * wide,
-        own_count=(1 + kinds) * width,
-        own_stride=own_stride,
-        own_gradient_stride=own_stride + LANES,
-        sum_count=kinds * width,
-        sum_columns=whole_vectors(kinds * width),
-        sum_stride=whole_vectors((kinds - 1) * width + wide),
-        fixed_count=fixed,
-        mix_count=kinds * width + fixed,
-        state_stride=state_stride,
-        size=offsets[-1],
-        **{f"{name}_at": offset for name, offset in zip(parts, offsets, strict=False)},
+        link_size=2 * features + 2,
+        tile_size=whole_vectors(inputs) * CHUNK,
+        hidden_at=sums * CHUNK,
+        work_size=work * CHUNK,
+        kept=whole_vectors(inputs) + work,  # For each node and step, by the backward pass.
     )

@@ -56,58 +56,60 @@ def _at_least_two_layers(blocks: Blocks) -> Blocks:
     return [[*block, identity] for block in blocks[:DECODER]] + [[identity, *blocks[DECODER]]]
 
 
-def _part(packed: np.ndarray, offset: int, rows: int, stride: int) -> np.ndarray:
-    return packed[:, offset : offset + rows * stride].reshape(len(packed), rows, stride)
+def _part(packed: np.ndarray, matrix: Constants, number: int = 0) -> np.ndarray:
+    """`[steps, rows, columns]`."""
+    size = matrix.rows * matrix.stride
+    own = packed[:, matrix.at + number * size :][:, :size]
+    return own.reshape(len(packed), matrix.rows, matrix.stride)[..., : matrix.columns]
+
+
+def _kinds(layout: Constants) -> list[tuple[int, Constants, slice]]:
+    """Each kind of message, with its part of the layout and its lanes there."""
+    kinds = [(kind, layout.links, slice(kind, None, 2)) for kind in (OUTGOING, INCOMING)]
+    return [*kinds, (LOOP, layout.loops, slice(None))][: layout.kinds]
 
 
 def _copies(
     layout: Constants, packed: np.ndarray, blocks: Blocks, network: EngineSettings
 ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray | float | None]]:
     """Views of the same numbers in `packed` and in `blocks`, and any factor between them."""
-    d, wide, features = layout.width, layout.wide, layout.edge_features
-    update, decoder = blocks[UPDATE], blocks[DECODER]
-    far = _part(packed, layout.far_at, d, layout.far_stride)
-    own = _part(packed, layout.own_at, d + 1, layout.own_stride)
-
-    def layer_at(offset: int) -> np.ndarray:
-        return _part(packed, offset, d + 1, wide)[..., :d]
-
-    for kind in range(layout.kinds):
-        first, columns = blocks[kind][0], own[..., (1 + kind) * d : (2 + kind) * d]
+    d, update, decoder = layout.width, blocks[UPDATE], blocks[DECODER]
+    project, inputs = _part(packed, layout.project), _part(packed, layout.first).mT
+    for kind, part, lanes in _kinds(layout):
+        first, own = blocks[kind][0], project[..., part.own_at :][..., : part.count][..., lanes]
         at_i, at_j = first[:, :d], first[:, d : 2 * d]
         near, other = (at_j, at_i) if kind == INCOMING else (at_i, at_j)
-        yield columns[:, :d], near, None
-        far_end = columns[:, :d] if kind == LOOP else far[..., kind * wide : kind * wide + d]
-        yield far_end, other, None
-        yield columns[:, d], first[:, -1], None
-        edge = _part(packed, layout.edge_at + kind * layout.edge_size, features, wide)
-        yield edge[..., :d], first[:, 2 * d : -1], None
-    yield own[:, :d, :d], update[0][:, :d], None
-    yield own[:, d, :d], update[0][:, -1], None
-    yield layer_at(layout.update_at), update[-1], network.alpha
-    used = (*blocks[OUTGOING : layout.kinds], update, decoder)
-    for number, layer in enumerate(layer for block in used for layer in block[1:-1]):
-        yield layer_at(layout.middle_at + number * (d + 1) * wide), layer, None
-    yield layer_at(layout.decoder_at), decoder[0], None
-    state = _part(packed, layout.state_at, d + 1, layout.state_stride)
-    yield state[..., : layout.state_features], decoder[-1], network.output_scale
+        yield own[:, :d], near, None
+        yield own[:, :d] if kind == LOOP else project[:, :d, : 2 * d][..., lanes], other, None
+        yield own[:, d], first[:, -1], None
+        yield _part(packed, part.edge)[..., lanes], first[:, 2 * d : -1], None
+        for number, layer in enumerate(blocks[kind][1:-1]):
+            middle = _part(packed, part.middle, number)[..., lanes]
+            yield middle[:, :-1][:, lanes], layer[:, :-1], None
+            yield middle[:, -1], layer[:, -1], None
+            yield _part(packed, part.back, number).mT[:, lanes, lanes], layer[:, :-1], None
+    yield inputs[:, :d], update[0][:, :d], None
+    yield inputs[:, d], update[0][:, -1], None
+    for number, layer in enumerate([*update[1:-1], *decoder[1:-1]]):
+        yield _part(packed, layout.hidden, number).mT, layer, None
+    yield _part(packed, layout.update).mT, update[-1], network.alpha
+    yield _part(packed, layout.decoder).mT, decoder[0], None
+    yield _part(packed, layout.state).mT, decoder[-1], network.output_scale
 
 
 def _rows_of_b(
     layout: Constants, packed: np.ndarray, blocks: Blocks
 ) -> tuple[np.ndarray, np.ndarray]:
-    mix, d = _part(packed, layout.mix_at, layout.mix_count, layout.wide), layout.width
-    return mix[:, layout.sum_count : -layout.kinds, :d], blocks[UPDATE][0][:, 4 * d : -1]
+    inputs, d = _part(packed, layout.first).mT, layout.width
+    return inputs[:, d + 1 : -layout.kinds], blocks[UPDATE][0][:, 4 * d : -1]
 
 
 def _folds(
     layout: Constants, packed: np.ndarray, blocks: Blocks
 ) -> Iterator[tuple[np.ndarray, ...]]:
-    """For each kind of message: its rows of `mix` for the sum and for the degree, then the two
-    factors whose product they hold."""
-    d = layout.width
-    mix = _part(packed, layout.mix_at, layout.mix_count, layout.wide)[..., :d]
-    for kind in range(layout.kinds):
-        degree = layout.mix_count - layout.kinds + kind
-        share = blocks[UPDATE][0][:, (1 + kind) * d : (2 + kind) * d]
-        yield mix[:, kind * d : (kind + 1) * d], mix[:, degree, None], blocks[kind][-1], share
+    """For each kind of message: the weights of its sum and of its degree, then the two factors
+    whose product they hold."""
+    inputs, d = _part(packed, layout.first).mT, layout.width
+    for kind, part, lanes in _kinds(layout):
+        mix, degree = _part(packed, part.mix).mT[:, lanes], inputs[:, kind - layout.kinds, None]
+        yield mix, degree, blocks[kind][-1], blocks[UPDATE][0][:, (1 + kind) * d : (2 + kind) * d]

@@ -6,13 +6,15 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
-from dss_tf._support.simd import Constants, aligned_zeros, kernel
+from dss_tf._support.simd import Constants, aligned_zeros, inline, kernel, routine
 from dss_tf.kernels.layout import CHUNK, INCOMING, LOOP, OUTGOING
 
 GROUP_NODES = 384  # A group closes once it has this many, so small graphs share their padding.
 CACHED_NODES = 2048  # Up to here a graph's arrays stay in the second-level cache in any order.
 WINDOW = 512  # Beyond, nodes follow a breadth-first order and are sorted only within windows.
 DEGREE_CLASSES = 12
+KEPT = -1
+SPARE = 3  # The kind of a loop's second end, which nothing reads.
 
 allocating = njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
@@ -32,11 +34,21 @@ class Prepared(NamedTuple):
     """Rows are nodes in the kernel's order, padded to whole chunks with isolated nodes."""
 
     order: np.ndarray  # [nodes]: each row's node.
-    starts: np.ndarray  # [kinds * rows + 1]: the edges of (kind, row) begin at kind * rows + row.
-    others: np.ndarray  # [messages]: the row at each edge's far end, times `far_stride`.
-    values: np.ndarray  # [messages, d_A], normalised.
-    fixed: np.ndarray  # [rows * fixed_count]: the normalised B, then the degrees.
+    starts: np.ndarray  # [2 * rows + 1]: each row's first link, and then each row's first loop.
+    others: np.ndarray  # [links]: where the far end's projection begins.
+    links: (
+        np.ndarray
+    )  # [links, d_A + 1, 2], flat: each way's normalised A, and 1 if that edge exists.
+    tiles: np.ndarray  # With H at zero.
     rows: int
+
+
+class Ends(NamedTuple):
+    """The edges of each kind of message and node, which begin at `firsts[kind * nodes + node]`."""
+
+    firsts: np.ndarray
+    others: np.ndarray  # The node at each one's far end.
+    values: np.ndarray  # The normalised A, flat.
 
 
 def group(graph: Sequence[np.ndarray], scaling: np.ndarray) -> tuple[Groups, bool]:
@@ -86,48 +98,111 @@ def prepare(layout: Constants, groups: Groups, number: int) -> Prepared:
     own, count, rows = slice(first_edge, last_edge), last_node - first_node, last_row - first_row
     senders, receivers, edges = groups.senders[own], groups.receivers[own], groups.edges[own]
     nodes, scaling = groups.nodes[first_node:last_node], groups.scaling
-    degrees = np.zeros((3, count), np.uint32)
+    # Edges are placed in short passes, since a load waits for the addresses of earlier stores.
+    lists, places = np.empty((2, len(senders)), np.uint32), np.empty((2, len(senders)), np.uint32)
     for edge in range(len(senders)):
-        i, j = np.uint32(senders[edge] - first_node), np.uint32(receivers[edge] - first_node)
-        if i == j:
-            degrees[LOOP, i] += 1
-        else:
-            degrees[OUTGOING, i] += 1
-            degrees[INCOMING, j] += 1
-    order = _node_order(senders, receivers, first_node, degrees)
+        i, j = senders[edge] - first_node, receivers[edge] - first_node
+        lists[0, edge] = i + count * (LOOP if i == j else OUTGOING)
+        lists[1, edge] = j + count * (SPARE if i == j else INCOMING)
+    sizes = np.zeros((SPARE + 1) * count, np.uint32)
+    for edge in range(len(senders)):
+        at_i, at_j = lists[0, edge], lists[1, edge]
+        places[0, edge], places[1, edge] = from_i, from_j = sizes[at_i], sizes[at_j]
+        sizes[at_i], sizes[at_j] = from_i + 1, from_j + 1
+    degrees = sizes.reshape(-1, count)
+    order, firsts = (
+        _node_order(senders, receivers, first_node, degrees),
+        np.zeros(len(sizes) + 1, np.uint32),
+    )
+    firsts[1:] = sizes
+    _accumulate(firsts)
 
-    row_of = np.empty(count, np.uint32)
-    fixed = aligned_zeros(rows * layout.fixed_count)
-    # Shifted by one, so that filling in the edges moves each entry to its final value.
-    starts = np.zeros(layout.kinds * rows + 2, np.uint32)
-    for row in range(count):
-        node, place = order[row], row * layout.fixed_count
+    row_of, tiles = np.empty(count, np.uint32), aligned_zeros(rows // CHUNK * layout.tile_size)
+    for row, node in enumerate(order):
         row_of[node] = row
+        place = row // CHUNK * layout.tile_size + row % CHUNK + layout.width * CHUNK
+        tiles[place] = 1
         for feature in range(layout.node_features):
             column = layout.edge_features + feature
             centred = nodes[node, feature] - scaling[0, column]
-            fixed[place + feature] = centred * scaling[1, column]
+            tiles[place + (1 + feature) * CHUNK] = centred * scaling[1, column]
         for kind in range(layout.kinds):
-            fixed[place + layout.node_features + kind] = degrees[kind, node]
-            starts[kind * rows + row + 2] = degrees[kind, node]
-    _accumulate(starts)
+            tiles[place + (1 + layout.node_features + kind) * CHUNK] = degrees[kind, node]
 
-    others = np.empty(starts[-1], np.uint32)
-    values = np.empty((starts[-1], layout.edge_features), np.float32)
+    ends = Ends(
+        firsts,
+        np.empty(firsts[-1], np.uint32),
+        np.empty(firsts[-1] * layout.edge_features, np.float32),
+    )
+    for way in range(2):
+        for edge in range(len(senders)):
+            places[way, edge] += firsts[lists[way, edge]]
     for edge in range(len(senders)):
-        i = row_of[np.uint32(senders[edge] - first_node)]
-        j = row_of[np.uint32(receivers[edge] - first_node)]
-        if i == j:
-            at_i = at_j = np.uint64(LOOP * rows + i + 1)
-        else:
-            at_i, at_j = np.uint64(OUTGOING * rows + i + 1), np.uint64(INCOMING * rows + j + 1)
-        from_i, from_j = starts[at_i], starts[at_j]
-        starts[at_i], starts[at_j] = from_i + 1, from_j + 1
-        others[from_i], others[from_j] = j * layout.far_stride, i * layout.far_stride
+        from_i, from_j = places[0, edge], places[1, edge]
+        ends.others[from_i], ends.others[from_j] = (
+            receivers[edge] - first_node,
+            senders[edge] - first_node,
+        )
         for feature in range(layout.edge_features):
             value = (edges[edge, feature] - scaling[0, feature]) * scaling[1, feature]
-            values[from_i, feature] = values[from_j, feature] = value
-    return Prepared(order, starts, others, values, fixed, rows)
+            ends.values[np.uint64(from_i * layout.edge_features + feature)] = value
+            ends.values[np.uint64(from_j * layout.edge_features + feature)] = value
+    starts, others = np.empty(2 * rows + 1, np.uint32), np.empty(len(ends.others), np.uint32)
+    links = np.empty(len(others) * layout.link_size, np.float32)
+    graph = Prepared(order, starts, others, links, tiles, rows)
+    _link(layout, graph, ends, np.full(count, -1))
+    for link in range(starts[rows]):
+        others[link] = row_of[others[link]] * layout.project.stride
+    return graph
+
+
+@routine
+def _link(layout: Constants, graph: Prepared, ends: Ends, waiting: np.ndarray) -> None:
+    """An incoming edge joins the link that is `waiting` for one from its neighbour, if any is."""
+    count, starts, made = len(graph.order), graph.starts, 0
+    for row, node in enumerate(graph.order):
+        starts[row] = first = made
+        for end in _ends_of(ends, node):
+            waiting[ends.others[end]] = made
+            _put(layout, graph, made, ends, end, (1, 0))
+            made += 1
+        for end in _ends_of(ends, count + node):
+            link, waiting[ends.others[end]] = waiting[ends.others[end]], -1
+            if link >= first:
+                _put(layout, graph, link, ends, end, (KEPT, 1))
+            else:
+                _put(layout, graph, made, ends, end, (0, 1))
+                made += 1
+    for row in range(count, graph.rows + 1):
+        starts[row] = made
+    for row in range(graph.rows if layout.kinds > LOOP else 0):
+        for end in _ends_of(ends, LOOP * count + graph.order[row] if row < count else -1):
+            _put(layout, graph, made, ends, end, (1, 1))
+            made += 1
+        starts[graph.rows + row + 1] = made
+
+
+@inline
+def _ends_of(ends: Ends, place: int) -> range:
+    if place < 0:
+        return range(np.uint64(0), np.uint64(0))
+    return range(
+        np.uint64(ends.firsts[np.uint64(place)]), np.uint64(ends.firsts[np.uint64(place + 1)])
+    )
+
+
+@inline
+def _put(
+    layout: Constants, graph: Prepared, link: int, ends: Ends, end: int, ways: tuple[int, int]
+) -> None:
+    """Each way of the link gets the edge (1), gets none (0), or is `KEPT`."""
+    graph.others[np.uint64(link)] = ends.others[end]
+    for way, exists in enumerate(ways):
+        for feature in range(layout.edge_features + 1 if exists != KEPT else 0):
+            value = np.float32(exists)
+            if exists and feature < layout.edge_features:
+                value = ends.values[end * np.uint64(layout.edge_features) + np.uint64(feature)]
+            graph.links[np.uint64(link * layout.link_size + 2 * feature + way)] = value
 
 
 @allocating

@@ -18,7 +18,6 @@ from dss_tf._support.simd.views import (
     copy_matrix,
     entry,
     load,
-    outer,
     repeated,
     store,
     transposed,

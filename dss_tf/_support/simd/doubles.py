@@ -1,15 +1,14 @@
 """Vectors of eight float64 numbers, one from each of eight scenarios, and arrays of them."""
 
 import numpy as np
-from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic, register_jitable
 from numba.types import Type
 
 from dss_tf._support.simd.kinds import Builder, Lowering, Typing, Value
 from dss_tf._support.simd.vectors import DOUBLES, WIDTH, lanewise, lowering
 from dss_tf._support.simd.vectors import if_above as if_above
+from dss_tf._support.simd.vectors import root as root
 
 
 @register_jitable
@@ -45,12 +44,3 @@ def put(typing: Typing, rows: Type, row: Type, value: Type) -> Lowering:
 @intrinsic
 def spread(typing: Typing, value: Type) -> Lowering:
     return lanewise(lambda builder, vector: vector, value)
-
-
-@intrinsic
-def root(typing: Typing, value: Type) -> Lowering:
-    def emit(builder: Builder, x: Value) -> Value:
-        kind, name = ir.FunctionType(x.type, [x.type]), f"llvm.sqrt.v{WIDTH}f64"
-        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), [x])
-
-    return lanewise(emit, value)

@@ -8,6 +8,7 @@ from dss_tf._support.simd.compiled import inline
 from dss_tf._support.simd.doubles import get, put, spread
 from dss_tf._support.simd.kinds import Lanes
 from dss_tf._support.simd.vectors import if_above
+from dss_tf._support.simd.vectors import magnitude as magnitude
 
 ROUNDER = 1.5 * 2**52  # Adding it rounds a float64 to a whole number.
 SINE = tuple((-1) ** k / math.factorial(2 * k + 1) for k in range(8, -1, -1))
@@ -29,11 +30,6 @@ def larger(x: Lanes | float, y: Lanes | float) -> Lanes:
 def smaller(x: Lanes | float, y: Lanes | float) -> Lanes:
     """`y` if either is NaN."""
     return if_above(y, x, x, y)
-
-
-@inline
-def magnitude(x: Lanes) -> Lanes:
-    return larger(0.0 - x, x)
 
 
 @inline

@@ -1,27 +1,33 @@
-"""A small matrix product, tiled so that its sums stay in registers."""
+"""Small matrix products and transposes, tiled so that their work stays in registers."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 from numba.types import Type
 
 from dss_tf._support.simd.kinds import Builder, Context, Lowering, Signature, Typing, Value
-from dss_tf._support.simd.vectors import FUSABLE, LANES, PIECE, are_literal, broadcast
+from dss_tf._support.simd.vectors import (
+    FUSABLE,
+    LANES,
+    PIECE,
+    REGISTERS,
+    are_literal,
+    broadcast,
+    lowering,
+    whole_vectors,
+)
 from dss_tf._support.simd.views import INDEX, Index, ViewType
 
-UNROLLED = 400  # Multiply-adds in a tile, up to which it has no loop.
+UNROLLED = 50  # Multiply-adds, up to which a tile has no loop. Longer code is slower to decode.
 
 
-def _tile_shape(context: Context, rows: int, vectors: int) -> tuple[int, int]:
-    """The rows and vectors of a tile whose sums and operands fit the target's registers."""
-    triple, _, features = context.codegen().magic_tuple()
-    if "+avx512f" in features:
-        sums, across = 24, min(vectors, 2 if vectors == 4 else 3)
-    else:
-        sums, across = (6 if "+avx" in features or not triple.startswith("x86") else 2), 1
-    most = min(sums // across, 13)
+def _tile_shape(rows: int, vectors: int) -> tuple[int, int]:
+    """The rows and vectors of a tile whose sums and operands fit the registers."""
+    across = min(next((x for x in (3, 5, 2) if vectors % x == 0), 3), vectors, REGISTERS // 3)
+    most = min((REGISTERS - 1) // across - 1, 13)
     if rows % 8 == 0 and most >= 8:
         return 8, across  # No remainder to emit, and enough sums to hide the latency.
     tiles = -(-rows // most)
@@ -58,7 +64,7 @@ def multiply(
     views = (out, start, left, right)
 
     def codegen(context: Context, builder: Builder, _: Signature, values: list[Value]) -> None:
-        height, across = _tile_shape(context, rows.literal_value, columns.literal_value // LANES)
+        height, across = _tile_shape(rows.literal_value, columns.literal_value // LANES)
         for column, width in _tiles(builder, columns.literal_value, across * LANES):
             for row, count in _tiles(builder, rows.literal_value, height):
                 corners = ((row, column), (row, column), (row, 0), (0, column))
@@ -108,3 +114,43 @@ def _emit_tile(
             add_terms(loop.index)
     for (i, j), total in sums.items():
         builder.store(builder.load(total), out.piece_address(builder, to_out, i, j), align=4)
+
+
+@intrinsic(prefer_literal=True)
+def transpose(
+    typing: Typing, out: ViewType, matrix: ViewType, rows: Type, columns: Type
+) -> Lowering | None:
+    """`out = matrix[:rows, :columns].T`, rounded up to `LANES` rows and to four columns."""
+    if not are_literal(rows, columns):
+        return None
+    quad = ir.VectorType(ir.FloatType(), 4)
+
+    def emit(builder: Builder, to_out: Value, to_matrix: Value, *_: Value) -> None:
+        def shuffled(x: Value, y: Value, picks: Sequence[int]) -> Value:
+            return builder.shuffle_vector(x, y, ir.VectorType(ir.IntType(32), len(picks))(picks))
+
+        def zipped(x: Value, y: Value, half: int) -> Value:
+            picks = (2 * half, 2 * half + LANES, 2 * half + 1, 2 * half + 1 + LANES)
+            return shuffled(x, y, [first + k for first in range(0, LANES, 4) for k in picks])
+
+        def every_fourth(corner: Value, row: int) -> Value:
+            places = (
+                matrix.piece_address(builder, corner, x, 0, quad) for x in range(row, LANES, 4)
+            )
+            parts = [builder.load(place, align=4) for place in places]
+            while len(parts) > 1:
+                both = list(range(2 * parts[0].type.count))
+                parts = [shuffled(*parts[k : k + 2], both) for k in range(0, len(parts), 2)]
+            return parts[0]
+
+        for row, _count in _tiles(builder, whole_vectors(rows.literal_value), LANES):
+            for column, _count in _tiles(builder, -(-columns.literal_value // 4) * 4, 4):
+                corner = matrix.address(builder, to_matrix, row, column)
+                parts = [every_fourth(corner, k) for k in range(4)]
+                for _round in range(2):
+                    parts = [zipped(*parts[k::2], half) for k in (0, 1) for half in (0, 1)]
+                corner = out.address(builder, to_out, column, row)
+                for k, part in enumerate(parts):
+                    builder.store(part, out.piece_address(builder, corner, k, 0), align=4)
+
+    return lowering(types.none(out, matrix, rows, columns), emit)

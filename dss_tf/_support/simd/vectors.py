@@ -7,12 +7,17 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.datamodel import DataModelManager
+from numba.core.registry import cpu_target
 from numba.extending import intrinsic, models, overload, register_model
 from numba.types import Type
 
 from dss_tf._support.simd.kinds import Builder, Context, Emit, Lowering, Signature, Typing, Value
 
-LANES, WIDTH = 16, 8  # Of float32 and of float64: one cache line, and one AVX-512 register.
+_TRIPLE, _, _FEATURES = cpu_target.target_context.codegen().magic_tuple()
+LANES = 16 if "+avx512f" in _FEATURES else 8  # Of float32, in one register.
+WIDTH = 8  # Of float64: one cache line.
+# For vectors of `LANES`. Plain x86 and ARM need two of theirs for each.
+REGISTERS = 32 if LANES == 16 else 16 if "+avx" in _FEATURES or "x86" not in _TRIPLE else 8
 FUSABLE = ("contract",)  # Lets a product and a sum become one instruction, and nothing more.
 
 
@@ -22,7 +27,7 @@ def whole_vectors(count: int) -> int:
 
 
 class VectorType(Type):
-    """Whole pieces of a cache line each, or one shorter piece.
+    """Whole pieces of `LANES` or `WIDTH` numbers each, or one shorter piece.
 
     LLVM would break one long vector into scalars unless its length were a power of two.
     """
@@ -119,6 +124,20 @@ def if_above(typing: Typing, left: Type, right: Type, then: Type, otherwise: Typ
         return builder.select(builder.fcmp_ordered(">", x, y), first, second)
 
     return lanewise(emit, left, right, then, otherwise)
+
+
+def _function(name: str) -> Emit:
+    """One of LLVM's own, lane by lane."""
+
+    def emit(builder: Builder, x: Value) -> Value:
+        own = f"llvm.{name}.v{x.type.count}{x.type.element.intrinsic_name}"
+        kind = ir.FunctionType(x.type, [x.type])
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, own), [x])
+
+    return intrinsic(lambda typing, value: lanewise(emit, value))
+
+
+root, magnitude = _function("sqrt"), _function("fabs")
 
 
 @intrinsic(prefer_literal=True)

@@ -11,16 +11,9 @@ from numba.types import Type, int64
 
 from dss_tf._support.simd.compiled import inline, kernel
 from dss_tf._support.simd.kinds import Builder, Lowering, Typing, Value, View
-from dss_tf._support.simd.vectors import (
-    FUSABLE,
-    LANES,
-    PIECE,
-    VectorType,
-    are_literal,
-    broadcast,
-    lowering,
-)
+from dss_tf._support.simd.vectors import LANES, PIECE, VectorType, are_literal, broadcast, lowering
 
+LINE = 16  # Numbers in a cache line.
 INDEX = ir.IntType(64)
 Index: TypeAlias = Value | int
 
@@ -57,16 +50,16 @@ class _ViewModel(models.PrimitiveModel):
 @kernel
 def aligned_zeros(count: int) -> np.ndarray:
     """A buffer that starts on a cache line, with a spare vector after it for loads that overrun."""
-    return _aligned(np.zeros(count + 2 * LANES, np.float32), count)
+    return _aligned(np.zeros(count + 2 * LINE, np.float32), count)
 
 
 def aligned_empty(count: int) -> np.ndarray:
-    return _aligned(np.empty(count + 2 * LANES, np.float32), count)
+    return _aligned(np.empty(count + 2 * LINE, np.float32), count)
 
 
 @register_jitable
 def _aligned(buffer: np.ndarray, count: int) -> np.ndarray:
-    skip = (LANES - np.int64(buffer.ctypes.data) // 4 % LANES) % LANES
+    skip = -(np.int64(buffer.ctypes.data) // 4) % LINE
     return buffer[skip : skip + count]
 
 
@@ -132,25 +125,16 @@ def store(typing: Typing, matrix: ViewType, row: Type, vector: VectorType) -> Lo
     return lowering(types.none(matrix, int64, vector), emit)
 
 
-@intrinsic(prefer_literal=True)
-def outer(
-    typing: Typing, matrix: ViewType, row: Type, count: Type, vector: VectorType
-) -> Lowering | None:
-    """`matrix[row, k] * vector` for each k below `count`, end to end in one vector."""
-    if not are_literal(count):
-        return None
-    result = VectorType(count.literal_value * vector.count * LANES)
+@intrinsic
+def alternating(typing: Typing, matrix: ViewType, row: Type, column: Type) -> Lowering:
+    """`matrix[row, column]` in the even lanes, and the next entry in the odd ones."""
 
-    def emit(builder: Builder, pointer: Value, index: Value, _: Value, value: Value) -> Value:
-        factors = [matrix.entry(builder, pointer, index, k) for k in range(count.literal_value)]
-        products = [
-            builder.fmul(broadcast(builder, factor), piece, flags=FUSABLE)
-            for factor in factors
-            for piece in vector.pieces(builder, value)
-        ]
-        return result.join(builder, products)
+    def emit(builder: Builder, *place: Value) -> Value:
+        address = builder.bitcast(matrix.address(builder, *place), ir.DoubleType().as_pointer())
+        pairs = ir.VectorType(ir.DoubleType(), LANES // 2)
+        return builder.bitcast(broadcast(builder, builder.load(address, align=4), pairs), PIECE)
 
-    return lowering(result(matrix, int64, count, vector), emit)
+    return lowering(VectorType(LANES)(matrix, int64, int64), emit)
 
 
 @inline

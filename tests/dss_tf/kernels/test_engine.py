@@ -3,7 +3,6 @@ import pytest
 import tensorflow as tf
 
 import dss_tf
-from dss_tf.kernels import side_by_side
 from dss_tf.layers.buckets import pad_to_bucket
 from tests.helpers import assert_close, random_graph, random_model, run_python
 
@@ -89,19 +88,7 @@ def test_batching_and_threads_change_no_result(seed):
     np.testing.assert_array_equal(model.infer(graph, threads=3), model.infer(graph, threads=1))
 
 
-@pytest.mark.slow
-def test_scenarios_across_the_lanes_match_the_layers(grid_folder, monkeypatch):
-    graph, calls, kernel = dss_tf.read_dataset(grid_folder).graph, [], side_by_side._forward
-    monkeypatch.setattr(
-        side_by_side, "_forward", lambda *arguments: calls.append(kernel(*arguments))
-    )
-    model = random_model("power_flow", graph, start="dc")
-    expected = model(model.inputs_for(graph), all_steps=True)
-    assert_close(model.infer(graph, all_steps=True, threads=2), expected, 1e-5)
-    assert calls
-
-
-def test_repeated_entries_do_not_share_a_lane():
+def test_repeated_entries_each_send_their_message():
     rng = np.random.default_rng(4)
     graph, model = (
         dss_tf.InteractionGraph.concatenate([random_graph(rng, [12])] * 16),
@@ -112,6 +99,25 @@ def test_repeated_entries_do_not_share_a_lane():
 
 @pytest.mark.slow
 def test_a_processor_without_vector_extensions():
-    chosen = ("-k", "settings0 or across_the_lanes")
-    result = run_python("-m", "pytest", "-q", __file__, *chosen, NUMBA_CPU_NAME="generic")
+    result = run_python("-m", "pytest", "-q", __file__, "-k", "settings0", NUMBA_CPU_NAME="generic")
+    assert result.returncode == 0, result.stdout
+
+
+@pytest.mark.slow
+def test_the_layout_of_sixteen_lanes():
+    """LLVM splits the vectors if this processor's are shorter."""
+    code = (
+        "import sys, pytest; from dss_tf._support.simd import vectors;"
+        "assert vectors.LANES == 16; sys.exit(pytest.main(sys.argv[1:]))"
+    )
+    result = run_python(
+        "-c",
+        code,
+        "-q",
+        __file__,
+        "-k",
+        "settings0",
+        NUMBA_CPU_NAME="generic",
+        NUMBA_CPU_FEATURES="+avx512f,-avx",
+    )
     assert result.returncode == 0, result.stdout
