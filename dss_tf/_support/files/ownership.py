@@ -54,7 +54,8 @@ def _claimed(folder: Path, marker: str) -> set[str]:
     if marker == SAVED_MODEL:
         graph = (folder / marker).read_bytes()
         has_our_input = any(b"serving_default_" + name in graph for name in EXPORT_INPUTS)
-        return {marker, *EXPORT_FILES} if has_our_input and b"_inference_serve_" in graph else set()
+        is_ours = has_our_input and re.search(b"_inference_(serve|unchecked)_", graph)
+        return {marker, *EXPORT_FILES} if is_ours else set()
     if marker not in KEYS:  # The caller's own kind of folder, for which the caller vouches.
         return set(files_in(folder))
     document = _document(folder / marker) or {}
