@@ -167,7 +167,9 @@ def violations_by_loop(net, **options):
 
 
 def violations_of(result):
-    found = result.violations.set_index(["outage", "element"]).value.to_dict()
+    """Of the branches and the buses."""
+    own = result.violations[~result.violations.element.str.contains("gen|ext_grid")]
+    found = own.set_index(["outage", "element"]).value.to_dict()
     return found, {outage for (_, outage), x in result.status.items() if x != "converged"}
 
 

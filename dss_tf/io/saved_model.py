@@ -21,15 +21,18 @@ def export(model: StoredModel, folder: str | PathLike[str], overwrite: bool = Fa
 
     specs = {name: tf.TensorSpec(*kind, name=name) for name, kind in model.serving_inputs().items()}
 
+    def sound(inputs: Inputs) -> Inputs:
+        with tf.control_dependencies(_index_checks(inputs) if "senders" in inputs else []):
+            return {name: tf.identity(rows) for name, rows in inputs.items()}
+
     @tf.function(autograph=False)
     def unchecked(**inputs: Tensor) -> dict[str, Tensor]:
-        with tf.control_dependencies(_index_checks(inputs) if "senders" in inputs else []):
-            return model.serve({name: tf.identity(rows) for name, rows in inputs.items()})
+        return model.serve(sound(inputs))
 
     @tf.function(autograph=False)
     def checked(**inputs: Tensor) -> dict[str, Tensor]:
-        outputs = unchecked(**inputs)
-        with tf.control_dependencies([_residual_check(model, inputs | outputs)]):
+        outputs = model.serve(given := sound(inputs))
+        with tf.control_dependencies([_residual_check(model, {**given, **outputs})]):
             return {name: tf.identity(rows) for name, rows in outputs.items()}
 
     functions = {"serving_default": unchecked}

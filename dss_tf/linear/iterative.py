@@ -128,7 +128,9 @@ class Multigrid:
         solution[kept] = start + size * run.solution
         condition, step = self._condition_after(run, left, fall), size * run.next_step
         coarsest = 1 if self._suits_jacobi else max(1, self._cycle.condition)
-        if condition * coarsest > ILL and not self._is_singular:
+        if condition * coarsest > ILL and self._is_singular:
+            step = size * self._step_for(left - self._matrix @ run.solution)
+        elif condition * coarsest > ILL:
             rounding = 4 * np.finfo(float).eps * self._diagonal * solution[kept] * self._noise(1)[0]
             step += self._step_for(rounding)
         return solution, spent, SAFETY * condition * step
@@ -183,13 +185,15 @@ class Multigrid:
         """A move along the near-null vector is then no error."""
         return np.abs(self._row_sums).max() < SINGULAR
 
+    def _solvable(self, vector: np.ndarray) -> np.ndarray:
+        """Without its part along a singular matrix's null vectors."""
+        modes = np.ones((len(vector), 1)) if self._modes is None else self._modes
+        return vector - modes @ np.linalg.lstsq(modes, vector)[0] if self._is_singular else vector
+
     def _probe(self) -> float:
         """The factor by which the preconditioner underrates the solution of a random system."""
         weights = np.abs(self._diagonal) ** -0.5
-        right = self._noise(1)[0] / weights
-        if self._is_singular:  # Keep it solvable.
-            modes = np.ones((len(right), 1)) if self._modes is None else self._modes
-            right -= modes @ np.linalg.lstsq(modes, right)[0]
+        right = self._solvable(self._noise(1)[0] / weights)
         weights *= FIRST_FALL / norm(weights * right)
         run, _ = self._run(Task(self._matrix, right, weights, PROBE))
         # Jacobi's step does not favour the lowest mode, as a cycle's does.
@@ -200,7 +204,7 @@ class Multigrid:
         """‖Mr‖."""
         if self._suits_jacobi or not residual.any():
             return norm(residual / self._diagonal, check_finite=False)
-        return norm(_at_any_size(self._cycle, residual), check_finite=False)
+        return norm(self._solvable(_at_any_size(self._cycle, residual)), check_finite=False)
 
 
 def _at_any_size(cycle: VCycle, right: np.ndarray) -> np.ndarray:
@@ -264,6 +268,8 @@ class IterativeSolver:
                 weights = np.maximum(np.nan_to_num(worst) * found.weights, 1 / norm(right)) / rtol
                 if found.limit < error < np.inf and (miss := norm(weights * misses)):
                     weights *= max(1, 3 * error / found.limit / miss)
+            if best.fits:  # Only rounding is left, which other units would hide and not remove.
+                break
         return best, spent
 
     def _attempts(self) -> Iterator[tuple[Multigrid, np.ndarray | float, np.ndarray | float]]:

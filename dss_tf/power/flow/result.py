@@ -64,6 +64,11 @@ class PowerFlowResult:
         return pd.DataFrame(values, self.index, columns, copy=False)
 
     @cached_property
+    def outage_labels(self) -> np.ndarray:
+        """All that is out in each case."""
+        return self._joined(lambda x: x.cases.outage_labels)
+
+    @cached_property
     def status(self) -> pd.Series:
         return self._series("status", lambda x: x.solved.status)
 
@@ -196,7 +201,7 @@ class PowerFlowResult:
             return np.concatenate([tally.figures[name] for tally in self.tallies])
 
         columns = {
-            "outage": self._joined(lambda x: x.cases.outage_labels),
+            "outage": self.outage_labels,
             "status": self.status.to_numpy(),
             "finished_by": np.array(METHODS, object)[self._joined(lambda x: x.solved.methods)],
             "mismatch_mva": self.mismatch_mva.to_numpy(),

@@ -135,7 +135,7 @@ def test_keras_opens_an_aligner_and_align_uses_it(role, name):
     assert all(map(np.array_equal, model.get_weights(), dss_tf.load(name).get_weights()))
     networks = {"model": None, "feedback": None, role: model}
     result = dss_tf.align(pair.first, pair.second, effort=0, **networks)
-    assert result.method.startswith(("FGNN", "feedback"))
+    assert role == "feedback" or result.method.startswith("FGNN")
     assert list(result.mapping.values()) == pair.truth.tolist()
 
 

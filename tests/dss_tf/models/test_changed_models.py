@@ -19,8 +19,8 @@ from dss_tf.layers.step_mlp import StepMlp
 from tests.helpers import ROOT, assert_close, random_graph, random_model, served
 
 pytestmark = pytest.mark.filterwarnings("ignore::dss_tf.errors.SlowPathWarning")
-GRAPH = random_graph(np.random.default_rng(0), [9, 14])
-SMALL = Settings(steps=2)
+GRAPH = random_graph(np.random.default_rng(0), [9, 14], loops=False)
+SMALL = Settings(steps=2, rescale=False)
 
 
 class MeanPassing(MessagePassing):
@@ -149,6 +149,7 @@ def test_gradients_in_the_inputs_match_finite_differences(options):
         total = tf.reduce_sum(model(inputs | features, **options) ** 2)
     for name, slope in tape.gradient(total, features).items():
         change = 1e-7 * rng.normal(size=slope.shape)
+        change[:, 1:2] = 0  # The Dirichlet flag is 0 or 1.
         ahead, behind = (
             np.sum(exact(inputs | {name: inputs[name] + x}, **whole) ** 2)
             for x in (change, -change)

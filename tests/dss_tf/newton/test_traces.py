@@ -49,7 +49,8 @@ def test_a_trace_serves_until_any_parameter_changes(monkeypatch):
     ):
         change()
         seen.append(Derivatives(problem).traces)
-        assert Derivatives(problem).traces is seen[-1] not in seen[:-1]
+        assert Derivatives(problem).traces is seen[-1]
+        assert not any(x is seen[-1] for x in seen[:-1])
 
 
 def test_a_variable_keeps_its_trace_and_lends_it_to_no_other():

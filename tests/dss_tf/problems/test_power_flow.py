@@ -119,7 +119,7 @@ def test_different_grids_share_a_batch():
 def test_both_ways_to_find_a_pattern_agree(study, monkeypatch):
     by_table = pattern.shared_pattern(study.graph)
     monkeypatch.setattr(pattern, "TABLE_NODES", 0)
-    for name, value in vars(pattern.shared_pattern(study.graph)).items():
+    for name, value in pattern.shared_pattern(study.graph)._asdict().items():
         np.testing.assert_array_equal(value, getattr(by_table, name))
 
 

@@ -212,4 +212,5 @@ def test_poissons_balanced_loss_adds_the_gradient_of_a_convex_energy(poisson_fol
         shares = dss_tf.Poisson().balanced_loss(state, GraphTensors(as_inputs(graph)))
     slope = tf.convert_to_tensor(tape.gradient(shares, state)).numpy().ravel()
     assert_close(shares.numpy().ravel(), residual**2, 1e-10)
-    assert_close(slope, 2 * matrix.T @ residual + (sign > 0) * ENERGY_WEIGHT * residual, 1e-10)
+    weight = (sign > 0) * ENERGY_WEIGHT * matrix.diagonal()[graph.nodes[:, 1] == 0].mean()
+    assert_close(slope, 2 * matrix.T @ residual + weight * residual, 1e-10)
