@@ -30,8 +30,9 @@ def random_system(seed: tuple[int, ...], nodes: int, hard: bool = False) -> Inst
     matrix, points, boundary = make(rng, size)
     if rng.random() < 0.15:  # A reaction term, or an implicit time step.
         matrix = matrix + sp.diags_array(matrix.diagonal() * 10 ** rng.uniform(-3, 0))
-    if rng.random() < 0.15:  # The rest of the boundary is insulated.
-        boundary = boundary[points[boundary, 0] <= np.quantile(points[boundary, 0], 0.7)]
+    if rng.random() < 0.4:  # The rest of the boundary is insulated.
+        along = points[boundary, 0]
+        boundary = boundary[along <= np.quantile(along, rng.uniform(0.05, 0.7))]
     free = np.isin(np.arange(len(points)), boundary, invert=True)
     if depth == 0 and rng.random() < 0.6:
         matrix = sp.diags_array(free * 1.0) @ matrix + sp.diags_array(~free * 1.0)
@@ -47,7 +48,7 @@ def _coefficient(rng: np.random.Generator, points: np.ndarray) -> np.ndarray:
     waves = rng.normal(0, 6, (points.shape[1], 4))
     field = np.cos(points @ waves + rng.uniform(0, 7, 4)).sum(axis=1)
     kinds = (np.ones(len(points)), np.exp(field), np.where(field > 1, 10 ** rng.uniform(-3, 3), 1))
-    return kinds[rng.choice(3, p=(0.6, 0.25, 0.15))]
+    return kinds[rng.choice(3, p=(0.55, 0.15, 0.3))]
 
 
 def _on_mesh(rng: np.random.Generator, nodes: int) -> Operator:

@@ -8,8 +8,9 @@ from dss_tf._support.files.ownership import SAVED_MODEL
 from dss_tf.elements import element_names
 from dss_tf.errors import InputError
 from dss_tf.models import backend
+from dss_tf.models.refiner import Refiner
 from dss_tf.models.solver import DeepStatisticalSolver
-from dss_tf.models.stored import StoredModel
+from dss_tf.models.stored import StoredModel, graph_signature
 from dss_tf.tensor import Inputs, Tensor
 
 
@@ -35,6 +36,10 @@ def export(model: StoredModel, folder: str | PathLike[str], overwrite: bool = Fa
         with tf.control_dependencies([_residual_check(model, {**given, **outputs})]):
             return {name: tf.identity(rows) for name, rows in outputs.items()}
 
+    @tf.function(autograph=False)
+    def solve(**inputs: Tensor) -> dict[str, Tensor]:
+        return model.serve_solve(sound(inputs))
+
     functions = {"serving_default": unchecked}
     if isinstance(model, DeepStatisticalSolver):
         functions["unchecked"] = unchecked
@@ -43,6 +48,10 @@ def export(model: StoredModel, folder: str | PathLike[str], overwrite: bool = Fa
         module = tf.Module()
         module.weights = [variable.value for variable in model.weights]
         signatures = {name: x.get_concrete_function(**specs) for name, x in functions.items()}
+        if isinstance(model, Refiner) and model.is_recurrent:
+            kinds = graph_signature(model.problem, False, "float64") | {"rtol": ((), "float64")}
+            own = {name: tf.TensorSpec(*kind, name=name) for name, kind in kinds.items()}
+            signatures["solve"] = solve.get_concrete_function(**own)
         options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
         tf.saved_model.save(module, str(draft), signatures, options)
 

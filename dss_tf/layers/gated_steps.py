@@ -7,12 +7,13 @@ import keras
 import numpy as np
 from keras import ops
 
-from dss_tf.layers.gated_sizes import GATE_WIDTH, ROW_FEATURES
 from dss_tf.layers.step_mlp import affine
 from dss_tf.layers.watched import WatchedVariable
 from dss_tf.problems.tensors import GraphTensors
 from dss_tf.tensor import Tensor
 
+ROW_FEATURES = 5  # Beside two for each entry of the state: see `describe`.
+GATE_WIDTH = 8
 RELAXATION, MOMENTUM = 0.8, 0.4  # The heavy-ball iteration that training starts from.
 
 

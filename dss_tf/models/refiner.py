@@ -3,6 +3,8 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple, TypeVar
 
 import keras
 import numpy as np
@@ -10,16 +12,17 @@ import scipy.sparse as sp
 from keras import ops
 
 from dss_tf._support.simd.threads import run_tasks, thread_count
-from dss_tf.errors import InputError
+from dss_tf.errors import InputError, some_of
 from dss_tf.graph import InteractionGraph
-from dss_tf.kernels.gated import GatedNetwork, GatedSystem
 from dss_tf.layers.buckets import pad_to_bucket
-from dss_tf.layers.gated_steps import GatedSteps, describe
+from dss_tf.layers.gated_steps import Description, GatedSteps, describe
+from dss_tf.linear.gated import GatedNetwork, GatedSystem
 from dss_tf.linear.multigrid import Correction
 from dss_tf.models import backend
 from dss_tf.models.changes import layer_changes, mirrored, overridden, variable_changes
 from dss_tf.models.graph_model import GraphModel
 from dss_tf.models.objective import Objective
+from dss_tf.models.recurrent import Iterate, Recurrence
 from dss_tf.models.settings import check_counts
 from dss_tf.models.stored import Signature, graph_signature
 from dss_tf.problems import LinearSystem, Problem, ResidualProblem, problem_named
@@ -30,12 +33,20 @@ TRAINED_CYCLES = 2
 RESOLVED = 1e-9  # Of the first loss. Below it float32's rounding is all that is left to learn.
 RUNAWAY = 10  # A residual's most growth in a trained cycle: one overflow would end the run.
 STEEPEST = 1e9  # Of the objective in a state. Float32's rounding alone gives about 1e7.
+DEFAULT_RTOL = 1e-4
 PART_NODES = 8000  # Of a batch, refined at a time, in cache.
+Result = TypeVar("Result")
+
+
+class Solved(NamedTuple):
+    state: np.ndarray  # [N, d_U]
+    converged: np.ndarray  # [G]
+    cycles: np.ndarray  # [G]
 
 
 @dataclass(frozen=True)
 class RefinerSettings:
-    """`steps` make a cycle, H has `width` channels, and `infer` runs `cycles` by default.
+    """`steps` make a cycle, H has `width` channels, and a nonlinear `infer` runs `cycles`.
 
     A `two_grid` Refiner is a multigrid smoother: it trains around a coarse-level correction.
     """
@@ -178,21 +189,94 @@ class Refiner(GraphModel):
         cycles: int | None = None,
         threads: int | None = None,
         *,
+        rtol: float | None = None,
         check: bool = True,
     ) -> np.ndarray:
-        """The state after `cycles`, `[N, d_U]`. Only "fused" computes its residuals in float64.
+        """The state, `[N, d_U]`, of graphs of any size.
 
-        As the paper's network does, it refuses an answer that is far worse than in validation.
-        Fewer cycles than its default are a start, and not an answer, so they are not checked.
+        For a linear problem the cycle is repeated, accelerated, until an estimate of the relative
+        error is below `rtol`, 1e-4 by default. A graph that does not get there is refused.
+
+        With `cycles`, or for a nonlinear problem, the cycle runs so many times, and an answer far
+        worse than in validation is refused. Fewer cycles than the settings' are only a start, so
+        they are not checked. `check=False` refuses nothing.
         """
-        cycles = self.settings.cycles if cycles is None else cycles
-        if engine not in ("fused", "keras") or cycles < 0:
+        if engine not in ("fused", "keras") or (cycles or 0) < 0:
             raise InputError("A Refiner runs 0 or more cycles, on the fused or the keras engine.")
-        graph = self.problem.adopt(graph)
+        if cycles is None and self.is_recurrent:
+            state, converged, _ = self.solve(graph, rtol or DEFAULT_RTOL, engine, threads)
+            if check and not converged.all():
+                raise InputError(
+                    f"Graph {some_of(np.flatnonzero(~converged).tolist())} did not converge. It may "
+                    "be singular or indefinite. `dss_tf.solve_linear` solves any regular system."
+                )
+            return state
+        if rtol is not None:
+            raise InputError("`rtol` needs a linear problem, an unchanged Refiner and no `cycles`.")
+        graph, cycles = (
+            self.problem.adopt(graph),
+            self.settings.cycles if cycles is None else cycles,
+        )
         state = self._predict(graph, engine, cycles, threads)
         if check and cycles >= self.settings.cycles:
             self._require_close(state, graph)
         return state
+
+    @property
+    def is_recurrent(self) -> bool:
+        return self.problem.linear and not self.changes()
+
+    def solve(
+        self,
+        graph: InteractionGraph,
+        rtol: float,
+        engine: str = "fused",
+        threads: int | None = None,
+    ) -> Solved:
+        """A linear problem's `infer`, which says how each graph ended in place of refusing any."""
+        if not 0 < rtol < 1 or not self.is_recurrent:
+            raise InputError(f"It needs a linear problem, and an `rtol` between 0 and 1: {rtol}.")
+        graph = self.problem.adopt(graph)
+        if engine == "keras":
+            inputs = as_inputs(graph) | {"rtol": np.array([rtol])}
+            solve = self._traced("solve", lambda: backend.traced(self.serve_solve, inputs))
+            return Solved(**{name: np.asarray(x) for name, x in solve(inputs).items()})
+        parts = self._by_parts(graph, partial(self._solve_fused, rtol=rtol), threads)
+        return Solved(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def _solve_fused(self, network: GatedNetwork, graph: InteractionGraph, rtol: float) -> Solved:
+        arrays = GraphArrays(graph)
+        with np.errstate(all="ignore"):  # A system that it cannot solve may overflow.
+            method = Recurrence(self.problem, arrays, self._system(network, arrays).cycle, rtol)
+            now = method.first(self.problem.first_state(arrays))
+            while method.is_running(now).any():
+                now = method.advance(now)
+        error, cycles = (x[graph.offsets[:-1], 0, 0] for x in (now.error, now.cycles))
+        return Solved(now.state[:, 0], error <= rtol, cycles.astype(np.int32))
+
+    def serve_solve(self, inputs: Inputs) -> dict[str, Tensor]:
+        """`solve` on tensors, for the export. Only the cycle is in the model's own precision."""
+        graph, problem, dtype = GraphTensors(inputs), self.problem, self.variable_dtype
+        free = 1 - graph.like(problem.constrained(graph)[:, 0], graph.nodes)
+        exact = describe(graph, problem.couplings(graph), problem.diagonal(graph), free)
+        system = Description(*(ops.cast(x, dtype) for x in exact._replace(divisor=1.0)))
+        gates = self.network.gates_for(system.features)
+
+        def cycle(residual: Tensor) -> Tensor:
+            scaled = ops.cast(residual / exact.divisor, dtype)
+            return graph.like(self.network.cycle(graph, system, gates, scaled), residual)
+
+        method = Recurrence(problem, graph, cycle, ops.reshape(inputs["rtol"], ()))
+        now = Iterate(
+            *ops.while_loop(
+                lambda *own: ops.any(method.is_running(Iterate(*own))),
+                lambda *own: tuple(method.advance(Iterate(*own))),
+                tuple(method.first(problem.first_state(graph))),
+            )
+        )
+        firsts = ops.cumsum(graph.sizes) - graph.sizes
+        error, cycles = (ops.take(x[:, 0, 0], firsts, axis=0) for x in (now.error, now.cycles))
+        return Solved(now.state[:, 0], error <= method.rtol, ops.cast(cycles, "int32"))._asdict()
 
     def _answer(
         self, inputs: dict[str, np.ndarray], cycles: int | None = None, xla: bool = False
@@ -210,20 +294,31 @@ class Refiner(GraphModel):
                 return self._answer(self.inputs_for(graph), cycles)
             state = self._answer(pad_to_bucket(self.inputs_for(graph)), cycles, backend.has_gpu())
             return self.problem.constrain(state[: len(graph.nodes), None], GraphArrays(graph))[:, 0]
-        network, count = self._fused_network(), max(1, PART_NODES // int(graph.sizes.max()))
+        return np.concatenate(self._by_parts(graph, partial(self._refine, cycles=cycles), threads))
+
+    def _by_parts(
+        self,
+        graph: InteractionGraph,
+        work: Callable[[GatedNetwork, InteractionGraph], Result],
+        threads: int | None,
+    ) -> list[Result]:
+        count = max(1, PART_NODES // int(graph.sizes.max()))
         parts = graph.split(count) if len(graph.sizes) > count else [graph]
-        refine = lambda part: self._refine(network, part, cycles)  # noqa: E731
-        return np.concatenate(run_tasks(refine, parts, thread_count(threads)))
+        return run_tasks(partial(work, self._fused_network()), parts, thread_count(threads))
 
     def _fused_network(self) -> GatedNetwork:
         return self._built_from(list(self.network.parts), GatedNetwork)
 
+    def _system(self, network: GatedNetwork, graph: GraphArrays) -> GatedSystem:
+        problem, order = self.problem, np.argsort(graph.senders, kind="stable")
+        starts = np.searchsorted(graph.senders[order], np.arange(len(graph.nodes) + 1))
+        rows = (starts, graph.receivers[order], problem.couplings(graph)[order, 0])
+        free = ~problem.constrained(graph)[:, 0]
+        return GatedSystem(network, rows, problem.diagonal(graph)[:, 0].copy(), free)
+
     def _refine(self, network: GatedNetwork, graph: InteractionGraph, cycles: int) -> np.ndarray:
         problem, arrays = self.problem, GraphArrays(graph)
-        free, order = ~problem.constrained(arrays)[:, 0], np.argsort(graph.senders, kind="stable")
-        starts = np.searchsorted(graph.senders[order], np.arange(len(free) + 1))
-        rows = (starts, graph.receivers[order], problem.couplings(arrays)[order, 0])
-        system = GatedSystem(network, rows, problem.diagonal(arrays)[:, 0].copy(), free)
+        free, system = ~problem.constrained(arrays)[:, 0], self._system(network, arrays)
         state = problem.constrain(self.inputs_for(graph)["start"][:, None], arrays)
 
         def residual_after(change: np.ndarray) -> np.ndarray:
@@ -239,9 +334,7 @@ class Refiner(GraphModel):
         """One cycle on a float64 matrix, as a function from a residual to a correction."""
         if changes := self.changes():
             raise InputError(f"A smoother runs on the fused engine alone, and {changes[0]}.")
-        rows, free = (matrix.indptr, matrix.indices, matrix.data), np.ones((matrix.shape[0], 1))
-        system = GatedSystem(self._fused_network(), rows, matrix.diagonal(), free)
-        return lambda residual: system.cycle(residual[:, None])[:, 0]
+        return self._fused_network().smoother(matrix)
 
     def serving_inputs(self) -> Signature:
         return graph_signature(self.problem, True, self.variable_dtype)

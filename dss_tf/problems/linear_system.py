@@ -32,11 +32,10 @@ def _is_alone(graph: Graph) -> Tensor:
     return graph.xp.equal(graph.sum_at_senders(others), 0)[..., None]
 
 
-def mean_boundary_value(graph: InteractionGraph) -> np.ndarray:
-    arrays = GraphArrays(graph)
-    alone = _is_alone(arrays)
-    total = arrays.total(alone * arrays.nodes / _divisor(arrays))
-    return (total / np.maximum(arrays.total(alone * 1.0), 1))[:, 0]
+def _mean_boundary_value(graph: Graph) -> Tensor:
+    alone = graph.like(graph.once(_is_alone), graph.nodes)
+    total = graph.total(alone * graph.nodes / _divisor(graph))
+    return (total / graph.xp.maximum(graph.total(alone), 1.0))[:, 0]
 
 
 class LinearSystem(ResidualProblem):
@@ -47,7 +46,7 @@ class LinearSystem(ResidualProblem):
 
     name = "linear_system"
     state_names = ("u",)
-    starts = {"mean": mean_boundary_value}  # noqa: RUF012
+    starts = {"mean": lambda graph: _mean_boundary_value(GraphArrays(graph))}  # noqa: RUF012
     converters = {Poisson: poisson_as_linear}  # noqa: RUF012
     linear = True
     network = "refiner"
@@ -63,6 +62,9 @@ class LinearSystem(ResidualProblem):
 
     def constrain(self, state: Tensor, graph: Graph) -> Tensor:
         return graph.xp.where(self.constrained(graph), graph.nodes / _divisor(graph), state)
+
+    def first_state(self, graph: Graph) -> Tensor:
+        return _mean_boundary_value(graph)
 
     def balanced_loss(self, state: Tensor, graph: Graph) -> Tensor:
         """Rows count alike, whatever their coefficient."""

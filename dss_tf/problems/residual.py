@@ -40,6 +40,10 @@ class ResidualProblem(Problem, register=False):
             graph.xp.stack([graph.xp.zeros_like(graph.nodes[..., 0])] * self.state_features, -1) > 0
         )
 
+    def first_state(self, graph: Graph) -> Tensor:
+        """`[N, d_U]`: where a linear problem's recurrent solve begins."""
+        return graph.xp.stack([0 * graph.nodes[:, 0, 0] + x for x in self.offset()], axis=-1)
+
     def relative_residual(self, state: Tensor, graph: Graph) -> Tensor:
         return relative_residual.of_steps(self.jacobi_steps(state, graph), state, graph)
 

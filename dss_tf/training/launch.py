@@ -203,7 +203,8 @@ def _refiner_validation(model: Refiner, held_out: Instances, recipe: Recipe) -> 
     cycles = backend.compiled(model, batches[0], backend.has_gpu(), training=True)
 
     def validate() -> float:
-        model.calibrate(held_out.graph)
+        state = model.infer(held_out.graph, cycles=model.settings.cycles, check=False)
+        model.calibrate(held_out.graph, state)
         mean = np.mean([model.compute_loss(batch, y_pred=cycles(batch)) for batch in batches])
         return float(mean if recipe.logarithm == "none" else np.exp(mean))
 

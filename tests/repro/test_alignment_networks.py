@@ -8,7 +8,7 @@ from dss_tf.matching.random_pairs import with_hubs
 from repro import alignment_networks
 from repro.common.results import Results
 from repro.invariants import confidence
-from tests.helpers import SHARED
+from tests.conftest import SHARED
 
 
 @pytest.mark.slow

@@ -1,3 +1,0 @@
-from dss_tf.linear.gated import GatedNetwork, GatedSystem
-
-__all__ = ["GatedNetwork", "GatedSystem"]
