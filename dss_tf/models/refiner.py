@@ -207,8 +207,8 @@ class Refiner(GraphModel):
             state, converged, _ = self.solve(graph, rtol or DEFAULT_RTOL, engine, threads)
             if check and not converged.all():
                 raise InputError(
-                    f"Graph {some_of(np.flatnonzero(~converged).tolist())} did not converge. It may "
-                    "be singular or indefinite. `dss_tf.solve_linear` solves any regular system."
+                    f"Graph {some_of(np.flatnonzero(~converged).tolist())} did not converge. It "
+                    "may be singular or indefinite. `dss_tf.solve_linear` solves any regular one."
                 )
             return state
         if rtol is not None:

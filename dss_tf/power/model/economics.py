@@ -1,6 +1,7 @@
 """What an optimal power flow adds to a grid: the units that it may dispatch, costs and limits."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
@@ -40,6 +41,18 @@ class Piecewise:
 Curve = Polynomial | Piecewise
 
 
+def store_table(
+    units: Sequence[int], low: np.ndarray, high: np.ndarray, soc: np.ndarray, efficiency: np.ndarray
+) -> pd.DataFrame:
+    """`soc` and the round trip's `efficiency` are in percent. NaN is empty, and with no loss."""
+    low, efficiency = np.nan_to_num(low), np.nan_to_num(efficiency, nan=100)
+    first = np.where(np.isnan(soc), low, high * soc / 100)
+    columns = {"min_e_mwh": low, "max_e_mwh": high, "e_mwh": first}
+    return pd.DataFrame(
+        columns | {"efficiency": np.sqrt(efficiency.clip(0) / 100)}, pd.Index(units, int)
+    )
+
+
 @dataclass(frozen=True)
 class Economics:
     """Powers are injections: a controllable load's are negative.
@@ -57,7 +70,13 @@ class Economics:
     angle_bounds: np.ndarray  # [branches, 2], in radians.
     reference_angles: np.ndarray  # [nodes], in radians: NaN except where the file gives a slack's.
     notes: tuple[str, ...] = ()
-    batteries: tuple[str, ...] = ()  # The units whose energy is limited.
+    # Indexed by row of `units`: min_e_mwh, max_e_mwh, e_mwh at first, and efficiency each way.
+    stores: pd.DataFrame = field(default_factory=lambda: store_table([], *np.zeros((4, 0))))
+    # [ties, 3]: a unit, and another whose P or Q gets `gains` times the first one's P.
+    ties: np.ndarray = field(default_factory=lambda: np.zeros((0, 3), int))
+    gains: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    shed: Sequence[int] = ()  # The units that stand for shedding a load.
+    may_float: Sequence[int] = ()  # The held nodes whose holders may all be out.
 
     @property
     def unit_nodes(self) -> np.ndarray:
@@ -77,6 +96,12 @@ class Economics:
         low, high = self.angle_bounds.T
         fault = "the lower limit of the angle difference is not below the upper one"
         require((low < high) | ~self.grid.live, self.grid.branches.index, fault)
+        stores, labels = self.stores, self.units.index[self.stores.index]
+        is_within = stores.e_mwh.between(0, stores.max_e_mwh) & (
+            stores.min_e_mwh < stores.max_e_mwh
+        )
+        require(is_within, labels, "soc_percent must be 0 to 100, and max_e_mwh above min_e_mwh")
+        require(stores.efficiency.between(0.15, 1), labels, "efficiency_percent must be 3 to 100")
         for (unit, _), curve in self.curves.items():
             _check_curve(self.units.index[unit], curve)
 

@@ -34,7 +34,7 @@ class OpfBatchSolver:
         if not isinstance(tol, float | np.floating) or not 1e-10 <= tol <= 1e-2:
             raise InputError(f"The tolerance must be from 1e-10 to 1e-2: {tol!r}.")
         self.solver = OpfSolver(economics, float(tol), thread_count(threads))
-        if economics.batteries and cases.table.count > 1:
+        if len(economics.stores) and cases.table.count > 1:
             raise InputError(
                 f"{some_of(list(economics.batteries))}: each scenario is dispatched on its own, so "
                 "stored energy would be spent again in every row. Set `controllable` to False and "

@@ -10,7 +10,7 @@ import numpy as np
 from numba.extending import register_jitable
 
 from dss_tf._support.simd import Lanes, inline, routine
-from dss_tf._support.simd.doubles import get, if_above, put, spread, zero_rows
+from dss_tf._support.simd.doubles import get, if_above, put, spread
 from dss_tf._support.simd.lane_math import add, cosine_and_sine, larger, magnitude
 from dss_tf.power.model import ac
 from dss_tf.power.opf.indexing import ANGLE, MAGNITUDE, PRICE_P, PRICE_Q
@@ -20,17 +20,24 @@ PINNED = 1e40  # On the diagonal, it keeps an unknown where it is.
 LOOSE = 1e-14  # Keeps the pivot of a node that is cut off from vanishing.
 UNLIMITED = 10.0  # Radians, added to the angle limits of a branch that is out.
 # The rows of `CaseLanes.figures`.
-COST, VIOLATION, STATIONARITY, GAP, LARGEST_PRICE = range(5)
-ALLOWED_GAP, SHIFT, LAST_SHIFT, EXCESS, STEP = range(5, 10)
+COST, VIOLATION, STATIONARITY, GAP, LARGEST_PRICE, ERROR, LAST_ERROR, SHIFTS = range(8)
+ALLOWED_GAP, SHIFT, LAST_SHIFT, EXCESS, STEP, DUAL_STEP, LAST_STEP, LAST_DUAL_STEP = range(8, 16)
+BARRIER, CENTRE, FIGURES = range(16, 19)  # The mean s·z, and what the step aims at.
+TRANSFER_CURVATURE = 1e-7  # With less, eliminating a free transfer would erase other entries.
 Gradient = tuple[Lanes, Lanes, Lanes]  # By the angle, u and v.
 
 
 class CaseLanes(NamedTuple):
     demand: np.ndarray  # [2 × nodes]: P and Q.
+    shunts: np.ndarray  # [2 × nodes]: G and B.
     is_supplied: np.ndarray  # [nodes]
     is_free: np.ndarray  # [2 × nodes]: 1 if the angle may move, and 1 if |V| may.
     is_on: np.ndarray  # [branches + 1]
-    x: np.ndarray  # [unknowns], as are the next two.
+    runs: np.ndarray  # [outputs]: 0 for one that is cut off or has no room, and so feeds nothing.
+    gains: np.ndarray  # [transfers]
+    bounds: np.ndarray  # [boxes]
+    x: np.ndarray  # [unknowns], as are the next three.
+    slopes: np.ndarray  # A linear cost, besides the program's.
     residual: np.ndarray
     dx: np.ndarray
     h: np.ndarray  # [limits], as are the next five.
@@ -39,6 +46,7 @@ class CaseLanes(NamedTuple):
     inverse: np.ndarray  # 1 / s, or less where `assemble` caps a weight.
     ds: np.ndarray
     dz: np.ndarray
+    falls: np.ndarray  # [2 × nodes]: the most that an s at the node falls by, and a z.
     phases: np.ndarray  # [2 × nodes]: cosine and sine.
     ends: np.ndarray  # [5 × ends]: the mutual admittance, turned by the angle; the gradient of h.
     factors: np.ndarray
@@ -46,27 +54,20 @@ class CaseLanes(NamedTuple):
 
 
 @register_jitable
-def new_lanes(program: Program) -> CaseLanes:
-    nodes, unknowns, limits = len(program.shunts), len(program.cold), len(program.limits.scales)
-    return CaseLanes(
-        demand=zero_rows(2 * nodes),
-        is_supplied=zero_rows(nodes),
-        is_free=zero_rows(2 * nodes),
-        is_on=zero_rows(program.branch_count + 1),
-        x=zero_rows(unknowns),
-        residual=zero_rows(unknowns),
-        dx=zero_rows(unknowns),
-        h=zero_rows(limits),
-        s=zero_rows(limits),
-        z=zero_rows(limits),
-        inverse=zero_rows(limits),
-        ds=zero_rows(limits),
-        dz=zero_rows(limits),
-        phases=zero_rows(2 * nodes),
-        ends=zero_rows(5 * len(program.ends.places)),
-        factors=zero_rows(program.entry_count),
-        figures=zero_rows(STEP + 1),
-    )
+def lane_borders(program: Program) -> np.ndarray:
+    """Where each field of `CaseLanes` begins among the rows of one array."""
+    n, outputs, limits = len(program.shunts), len(program.output_rows), len(program.limits.scales)
+    sizes = [0, 2 * n, 2 * n, n, 2 * n, program.branch_count + 1, outputs, len(program.gains)]
+    sizes += [program.limits.boxes] + [len(program.cold)] * 4 + [limits] * 6 + [2 * n, 2 * n]
+    return np.cumsum(np.array(sizes + [5 * len(program.ends.places), program.entry_count, FIGURES]))
+
+
+@register_jitable
+def lanes_in(rows: np.ndarray, borders: np.ndarray) -> CaseLanes:
+    p = [rows[borders[k] : borders[k + 1]] for k in range(len(borders) - 1)]
+    case = p[0], p[1], p[2], p[3], p[4], p[5], p[6], p[7]
+    point = p[8], p[9], p[10], p[11], p[12], p[13], p[14], p[15], p[16], p[17]
+    return CaseLanes(*(case + point + (p[18], p[19], p[20], p[21], p[22])))
 
 
 @inline
@@ -92,7 +93,10 @@ def _cost(costs: np.ndarray, output: int, power: Lanes) -> tuple[Lanes, Lanes, L
 def measure_limits(program: Program, lanes: CaseLanes) -> None:
     """h, and what `ends` holds. Neither depends on a multiplier."""
     x, values, places = lanes.x, program.ends.values, program.limits.places
-    for limit in range(len(places)):
+    for limit in range(program.limits.boxes):
+        across = get(x, places[limit, 0]) - get(x, places[limit, 1])
+        put(lanes.h, limit, across - get(lanes.bounds, limit))
+    for limit in range(program.limits.boxes, len(places)):
         off = UNLIMITED * (1.0 - get(lanes.is_on, places[limit, 2]))
         across = get(x, places[limit, 0]) - get(x, places[limit, 1])
         put(lanes.h, limit, across - program.limits.bounds[limit] - off)
@@ -142,21 +146,25 @@ def measure_residual(program: Program, lanes: CaseLanes) -> None:
     """The Lagrangian's gradient, and the `figures` that decide whether a case has converged."""
     x, residual, nodes = lanes.x, lanes.residual, len(program.shunts)
     for node in range(nodes):
-        supplied, u = get(lanes.is_supplied, node), get(x, 4 * node + MAGNITUDE)
-        g, b = supplied * u * program.shunts[node, 0], supplied * u * program.shunts[node, 1]
+        u = get(x, 4 * node + MAGNITUDE)
+        g, b = u * get(lanes.shunts, 2 * node), u * get(lanes.shunts, 2 * node + 1)
         slope = get(x, 4 * node + PRICE_P) * g - get(x, 4 * node + PRICE_Q) * b
         put(residual, 4 * node + ANGLE, 0.0)
-        put(residual, 4 * node + MAGNITUDE, 2.0 * slope)
+        put(residual, 4 * node + MAGNITUDE, 2.0 * slope + get(lanes.slopes, 4 * node + MAGNITUDE))
         put(residual, 4 * node + PRICE_P, get(lanes.demand, 2 * node) + g * u)
         put(residual, 4 * node + PRICE_Q, get(lanes.demand, 2 * node + 1) - b * u)
     cost = gap = violation = stationarity = price = nan_if_any = spread(0.0)
     for output in range(len(program.output_rows)):
         row, power = program.output_rows[output], get(x, 4 * nodes + output)
-        supplied = get(lanes.is_supplied, row >> 2)
+        runs, extra = get(lanes.runs, output), get(lanes.slopes, 4 * nodes + output)
         value, slope, _ = _cost(program.costs, output, power)
-        cost = cost + supplied * value
-        put(residual, 4 * nodes + output, supplied * (slope - get(x, row)))
-        add(residual, row, 0.0 - supplied * power)
+        cost = cost + runs * (value + extra * power)
+        put(residual, 4 * nodes + output, runs * (slope + extra - get(x, row)))
+        add(residual, row, 0.0 - runs * power)
+    for number in range(len(program.gains)):
+        output, row = program.transfers[number, 0], program.transfers[number, 1]
+        add(residual, 4 * nodes + output, 0.0 - get(lanes.gains, number) * get(x, row))
+        add(residual, row, 0.0 - get(lanes.gains, number) * get(x, 4 * nodes + output))
     for limit in range(len(program.limits.bounds)):
         add(residual, program.limits.places[limit, 0], get(lanes.z, limit))
         add(residual, program.limits.places[limit, 1], 0.0 - get(lanes.z, limit))
@@ -198,12 +206,11 @@ def assemble(program: Program, lanes: CaseLanes, regularisation: float) -> None:
     beside a binding branch of tiny impedance. SHIFT is added to the Hessian's diagonal.
     """
     x, matrix, nodes = lanes.x, lanes.factors, len(program.shunts)
-    shift, places = get(lanes.figures, SHIFT), program.limits.places
+    shift, places, at = get(lanes.figures, SHIFT), program.limits.places, program.node_entries
     for entry in range(len(matrix)):
         put(matrix, entry, 0.0)
     for node in range(nodes):
-        supplied, at = get(lanes.is_supplied, node), program.node_entries
-        g, b = supplied * (2 * program.shunts[node, 0]), supplied * (2 * program.shunts[node, 1])
+        g, b = 2.0 * get(lanes.shunts, 2 * node), 2.0 * get(lanes.shunts, 2 * node + 1)
         for row in (ANGLE, MAGNITUDE):
             moves = get(lanes.is_free, 2 * node + row // 2)
             put(matrix, at[node, row], if_above(moves, 0.0, shift, PINNED))
@@ -220,13 +227,18 @@ def assemble(program: Program, lanes: CaseLanes, regularisation: float) -> None:
         add(matrix, places[limit, 4], z * inverse)
         add(matrix, places[limit, 5], 0.0 - z * inverse)
     first = len(matrix) - 1 - len(program.output_rows)
+    for number in range(len(program.gains)):
+        add(matrix, first + program.transfers[number, 0], spread(TRANSFER_CURVATURE))
     for output in range(len(program.output_rows)):
         row = program.output_rows[output]
-        supplied = get(lanes.is_supplied, row >> 2)
         curvature = _cost(program.costs, output, get(x, 4 * nodes + output))[2]
         inverse = 1.0 / (get(matrix, first + output) + larger(curvature, 0.0) + shift + 1e-10)
         put(matrix, first + output, inverse)
-        add(matrix, program.node_entries[row >> 2, row & 3], 0.0 - supplied * inverse)
+        add(matrix, at[row >> 2, row & 3], 0.0 - get(lanes.runs, output) * inverse)
+    for number in range(len(program.gains)):
+        (output, row, entry), gain = program.transfers[number], get(lanes.gains, number)
+        add(matrix, entry, 0.0 - gain * get(matrix, first + output))
+        add(matrix, at[row >> 2, row & 3], 0.0 - gain * gain * get(matrix, first + output))
     for end in range(len(program.ends.places)):
         _assemble_end(program, lanes, end, regularisation)
 

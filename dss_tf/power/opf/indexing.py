@@ -27,7 +27,8 @@ class Indexing(NamedTuple):
 
 def indexing_of(economics: Economics) -> Indexing:
     grid, references = economics.grid, _references(economics)
-    ends = grid.ends[grid.live]
+    tied = economics.unit_nodes[economics.ties[:, :2]]
+    ends = np.r_[grid.ends[grid.live], tied[(tied[:, 0] != tied[:, 1]) & (tied != NOWHERE).all(1)]]
     order = plan_elimination(grid.nodes, ends)[0]
     # A pinned angle cannot decide its node's balance, so all the others must have had their say.
     order = order[np.argsort(np.isin(order, references), kind="stable")]

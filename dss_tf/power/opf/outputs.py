@@ -1,10 +1,12 @@
 """The powers that the solver chooses. Each has bounds and a polynomial cost, and feeds one balance.
 
 A unit has one output for P and one for Q, or one for each piece of a piecewise cost, or none where
-its bounds are equal.
+its bounds are equal. A *transfer* also feeds a second balance: the far end of a DC line, or the Q
+of a load that is shed.
 """
 
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +25,7 @@ REMEDIES = {
     "absorb_mvar": (PRICE_Q, -1),
 }
 FAR_OFF = 30.0  # Prices that differ by more than this factor need their own unit.
+WEAR = 1e-3  # Of the unit of cost. It keeps a lossy store from charging and discharging at once.
 LAST_RESORT = 10.0  # The price of shedding where there is no load, which is to add generation.
 
 
@@ -35,12 +38,16 @@ class Outputs(NamedTuple):
     cold: np.ndarray  # [outputs]
     cold_slacks: np.ndarray  # [outputs]: a factor on those of its bounds.
     fixed: np.ndarray  # [2 × units]: what each injects besides its outputs.
+    starts: np.ndarray  # [outputs]: the unit's power at which this output is 0.
+    transfers: np.ndarray  # [transfers, 3]: an output, its second balance, and its row of the ties.
+    gains: np.ndarray  # [transfers]
     price: float  # The unit of cost, in currency a MWh. Stored networks predict in it.
 
 
 def outputs_of(economics: Economics, indexing: Indexing) -> Outputs:
     megawatts, nodes = indexing.base * economics.grid.base_mva, economics.unit_nodes
     found, fixed = [], np.zeros(2 * len(nodes))
+    lossy = (2 * economics.stores.index[economics.stores.efficiency < 1]).tolist()
     for side, balance in ((P, PRICE_P), (Q, PRICE_Q)):
         for unit, (low, high) in enumerate(economics.units[BOUNDS[side]].to_numpy(float).tolist()):
             if nodes[unit] == NOWHERE:
@@ -50,10 +57,13 @@ def outputs_of(economics: Economics, indexing: Indexing) -> Outputs:
                 fixed[owner] = low / megawatts
             else:
                 curve = economics.curves.get((unit, side), FREE)
-                found += [(row, owner, *piece) for piece in _pieces(curve, low, high)]
+                found += [
+                    (row, owner, *piece) for piece in _pieces(curve, low, high, owner in lossy)
+                ]
     if not any(owner % 2 == P for _, owner, *_ in found):
         raise InputError("No generator in service is free to change its active power.")
-    rows, owners, lows, highs, polynomials = zip(*found, strict=True)
+    *columns, polynomials = zip(*found, strict=True)
+    rows, owners, starts, lows, highs = map(np.array, columns)
     costs = np.zeros((len(rows), max(3, *map(len, polynomials))))
     for own, polynomial in zip(costs, polynomials, strict=True):
         own[1 : len(polynomial)] = polynomial[1:]
@@ -66,16 +76,24 @@ def outputs_of(economics: Economics, indexing: Indexing) -> Outputs:
     powers = np.arange(1, costs.shape[1])
     marginal = (costs[:, 1:] * powers * cold[:, None] ** (powers - 1)).sum(axis=1)
     marginal = marginal if marginal.any() else abs(costs).sum(axis=1)
-    price = float(np.median(abs(marginal[marginal != 0]))) if marginal.any() else 1.0
+    typical = abs(marginal[(marginal != 0) & ~np.isin(owners // 2, economics.shed)])
+    price = float(np.median(typical)) if len(typical) else 1.0
+    worn = np.isin(owners, lossy)
+    costs[worn, 1] += WEAR * price * np.where((starts + highs)[worn] > 0, 1, -1)
+    tied, ties = np.nonzero(owners[:, None] == 2 * economics.ties[:, 0])
+    _, others, sides = economics.ties[ties].T
     return Outputs(
-        rows=np.array(rows),
+        rows=rows,
         bounds=bounds,
         costs=costs / price,
         marginal=marginal,
-        owners=np.array(owners),
+        owners=owners,
         cold=cold,
         cold_slacks=np.ones(len(rows)),
         fixed=fixed,
+        starts=starts / megawatts,
+        transfers=np.c_[tied, 4 * indexing.place[nodes[others]] + PRICE_P + 2 * sides, ties],
+        gains=economics.gains[ties],
         price=price,
     )
 
@@ -95,15 +113,16 @@ def at_price(outputs: Outputs, price: float) -> Outputs:
     )
 
 
-def _pieces(curve: Curve, low: float, high: float) -> Iterator[tuple[float, float, np.ndarray]]:
-    """Bounds and costs. The first piece holds the power up to its end, and the others add to it."""
-    if not isinstance(curve, Piecewise):
-        yield low, high, curve.coefficients
-        return
-    edges = np.clip(np.r_[low, curve.powers[1:-1], high], low, high)
-    for number, piece in enumerate(np.flatnonzero(np.diff(edges) > 0)):
-        start, end = edges[piece : piece + 2] - (edges[piece] if number else 0)
-        yield start, end, np.array([0, curve.slopes[piece]])
+def _pieces(
+    curve: Curve, low: float, high: float, splits_at_zero: bool
+) -> Iterator[tuple[float, float, float, np.ndarray]]:
+    """Starts, bounds and costs. The first piece holds the power up to its end, and the others add."""
+    corners = curve.powers[1:-1] if isinstance(curve, Piecewise) else np.zeros(0)
+    edges = np.unique(np.clip(np.r_[low, corners, [0.0] * splits_at_zero, high], low, high))
+    for number, (first, last) in enumerate(pairwise(edges)):
+        start, piece = first if number else 0.0, np.searchsorted(corners, first, "right")
+        costs = [0, curve.slopes[piece]] if isinstance(curve, Piecewise) else curve.coefficients
+        yield start, first - start, last - start, np.array(costs)
 
 
 def with_remedies(outputs: Outputs, has_load: np.ndarray) -> Outputs:
@@ -120,4 +139,5 @@ def with_remedies(outputs: Outputs, has_load: np.ndarray) -> Outputs:
         owners=np.r_[outputs.owners, np.full(len(places), NOWHERE)],
         cold=np.r_[outputs.cold, 0.1 * directions],
         cold_slacks=np.ones(len(outputs.rows) + len(places)),
+        price=np.inf,
     )

@@ -23,17 +23,7 @@ from dss_tf.power.model.grid import NOWHERE
 from dss_tf.power.opf.indexing import ANGLE, MAGNITUDE, PRICE_P, PRICE_Q, Indexing
 from dss_tf.power.opf.outputs import Outputs
 
-KINDS = (
-    "min_vm",
-    "max_vm",
-    "min_p",
-    "max_p",
-    "min_q",
-    "max_q",
-    "min_angle",
-    "max_angle",
-    "loading",
-)
+KINDS = (*(f"{x}_{y}" for y in ("vm", "p", "q", "angle") for x in ("min", "max")), "loading")
 MIN_VM, MAX_VM, MIN_P, MAX_P, MIN_Q, MAX_Q, MIN_ANGLE, MAX_ANGLE, LOADING = range(len(KINDS))
 # A limit's margin is slack / scale − multiplier × scale. These make both terms move alike.
 # Trained networks predict in these units.
@@ -53,7 +43,8 @@ class Ends(NamedTuple):
 class Limits(NamedTuple):
     places: np.ndarray  # [linear limits, 6]: first, second, branch, and three entries.
     bounds: np.ndarray  # [linear limits]
-    kinds: np.ndarray  # [limits], as are the next three.
+    kinds: np.ndarray  # [limits], as are the next four.
+    homes: np.ndarray  # The place of the node that it is at.
     subjects: np.ndarray  # A node, an output, or a branch of the grid.
     scales: np.ndarray
     cold_slacks: np.ndarray
@@ -70,6 +61,9 @@ class Program(NamedTuple):
     limits: Limits
     output_rows: np.ndarray  # [outputs]: the balance that each feeds.
     costs: np.ndarray  # [outputs, degree + 1], the constant first.
+    per_price: float  # From currency a MWh to the unit of cost.
+    transfers: np.ndarray  # [transfers, 3]: an output, a second balance, and their entry.
+    gains: np.ndarray  # [transfers]: what that balance gets for each unit of the output.
     cold: np.ndarray  # [unknowns + 1]: the start when nothing better is known.
     branch_count: int
     entry_count: int  # Of the factors, then one for each output, and a last one that is ignored.
@@ -98,6 +92,7 @@ def build_program(economics: Economics, indexing: Indexing, outputs: Outputs) ->
     ends = _ends(economics, indexing, len(limits.bounds), entries)
     # A closed switch can join a branch's two ends.
     ends.entries[ends.places[:, 0] == ends.places[:, 1], :3] = ignored
+    tied, second = outputs.transfers[:, :2].T
     is_free = np.ones((grid.nodes, 4))
     is_free[indexing.references, ANGLE], is_free[indexing.is_pinned, MAGNITUDE] = 0, 0
     return Program(
@@ -110,6 +105,9 @@ def build_program(economics: Economics, indexing: Indexing, outputs: Outputs) ->
         limits=limits,
         output_rows=outputs.rows,
         costs=outputs.costs,
+        per_price=1 / outputs.price,
+        transfers=np.c_[tied, second, entries(outputs.rows[tied], second)],
+        gains=outputs.gains,
         cold=np.r_[indexing.cold.ravel(), outputs.cold, 0.0],
         branch_count=len(grid.ends),
         entry_count=ignored + 1,
@@ -119,9 +117,8 @@ def build_program(economics: Economics, indexing: Indexing, outputs: Outputs) ->
 def _limits(economics: Economics, indexing: Indexing, outputs: Outputs, entries: Entries) -> Limits:
     grid, nodes, live = economics.grid, economics.grid.nodes, np.flatnonzero(economics.grid.live)
     zero_row, apart = 4 * nodes + len(outputs.rows), np.flatnonzero(np.diff(grid.ends))
-    voltages = np.where(
-        indexing.is_pinned[:, None], np.inf, economics.voltage_bounds[indexing.order]
-    )
+    is_boxed = ~indexing.is_pinned | np.isin(indexing.order, economics.may_float)
+    voltages = np.where(is_boxed[:, None], economics.voltage_bounds[indexing.order], np.inf)
     active, reactive = (np.flatnonzero(outputs.rows % 4 == x) for x in (PRICE_P, PRICE_Q))
     angles = 4 * indexing.place[grid.ends[apart]].T + ANGLE
     parts = []
@@ -142,10 +139,13 @@ def _limits(economics: Economics, indexing: Indexing, outputs: Outputs, entries:
     kinds = np.r_[kinds, np.full(len(rated), LOADING)]
     cold_slacks, at_output = COLD_SLACKS[kinds], np.flatnonzero((kinds >= MIN_P) & (kinds <= MAX_Q))
     cold_slacks[at_output] *= outputs.cold_slacks[subjects[at_output]]
+    node_of = np.r_[np.arange(4 * nodes) // 4, outputs.rows // 4, nodes]
+    ends = indexing.place[grid.ends[live]].ravel()[np.isfinite(economics.ratings[live]).ravel()]
     return Limits(
         places=np.column_stack([first, second, branches, touched]).astype(np.uint32),
         bounds=linear[:, 5].copy(),
         kinds=kinds,
+        homes=np.r_[np.minimum(node_of[first], node_of[second]), ends],
         subjects=np.r_[subjects, rated],
         scales=SCALES[kinds],
         cold_slacks=cold_slacks,

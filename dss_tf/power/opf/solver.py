@@ -17,14 +17,16 @@ from dss_tf.power.opf.islands import Islands
 from dss_tf.power.opf.iterations import attempt
 from dss_tf.power.opf.lanes import COLD, Attempts, Demands
 from dss_tf.power.opf.outputs import FAR_OFF, REMEDIES, at_price, outputs_of, with_remedies
-from dss_tf.power.opf.program import Program, build_program
+from dss_tf.power.opf.program import MAX_Q, MIN_P, Program, build_program
+from dss_tf.power.opf.steering import UNSTEERED, Weights
 from dss_tf.power.opf.steps import Options
 from dss_tf.status import Status
 
 # The attempt that converged, or else why none did.
-STAGES = ("start", "cold", "careful", "infeasible", "failed")
-WARM = Options(iterations=40, barrier=1e-4)
-QUICK = Options(iterations=100)
+STAGES = ("start", "cold", "unsteered", "careful", "infeasible", "failed")
+WARM = Options(iterations=40, barrier=1e-4, steered=True)
+PLAIN = Options(iterations=100)
+QUICK = PLAIN._replace(steered=True)
 CAREFUL = Options(iterations=250, patience=99, cold_slack=1.0, cold_barrier=1.0)
 SHORT_STEPS = CAREFUL._replace(
     boundary=0.99, least_centring=0.1, max_vm_step=0.05, regularisation=1e-11
@@ -41,12 +43,19 @@ class Optima:
     status: np.ndarray  # [S], of `Status`.
     finished_by: np.ndarray  # [S], of the `STAGES`.
     remedies: sp.csr_array  # [S, REMEDIES × nodes], in the internal unit.
+    blocking: sp.csr_array  # [S, limits]: an infeasible case's multipliers, in units of remedy.
 
 
 class OpfSolver:
-    def __init__(self, economics: Economics, tol: float = 1e-6, threads: int = 1) -> None:
+    def __init__(
+        self,
+        economics: Economics,
+        tol: float = 1e-6,
+        threads: int = 1,
+        weights: Weights = UNSTEERED,
+    ) -> None:
         grid, units = economics.grid, economics.units
-        self.economics, self.tol, self.threads = economics, tol, threads
+        self.economics, self.tol, self.threads, self.weights = economics, tol, threads, weights
         self.nodes, self.indexing = grid.nodes, indexing_of(economics)
         self.islands = Islands(economics, self.indexing)
         self.megawatts = self.indexing.base * grid.base_mva  # In the internal unit.
@@ -55,7 +64,8 @@ class OpfSolver:
         self.outputs = self._plain_outputs = outputs_of(economics, self.indexing)
         self._programs: dict[float, Program] = {}
 
-        self.is_chosen = np.isin(np.arange(len(grid.devices)), units.device[~units.is_scheduled])
+        chosen = units.device[~units.is_scheduled].drop(units.index[list(economics.shed)])
+        self.is_chosen = np.isin(np.arange(len(grid.devices)), chosen)
         devices = grid.devices.assign(
             sign=grid.devices.sign.mask(self.is_chosen, 0.0),
             is_load=grid.devices.is_load & ~self.is_chosen,
@@ -100,7 +110,7 @@ class OpfSolver:
 
     def compile(self) -> None:
         nothing = np.arange(0), Attempts.blank(self.program, 0)
-        attempt(self.program, QUICK, self.base_demands, COLD, *nothing)
+        attempt(self.program, QUICK, self.weights, self.base_demands, COLD, *nothing)
 
     @cached_property
     def base_demands(self) -> Demands:
@@ -130,10 +140,20 @@ class OpfSolver:
         """One attempt at each case in `queue`."""
         if not len(queue):
             return
-        options = options._replace(tol=self.tol, feasibility=self.feasibility)
-        fixed = program or self.program, options, demands, starts
+        fixed = program or self.program, *self.tuned(options), demands, starts
         shares = np.array_split(queue, min(self.threads, -(-len(queue) // WIDTH)))
         run_tasks(lambda share: attempt(*fixed, share, results), shares, self.threads)
+
+    def tuned(self, options: Options) -> tuple[Options, Weights]:
+        options = options._replace(tol=self.tol, feasibility=self.feasibility)
+        if not options.steered:
+            return options, UNSTEERED
+        slack, barrier = np.exp(self.weights.cold.astype(float)).tolist()
+        cold = {
+            "cold_slack": slack * options.cold_slack,
+            "cold_barrier": barrier * options.cold_barrier,
+        }
+        return options._replace(**cold), self.weights
 
     def may_be_one_of_many(self, found: Attempts) -> np.ndarray:
         """`[S]`: whether another start could have led to another local optimum. That happens where
@@ -158,10 +178,13 @@ class OpfSolver:
         if is_warm.any():
             found.converged[is_warm & self.may_be_one_of_many(found)] = False
             retry("cold", QUICK, COLD, np.flatnonzero(is_warm))
+        if len(self.weights.biases):
+            retry("unsteered", PLAIN, COLD, np.arange(count))
         if self._wide_costs is not None:
             self._rescale(demands, found, *self._wide_costs[[0, -1]])
         status = np.full(count, np.array(Status.NOT_CONVERGED, object))
         remedies = sp.csr_array((count, len(REMEDIES) * self.nodes))
+        blocking = sp.csr_array(found.multipliers.shape)
         if len(left := np.flatnonzero(~found.converged)):
             elastic, used = self._diagnose(demands.of(left))
             found.iterations[left] += elastic.iterations
@@ -175,8 +198,16 @@ class OpfSolver:
             matters = is_short[:, None] & (used >= NEGLIGIBLE * used.max(axis=1, keepdims=True))
             rows, columns = np.nonzero(matters)
             remedies = sp.csr_array((used[matters], (left[rows], columns)), remedies.shape)
+            limits = self.elastic.limits
+            is_remedy = (
+                (limits.kinds >= MIN_P)
+                & (limits.kinds <= MAX_Q)
+                & (limits.subjects >= len(self.outputs.rows))
+            )
+            own = sp.coo_array(elastic.multipliers[:, ~is_remedy] * is_short[:, None])
+            blocking = sp.csr_array((own.data, (left[own.row], own.col)), blocking.shape)
         status[found.converged] = Status.CONVERGED
-        return Optima(found, status, stages, remedies)
+        return Optima(found, status, stages, remedies, blocking)
 
     def _rescale(self, demands: Demands, found: Attempts, cheapest: float, dearest: float) -> None:
         """Solve a case again in another unit of cost, if it failed among far dearer units, or if
@@ -191,7 +222,7 @@ class OpfSolver:
             if not len(cases := np.flatnonzero(is_coarse | is_stuck)):
                 continue
             # The cheap units' limits must still be resolved, so the gap stays as small as for them.
-            options = QUICK._replace(largest_cost=FAR_OFF * self.nodes * own / price)
+            options = PLAIN._replace(largest_cost=FAR_OFF * self.nodes * own / price)
             again = self.attempt_all(options, demands.of(cases), COLD, self._program_at(price))
             again.x[:, PRICE_P : 4 * self.nodes : 2] *= price / own
             again.multipliers[:] *= price / own
@@ -203,16 +234,16 @@ class OpfSolver:
                 kept[cases[again.converged]] = new[again.converged]
 
     @cached_property
-    def _elastic(self) -> Program:
+    def elastic(self) -> Program:
         loaded = self.builder.nodes[self.builder.is_load & (self.builder.nodes != NOWHERE)]
         outputs = with_remedies(self._plain_outputs, np.isin(self.indexing.order, loaded))
         return build_program(self.economics, self.indexing, outputs)
 
     def _diagnose(self, demands: Demands) -> tuple[Attempts, np.ndarray]:
         """The least use of the remedies that lets each case keep every limit."""
-        found = self.attempt_all(QUICK, demands, COLD, self._elastic)
-        for options in (CAREFUL, SHORT_STEPS):
-            self.run(options, demands, COLD, np.flatnonzero(~found.converged), found, self._elastic)
+        found = self.attempt_all(QUICK, demands, COLD, self.elastic)
+        for options in (PLAIN, CAREFUL, SHORT_STEPS)[not len(self.weights.biases) :]:
+            self.run(options, demands, COLD, np.flatnonzero(~found.converged), found, self.elastic)
         used = abs(found.x[:, self.program.unknowns :]).reshape(len(found.x), len(REMEDIES), -1)
         used = np.where(demands.supplied[:, None], used[..., self.indexing.place], 0.0)
         return found, used.reshape(len(used), -1)

@@ -7,7 +7,16 @@ import numpy as np
 import pandas as pd
 
 from dss_tf.errors import InputError, some_of
-from dss_tf.power.model.economics import BOUNDS, Curve, Economics, P, Piecewise, Polynomial, Q
+from dss_tf.power.model.economics import (
+    BOUNDS,
+    Curve,
+    Economics,
+    P,
+    Piecewise,
+    Polynomial,
+    Q,
+    store_table,
+)
 from dss_tf.power.model.grid import NOWHERE, RATINGS, Grid, require
 from dss_tf.power.read.opf.connection import connect_units
 
@@ -15,6 +24,7 @@ if TYPE_CHECKING:
     from pandapower import pandapowerNet
 
 SOURCES, FLEXIBLE = ("ext_grid", "gen"), ("sgen", "load", "storage")
+STORED = ("min_e_mwh", "max_e_mwh", "soc_percent", "efficiency_percent")
 COEFFICIENTS = {
     P: ["cp0_eur", "cp1_eur_per_mw", "cp2_eur_per_mw2"],
     Q: ["cq0_eur", "cq1_eur_per_mvar", "cq2_eur_per_mvar2"],
@@ -39,13 +49,7 @@ def economics_of_net(layout: Grid) -> Economics:
     units["is_scheduled"] = is_fixed & ~is_slack
     for bound in BOUNDS[P]:
         units.loc[is_fixed, bound] = (is_slack * column("p_mw", 0) * column("scaling", 1))[is_fixed]
-    capacity = column("max_e_mwh")
-    stored = capacity * column("soc_percent") / 100
-    is_battery = chosen & np.isfinite(capacity) & (units.min_p_mw != units.max_p_mw).to_numpy()
-    units.loc[is_battery & (stored <= column("min_e_mwh", 0)), "max_p_mw"] = units.max_p_mw.clip(
-        upper=0
-    )
-    units.loc[is_battery & (stored >= capacity), "min_p_mw"] = units.min_p_mw.clip(lower=0)
+    is_store = chosen & np.isfinite(column("max_e_mwh")) & (units.min_p_mw != units.max_p_mw).values
     units = units[chosen]
 
     grid = connect_units(layout, units, is_source & ~controllable)
@@ -87,7 +91,9 @@ def economics_of_net(layout: Grid) -> Economics:
         angle_bounds=np.tile([-np.inf, np.inf], (len(ratings), 1)),
         reference_angles=grid.slack_angles,
         notes=tuple(notes),
-        batteries=tuple(devices.index[is_battery & on]),
+        stores=store_table(
+            np.flatnonzero(is_store[chosen]).tolist(), *(column(x)[is_store] for x in STORED)
+        ),
     )
 
 
