@@ -9,6 +9,7 @@ class Status(StrEnum):
     CONVERGED = "converged"
     NOT_CONVERGED = "not_converged"
     INFEASIBLE = "infeasible"  # The least violation that was found is above zero.
+    UNSECURED = "unsecured"  # A dispatch was found, but some outage takes it past a limit.
     SINGULAR = "singular"
     UNBOUNDED = "unbounded"
     NOT_FINITE = "not_finite"

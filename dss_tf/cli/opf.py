@@ -27,6 +27,22 @@ def opf(
     scenarios: studies.Scenarios = None,
     n_1: studies.EachBranch = False,
     outages: studies.Outages = None,
+    also: studies.Also = None,
+    shed_cost: Annotated[
+        float | None, typer.Option(help="The price of a MWh of lost load.")
+    ] = None,
+    storage: Annotated[
+        Path | None, typer.Option(help="A table with the columns unit and max_e_mwh.")
+    ] = None,
+    secure: Annotated[
+        str | None, typer.Option(help="Survive these outages unchanged: n-1, or a file.")
+    ] = None,
+    emergency_rating: studies.EmergencyRating = None,
+    voltage_limits: studies.VoltageLimits = None,
+    switching: Annotated[
+        str | None, typer.Option(metavar="N|any", help="Open up to so many branches, to save cost.")
+    ] = None,
+    steering: Annotated[bool, typer.Option(help="Let the trained weights steer each step.")] = True,
     start: Annotated[
         str, typer.Option(help="auto, cold, nearest, or a trained network's name or path.")
     ] = "auto",
@@ -39,6 +55,12 @@ def opf(
     table_format: studies.Format = "csv",
 ) -> None:
     """Find the cheapest dispatch of a grid's scenarios and outages, with its prices."""
+    if (
+        switching is not None
+        and not switching.isdecimal()
+        and switching.lower() not in ("any", "true")
+    ):
+        raise InputError(f"--switching is the most branches that may open, or any: {switching!r}.")
     with studies.running() as run:
         if run is None:
             return
@@ -51,6 +73,14 @@ def opf(
             studies.chosen_outages(n_1, outages),
             tol,
             start,
+            steering=steering,
+            also=also or (),
+            shed_cost=shed_cost,
+            storage=storage,
+            secure=secure,
+            emergency_rating=emergency_rating,
+            voltage_limits=voltage_limits,
+            switching=switching is not None and (int(switching) if switching.isdecimal() else True),
             threads=threads or run.threads,
             brief=brief,
             overwrite=overwrite,
@@ -84,6 +114,8 @@ def _print_report(report: "OpfReport", out: Path) -> None:
     studies.print_table(
         "The largest need of the worst infeasible cases:\n", report.shortfall[:SHOWN]
     )
+    for title, table in report.planning.items():
+        studies.print_table(f"{title}:\n", table[:SHOWN])
     print(f"\nWrote {out}. Open {out / 'report.html'}.")
     if ends["failed"]:
         listed = ", ".join(report.failed) + ", …" * (ends["failed"] > len(report.failed))

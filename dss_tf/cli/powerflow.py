@@ -26,10 +26,7 @@ def powerflow(
     q_limits: Annotated[
         bool, typer.Option("--q-limits", help="Enforce the generators' reactive limits.")
     ] = False,
-    voltage_limits: Annotated[
-        tuple[float, float] | None,
-        typer.Option(metavar="LOW HIGH", help="Per unit, for every bus. [default: the grid's]"),
-    ] = None,
+    voltage_limits: studies.VoltageLimits = None,
     rating: Annotated[
         str | None, typer.Option(help="Load branches by current or power. [default: the grid's]")
     ] = None,
@@ -44,19 +41,14 @@ def powerflow(
     template: Annotated[
         Path | None, typer.Option(help="Only write the base case as a scenario table to edit.")
     ] = None,
-    also: Annotated[
-        list[str] | None,
-        typer.Option(help="Also take out each gen, bus, switch, coupler, circuit, ... in turn."),
-    ] = None,
+    also: studies.Also = None,
     slack: Annotated[
         str | None, typer.Option(help="single or distributed. [default: the grid's]")
     ] = None,
     max_loading: Annotated[
         float | None, typer.Option(help="Percent, for every branch. [default: the grid's]")
     ] = None,
-    emergency_rating: Annotated[
-        str | None, typer.Option(help="The limit after an outage: B, C, or a percentage.")
-    ] = None,
+    emergency_rating: studies.EmergencyRating = None,
     fixed_taps: Annotated[
         bool, typer.Option("--fixed-taps", help="Run none of the taps' controllers.")
     ] = False,

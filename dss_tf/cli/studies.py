@@ -21,6 +21,13 @@ Scenarios = Annotated[
 ]
 EachBranch = Annotated[bool, Option("--n-1", help="Take each branch out in turn.")]
 Outages = Annotated[Path | None, Option(help='A file with an outage a row: "line 3 + trafo 0".')]
+Also = Annotated[list[str] | None, Option(help="Also take out each gen, bus, load, ... in turn.")]
+EmergencyRating = Annotated[
+    str | None, Option(help="The limit after an outage: B, C, or a percentage.")
+]
+VoltageLimits = Annotated[
+    tuple[float, float] | None, Option(metavar="LOW HIGH", help="Per unit, for every bus.")
+]
 Out = Annotated[Path | None, Option(help="The results' folder. [default: under results/]")]
 Brief = Annotated[bool, Option("--brief", help="Leave out the tables by bus, branch and unit.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace a study there.")]

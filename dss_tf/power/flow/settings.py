@@ -19,15 +19,15 @@ class FlowSettings:
     """`solve_power_flow` explains each field."""
 
     tol: float
-    model: ModelSource
-    q_limits: bool
-    voltage_limits: tuple[float, float] | None
-    rating: str | None
-    max_loading: float | None
-    emergency_rating: str | float | None
-    also: Iterable[str]
-    slack: str | None
-    fixed_taps: bool
+    model: ModelSource = None
+    q_limits: bool = False
+    voltage_limits: tuple[float, float] | None = None
+    rating: str | None = None
+    max_loading: float | None = None
+    emergency_rating: str | float | None = None
+    also: Iterable[str] = ()
+    slack: str | None = None
+    fixed_taps: bool = False
 
     def __post_init__(self) -> None:
         if not isinstance(self.tol, float | np.floating) or not 0 < self.tol < 1:

@@ -12,6 +12,8 @@ from dss_tf.power.flow.batches import BatchSolver, ModelSource, SolvedBatch
 from dss_tf.power.flow.report import FlowReport, FlowReporter
 from dss_tf.power.flow.result import PowerFlowResult
 from dss_tf.power.flow.settings import FlowSettings
+from dss_tf.power.model.cases import Quantity
+from dss_tf.power.model.grid import require
 from dss_tf.power.read.case_table import CaseTable, OutageSource, ScenarioSource
 from dss_tf.power.read.grids import GridLike, open_network
 from dss_tf.power.study.driver import Study
@@ -152,7 +154,10 @@ def _study(
 ) -> tuple[Study[SolvedBatch], BatchSolver]:
     threads = thread_count(threads) if settings.model is None else 1  # A model has its own.
     grid = settings.applied_to(open_network(source))
-    cases = CaseTable(grid, scenarios, outages, switching=True, also=settings.also)
+    cases = CaseTable(grid, scenarios, outages, settings.also)
+    columns = cases.table.columns
+    fault = "only an optimal power flow has bounds and costs. For its dispatch, use `as_scenarios`"
+    require(columns.targets[:, 1] < Quantity.MIN_P, columns.names, fault)
     solver = BatchSolver(grid, cases.table.targets, float(settings.tol), settings.model)
     # Their refusals should come before any output, and threads must not race to build them.
     _ = solver.predictor, solver.limits

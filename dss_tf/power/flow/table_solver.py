@@ -11,7 +11,16 @@ import numpy as np
 
 from dss_tf.power.flow.solver import FlowSolver, Solved
 from dss_tf.power.flow.tap_control import settle_taps
-from dss_tf.power.model.cases import IDLE, LOST, NO_STATES, RUNNING, BranchChanges, Cases, Quantity
+from dss_tf.power.model.cases import (
+    IDLE,
+    LOST,
+    NO_STATES,
+    RUNNING,
+    BranchChanges,
+    Cases,
+    Quantity,
+    padded,
+)
 from dss_tf.power.model.grid import ENDS, NO_OUTAGE, NOWHERE, Grid
 from dss_tf.power.model.switching import Edits, Effect, Switchboard, Variant, branch_changes
 from dss_tf.power.model.wiring import BANK, DEVICE, NoSlackError, connect, file_states, first_codes
@@ -272,6 +281,5 @@ class TableSolver:
 def stacked(parts: Sequence[Solved]) -> Solved:
     """Only the outages differ in width."""
     width = max(part.outages.shape[1] for part in parts)
-    padded = [np.pad(x.outages + 1, [(0, 0), (0, width - x.outages.shape[1])]) - 1 for x in parts]
-    parts = [x._replace(outages=own) for x, own in zip(parts, padded, strict=True)]
+    parts = [x._replace(outages=padded(x.outages, width)) for x in parts]
     return Solved._make(map(np.concatenate, zip(*parts, strict=True)))

@@ -11,8 +11,11 @@ from dss_tf.power.model.grid import MIX, NO_OUTAGE, NOWHERE, Grid
 
 QUANTITIES = ("p_mw", "q_mvar", "scaling", "vm_pu")  # Of a device.
 P, Q, SCALING, SETPOINT = range(len(QUANTITIES))
-# All that a scenario can set. The last four are of a code, a tap, a shunt bank and a DC line.
-Quantity = IntEnum("Quantity", "P Q SCALING SETPOINT IN_SERVICE TAP STEP TRANSFER", start=0)
+# All that a scenario can set. After those of a device: of a code, a tap, a shunt bank and a DC line;
+# and then, of a device again, those that only an optimal power flow has.
+Quantity = IntEnum(
+    "Quantity", "P Q SCALING SETPOINT IN_SERVICE TAP STEP TRANSFER MIN_P MAX_P COST", start=0
+)
 RUNNING, IDLE, LOST = range(3)  # A device's state. What an idle one would have drawn is not lost.
 
 
@@ -137,6 +140,10 @@ def distinct(outages: np.ndarray) -> np.ndarray:
     outages = -np.sort(-outages)
     outages[:, 1:][outages[:, 1:] == outages[:, :-1]] = NO_OUTAGE
     return -np.sort(-outages)
+
+
+def padded(outages: np.ndarray, width: int) -> np.ndarray:
+    return np.pad(outages, [(0, 0), (0, width - outages.shape[1])], constant_values=NO_OUTAGE)
 
 
 def links_of(ends: np.ndarray, nodes: int) -> Links:

@@ -47,7 +47,7 @@ def store_table(
     """`soc` and the round trip's `efficiency` are in percent. NaN is empty, and with no loss."""
     low, efficiency = np.nan_to_num(low), np.nan_to_num(efficiency, nan=100)
     first = np.where(np.isnan(soc), low, high * soc / 100)
-    columns = {"min_e_mwh": low, "max_e_mwh": high, "e_mwh": first}
+    columns = {"min_e_mwh": low, "max_e_mwh": high, "e_mwh": first, "is_known": ~np.isnan(soc)}
     return pd.DataFrame(
         columns | {"efficiency": np.sqrt(efficiency.clip(0) / 100)}, pd.Index(units, int)
     )
@@ -58,14 +58,14 @@ class Economics:
     """Powers are injections: a controllable load's are negative.
 
     `units` is indexed by label, and has device (a row of the grid's devices), the `BOUNDS`,
-    and is_scheduled, for a unit whose active power is the scenario's and not ours to choose.
+    is_scheduled, for a unit whose active power is the scenario's and not ours to choose, and holds,
+    for one that keeps its voltage.
     """
 
     grid: Grid
     units: pd.DataFrame
     curves: dict[tuple[int, int], Curve]  # By row of `units`, and P or Q.
     voltage_bounds: np.ndarray  # [nodes, 2]
-    is_held: np.ndarray  # [nodes]: at the scenario's setpoint.
     ratings: np.ndarray  # [branches, 2], per unit at each end; infinite if there is none.
     angle_bounds: np.ndarray  # [branches, 2], in radians.
     reference_angles: np.ndarray  # [nodes], in radians: NaN except where the file gives a slack's.
@@ -76,11 +76,17 @@ class Economics:
     ties: np.ndarray = field(default_factory=lambda: np.zeros((0, 3), int))
     gains: np.ndarray = field(default_factory=lambda: np.zeros(0))
     shed: Sequence[int] = ()  # The units that stand for shedding a load.
+    shed_cost: float = 0.0
     may_float: Sequence[int] = ()  # The held nodes whose holders may all be out.
 
     @property
     def unit_nodes(self) -> np.ndarray:
         return self.grid.devices.node.to_numpy(np.int64)[self.units.device]
+
+    @property
+    def is_held(self) -> np.ndarray:
+        """`[nodes]`: at the scenario's setpoint."""
+        return np.isin(np.arange(self.grid.nodes), self.unit_nodes[self.units.holds])
 
     def __post_init__(self) -> None:
         on = self.unit_nodes != NOWHERE
@@ -110,7 +116,10 @@ def can_supply(grid: Grid, units: pd.DataFrame) -> np.ndarray:
     """The units that can balance an island: the slacks, and those that are free to generate."""
     devices = grid.devices.iloc[units.device]
     is_free = (units.min_p_mw != units.max_p_mw) & ~(units.max_p_mw <= 0)
-    return ((is_free | devices.va_degree.notna()) & devices.in_service).to_numpy(bool)
+    balances = is_free.to_numpy() | devices.va_degree.notna() | (devices.kind == "dcline")
+    return (
+        balances & devices.in_service & ~(devices.is_load & (units.max_p_mw > 0).values)
+    ).to_numpy(bool)
 
 
 def _check_curve(label: str, curve: Curve) -> None:

@@ -227,11 +227,11 @@ def with_slack(grid: Grid, distributed: bool) -> Grid:
     return grid
 
 
-def require_plain(grid: Grid) -> None:
+def require_plain(grid: Grid, dc_lines: bool = False) -> None:
     """Refuse what only the power flow models."""
     devices, advice = grid.devices[grid.devices.node != NOWHERE], "only in a power flow"
     lines = "dcline " + devices.id.astype(str)
-    require(devices.kind != "dcline", lines, f"a DC line is supported {advice}")
+    require((devices.kind != "dcline") | dc_lines, lines, f"a DC line is supported {advice}")
     constant = ~devices[MIX].to_numpy().any(axis=1)
     require(constant, devices.index, f"voltage-dependent loads are supported {advice}")
     is_local = devices.regulated_bus == NOWHERE

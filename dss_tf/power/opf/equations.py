@@ -149,7 +149,7 @@ def measure_residual(program: Program, lanes: CaseLanes) -> None:
         u = get(x, 4 * node + MAGNITUDE)
         g, b = u * get(lanes.shunts, 2 * node), u * get(lanes.shunts, 2 * node + 1)
         slope = get(x, 4 * node + PRICE_P) * g - get(x, 4 * node + PRICE_Q) * b
-        put(residual, 4 * node + ANGLE, 0.0)
+        put(residual, 4 * node + ANGLE, get(lanes.slopes, 4 * node + ANGLE))
         put(residual, 4 * node + MAGNITUDE, 2.0 * slope + get(lanes.slopes, 4 * node + MAGNITUDE))
         put(residual, 4 * node + PRICE_P, get(lanes.demand, 2 * node) + g * u)
         put(residual, 4 * node + PRICE_Q, get(lanes.demand, 2 * node + 1) - b * u)

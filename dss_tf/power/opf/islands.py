@@ -18,9 +18,9 @@ class Islands:
         slacks = self.intact[~np.isnan(economics.reference_angles)]
         self.stays_on = np.isin(np.arange(self.grid.nodes), np.r_[consumers, slacks])
 
-    def of(self, cases: Cases) -> np.ndarray:
+    def of(self, cases: Cases, feeds: np.ndarray | None = None) -> np.ndarray:
         """`[S, nodes]`: the node whose angle is pinned in each node's part, or NOWHERE if it is
-        off. `cases.supplied` says where a generator reaches."""
+        off. `cases.supplied` says where a generator reaches, and `feeds` where one is running."""
         grid, parts = self.grid, np.tile(self.intact, (len(cases.power), 1))
         is_split = ~supplied_nodes(grid.ends, grid.nodes, self.references, cases.outages).all(1)
         if is_split.any():
@@ -30,10 +30,12 @@ class Islands:
             links = grid.ends[branch] + grid.nodes * copy[:, None]
             labels = parts_of(len(outages) * grid.nodes, links).reshape(len(outages), -1)
             parts[is_split] = self._last_nodes(labels)[which.ravel()]
-        rows = np.flatnonzero(is_split | (len(self.references) > 1))
+        rows = np.flatnonzero(is_split | (len(self.references) > 1) | (feeds is not None))
         keys = parts[rows] + grid.nodes * np.arange(len(rows))[:, None]
         is_needed = np.zeros(keys.size, bool)
         is_needed[keys[(cases.power[rows] != 0) | self.stays_on]] = True
+        if feeds is not None:
+            is_needed &= np.bincount(keys[feeds], minlength=keys.size) > 0
         parts[rows] = np.where(is_needed[keys] & cases.supplied[rows], parts[rows], NOWHERE)
         return parts
 

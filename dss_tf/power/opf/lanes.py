@@ -49,6 +49,13 @@ class Attempts(NamedTuple):
     converged: np.ndarray  # [S]
     figures: np.ndarray  # [S, 8]: the first of the lanes' own.
 
+    def of(self, chosen: np.ndarray | slice) -> "Attempts":
+        return Attempts(*(rows[chosen] for rows in self))
+
+    def put(self, cases: np.ndarray | slice, other: "Attempts") -> None:
+        for kept, new in zip(self, other, strict=True):
+            kept[cases] = new
+
     @classmethod
     def blank(cls, program: Program, count: int) -> "Attempts":
         return cls(

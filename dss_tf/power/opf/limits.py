@@ -54,6 +54,7 @@ def named_limits(solver: OpfSolver) -> pd.DataFrame:
     is_users = np.ones(len(kinds), bool)
     is_upper, outputs = np.isin(kinds[at_unit], (MAX_P, MAX_Q)), subjects[at_unit]
     is_users[at_unit] = np.where(is_upper, is_last[outputs], is_first[outputs])
+    is_users[at_unit] &= ~np.isin(units, economics.shed)
     columns = {"element": names[:, 0], "name": names[:, 1], "limit": limits, "bound": bounds}
     worth = solver.outputs.price * solver.megawatts / sizes
     return pd.DataFrame(columns | {"unit": UNITS[kinds], "worth": worth})[is_users]

@@ -9,41 +9,64 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
+from dss_tf.power.model.branch_flows import Flows, branch_flows
+from dss_tf.power.model.cases import padded
 from dss_tf.power.model.economics import P, Q
-from dss_tf.power.model.grid import NOWHERE
+from dss_tf.power.model.grid import NOWHERE, joined
+from dss_tf.power.opf.conditions import Conditions
+from dss_tf.power.opf.handover import dispatch_table
 from dss_tf.power.opf.indexing import ANGLE, MAGNITUDE, PRICE_P
 from dss_tf.power.opf.limits import bus_labels, named_limits
-from dss_tf.power.opf.outputs import REMEDIES
-from dss_tf.power.opf.solver import OpfSolver
+from dss_tf.power.opf.outputs import FREE, REMEDIES
+from dss_tf.power.opf.solver import NEGLIGIBLE, OpfSolver
+from dss_tf.power.read.outage_lists import INTACT
 from dss_tf.power.study.stats import StudyStats
 from dss_tf.status import Status
 
-TABLES = ("gen_p_mw", "gen_q_mvar", "vm_pu", "va_degree", "price_p")
+TABLES = (
+    *("gen_p_mw", "gen_q_mvar", "vm_pu", "va_degree", "price_p", "p_from_mw", "loading_percent"),
+    *("congestion_rent", "curtailed_mw", "shed_mw", "stored_mwh"),
+)
+LIMIT = ["element", "name", "limit", "bound", "value"]
+FIGURES = {"branches": int} | dict.fromkeys(("bound", "value", "shadow_price", "saving"), float)
+LISTS = {
+    "unsecured": LIMIT,
+    "securing": [*LIMIT, "shadow_price"],
+    "splitting": [],
+    "opened": ["element", "name"],
+    "savings": ["branches", "saving", "elements"],
+}
 
 
 class Solutions(NamedTuple):
     """A row a case, in the solver's own units."""
 
     outage_labels: np.ndarray
+    values: np.ndarray  # Of the scenario table's targets.
+    codes: np.ndarray  # [S, any]: what is out, or opened.
     status: np.ndarray
     finished_by: np.ndarray
     iterations: np.ndarray
     violation: np.ndarray
     lost_load: np.ndarray  # MW.
-    x: np.ndarray  # NaN unless the case converged.
+    x: np.ndarray  # NaN unless the case has a dispatch.
     parts: np.ndarray  # As in `Demands`.
-    scheduled: np.ndarray  # MW of the units whose active power is the scenario's.
+    is_on: np.ndarray  # [S, units]
     multipliers: sp.csr_array
-    remedies: sp.csr_array  # [S, REMEDIES × nodes]
+    remedies: sp.csr_array  # As in `Optima`, as is the next.
+    blocking: sp.csr_array
+    stored: np.ndarray  # [S, stores], in MWh.
+    changes: np.ndarray  # [S], with the fields security_cost and switching_saving if they apply.
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class OpfResult:
-    """A case that did not converge is NaN in every table, as is a bus that is cut off."""
+    """A case with no dispatch is NaN in every table, as is a bus that is cut off."""
 
-    solver: OpfSolver
+    conditions: Conditions
     index: pd.Index  # Scenarios, or (scenario, outage) pairs if `outages` was given.
     found: Solutions
+    lists: dict[str, list[pd.DataFrame]]  # Parts of the `LISTS`.
     stats: StudyStats
     notes: tuple[str, ...]
 
@@ -51,19 +74,28 @@ class OpfResult:
     def joined(cls, parts: Sequence["OpfResult"], notes: tuple[str, ...]) -> "OpfResult":
         """The results of a study's batches, as one."""
         first, *others = parts
-        columns = zip(*(part.found for part in parts), strict=True)
-        rows = (sp.vstack(x, "csr") if sp.issparse(x[0]) else np.concatenate(x) for x in columns)
+        width = max(part.found.codes.shape[1] for part in parts)
+        found = (x.found._replace(codes=padded(x.found.codes, width)) for x in parts)
+        rows = (
+            sp.vstack(x, "csr") if sp.issparse(x[0]) else np.concatenate(x)
+            for x in zip(*found, strict=True)
+        )
         index = first.index.append([part.index for part in others])
+        lists = {name: [x for part in parts for x in part.lists[name]] for name in LISTS}
         stats = sum((part.stats for part in others), first.stats)
-        return cls(first.solver, index, Solutions(*rows), stats, notes)
+        return cls(first.conditions, index, Solutions(*rows), lists, stats, notes)
 
     def __repr__(self) -> str:
-        counts = f"{len(self.index):,} cases, {self._is_solved.sum():,} converged"
-        return f"OpfResult({self.solver.economics.grid.name}: {counts})"
+        counts = f"{len(self.index):,} cases, {self.converged.sum():,} converged"
+        return f"OpfResult({self.conditions.grid.name}: {counts})"
+
+    @property
+    def solver(self) -> OpfSolver:
+        return self.conditions.solver
 
     @cached_property
     def _is_solved(self) -> np.ndarray:
-        return self.found.status == Status.CONVERGED
+        return (self.found.status == Status.CONVERGED) | (self.found.status == Status.UNSECURED)
 
     @cached_property
     def status(self) -> pd.Series:
@@ -71,7 +103,7 @@ class OpfResult:
 
     @cached_property
     def converged(self) -> pd.Series:
-        return pd.Series(self._is_solved, self.index, name="converged")
+        return pd.Series(self.found.status == Status.CONVERGED, self.index, name="converged")
 
     @cached_property
     def iterations(self) -> pd.Series:
@@ -80,42 +112,83 @@ class OpfResult:
 
     @cached_property
     def lost_load_mw(self) -> pd.Series:
-        """The load that an outage cuts off. It is not served, and has no cost."""
+        """The load that an outage cuts off. It has no cost, unless `shed_cost` is given."""
         return pd.Series(self.found.lost_load, self.index, name="lost_load_mw")
 
     @cached_property
     def cost(self) -> pd.Series:
         """In the file's currency an hour."""
-        total = np.where(self._is_solved, 0.0, np.nan)
-        for (unit, side), curve in self.solver.economics.curves.items():
-            total += self._is_on[unit] * curve(self._dispatch[unit, side])
-        return pd.Series(total, self.index, name="cost")
-
-    @cached_property
-    def _is_on(self) -> np.ndarray:
-        nodes = self.solver.economics.unit_nodes
-        return (self.found.parts.T[nodes] != NOWHERE) & (nodes != NOWHERE)[:, None]
+        economics, found = self.solver.economics, self.found
+        total = (self.conditions.extra_costs(found.values) * self._dispatch[:, P].T).sum(axis=1)
+        for (unit, side), curve in economics.curves.items():
+            total += found.is_on[:, unit] * curve(self._dispatch[unit, side])
+        return pd.Series(total + economics.shed_cost * found.lost_load, self.index, name="cost")
 
     @cached_property
     def _dispatch(self) -> np.ndarray:
         """`[units, 2, S]`."""
         outputs, economics = self.solver.outputs, self.solver.economics
-        count = len(outputs.owners)
-        places = outputs.owners, np.arange(count)
-        owned = sp.csr_array((np.ones(count), places), (len(outputs.fixed), count))
+        count, (tied, _, ties) = len(outputs.owners), outputs.transfers.T
+        places = np.r_[outputs.owners, economics.ties[ties, 1:] @ [2, 1]], np.r_[:count, tied]
+        owned = sp.csr_array(
+            (np.r_[np.ones(count), outputs.gains], places), (len(outputs.fixed), count)
+        )
         powers = owned @ self.found.x[:, -count:].T + outputs.fixed[:, None]
         powers = powers.reshape(-1, 2, len(self.index)) * self.solver.megawatts
-        powers[economics.units.is_scheduled.to_numpy(bool), P] = self.found.scheduled.T
-        return np.where(self._is_solved, powers * self._is_on[:, None], np.nan) + 0.0
+        scheduled = np.flatnonzero(economics.units.is_scheduled)
+        powers[scheduled, P] = self.conditions.given(self.found.values, scheduled, P).T
+        return np.where(self._is_solved, powers * self.found.is_on.T[:, None], np.nan) + 0.0
+
+    def _by_unit(self, values: np.ndarray, chosen: Sequence[int] | None = None) -> pd.DataFrame:
+        """By default, without those that stand for shedding."""
+        labels = self.conditions.units.index
+        chosen = range(len(labels) - len(self.conditions.shed)) if chosen is None else chosen
+        return pd.DataFrame(values[chosen].T, self.index, labels[chosen])
 
     @cached_property
     def gen_p_mw(self) -> pd.DataFrame:
         """What each unit injects: a controllable load's is negative."""
-        return pd.DataFrame(self._dispatch[:, P].T, self.index, self.solver.economics.units.index)
+        return self._by_unit(self._dispatch[:, P])
 
     @cached_property
     def gen_q_mvar(self) -> pd.DataFrame:
-        return pd.DataFrame(self._dispatch[:, Q].T, self.index, self.solver.economics.units.index)
+        return self._by_unit(self._dispatch[:, Q])
+
+    @cached_property
+    def shed_mw(self) -> pd.DataFrame:
+        """By load, if `shed_cost` was given."""
+        shed = self._dispatch[:, P]
+        return self._by_unit(
+            shed * (shed > self.solver.feasibility * self.solver.megawatts), self.conditions.shed
+        )
+
+    @cached_property
+    def curtailed_mw(self) -> pd.DataFrame:
+        """What each generator whose power is free could have given besides."""
+        economics, units = self.solver.economics, self.conditions.units
+        generates = economics.grid.devices.kind.iloc[units.device].isin(["gen", "sgen"]).to_numpy()
+        chosen = np.flatnonzero(
+            generates & (units.min_p_mw >= 0) & units.max_p_mw.between(0, np.inf, "neither")
+        )
+        curves = [economics.curves.get((x, P), FREE) for x in chosen]
+        chosen = [
+            x
+            for x, curve in zip(chosen, curves, strict=True)
+            if curve(units.max_p_mw.iloc[x]) <= curve(0.0)
+        ]
+        most = self.conditions.active_bounds(self.found.values)[..., 1]
+        return self._by_unit(
+            (np.where(self.found.is_on, most, 0).T - self._dispatch[:, P]).clip(0), chosen
+        )
+
+    @cached_property
+    def stored_mwh(self) -> pd.DataFrame:
+        """What each store holds at the end of each row."""
+        return pd.DataFrame(
+            self.found.stored,
+            self.index,
+            self.conditions.units.index[self.solver.economics.stores.index],
+        )
 
     def _at_nodes(self, row: int) -> np.ndarray:
         supplied = self.found.parts != NOWHERE
@@ -147,6 +220,32 @@ class OpfResult:
         return self._by_bus(self._at_nodes(PRICE_P) * self.solver.outputs.price)
 
     @cached_property
+    def _flows(self) -> Flows:
+        voltages = np.nan_to_num(self._at_nodes(MAGNITUDE) * np.exp(1j * self._at_nodes(ANGLE)))
+        outages, _, changes = self.conditions.switching(self.found.values, self.found.codes)
+        flows = branch_flows(self.conditions.grid, voltages, outages, changes)
+        flows.power[:, ~self._is_solved], flows.loading[~self._is_solved] = np.nan, np.nan
+        return flows
+
+    def _by_branch(self, values: np.ndarray) -> pd.DataFrame:
+        return pd.DataFrame(values, self.index, self.conditions.grid.branches.index)
+
+    @cached_property
+    def p_from_mw(self) -> pd.DataFrame:
+        return self._by_branch(self._flows.power[0].real.copy())
+
+    @cached_property
+    def loading_percent(self) -> pd.DataFrame:
+        return self._by_branch(self._flows.loading)
+
+    @cached_property
+    def congestion_rent(self) -> pd.DataFrame:
+        """What each branch delivers less what it takes, at the prices of its ends, an hour."""
+        prices = np.nan_to_num(self._at_nodes(PRICE_P)) * self.solver.outputs.price
+        ends = zip(self._flows.power, self.conditions.grid.ends.T, strict=True)
+        return self._by_branch(0.0 - sum(power.real * prices[:, nodes] for power, nodes in ends))
+
+    @cached_property
     def shadow_prices(self) -> sp.csr_array:
         """`[S, named limits]`."""
         limits = named_limits(self.solver)
@@ -156,9 +255,83 @@ class OpfResult:
     def binding(self) -> pd.DataFrame:
         """A row for each limit that holds a case back. Easing its `bound` by one `unit` would save
         `shadow_price`, in currency an hour."""
-        prices = self.shadow_prices.sorted_indices().tocoo()
-        limits = named_limits(self.solver).drop(columns="worth").iloc[prices.col]
-        return self._by_case(prices.row, limits.assign(shadow_price=prices.data))
+        return self._limits_of(self.shadow_prices, "shadow_price")
+
+    @cached_property
+    def blocking(self) -> pd.DataFrame:
+        """A row for each limit that makes a case infeasible. Easing its `bound` by one `unit` would
+        lower the shortfall by `relief`, in MVA."""
+        limits = named_limits(self.solver)
+        worth = limits.worth.to_numpy() / self.solver.outputs.price
+        table = self._limits_of(
+            self.found.blocking[:, limits.index] @ sp.diags_array(worth), "relief"
+        )
+        return table[table.relief > NEGLIGIBLE].reset_index(drop=True)
+
+    def _limits_of(self, prices: sp.csr_array, name: str) -> pd.DataFrame:
+        found = prices.sorted_indices().tocoo()
+        limits = (
+            named_limits(self.solver)
+            .drop(columns="worth")
+            .iloc[found.col]
+            .assign(**{name: found.data})
+        )
+        if self.conditions.varies:
+            own = limits.limit.isin(["min_p", "max_p"]).to_numpy()
+            units, sides = (
+                self.conditions.units.index.get_indexer(limits.element[own]),
+                limits.limit[own] == "max_p",
+            )
+            limits.loc[own, "bound"] = self.conditions.active_bounds(self.found.values)[
+                found.row[own], units, 1 * sides
+            ]
+        return self._by_case(found.row, limits)
+
+    def _listed(self, name: str) -> pd.DataFrame:
+        blank = pd.DataFrame(columns=["outage", *LISTS[name]])
+        blank = blank.astype({x: FIGURES[x] for x in blank if x in FIGURES})
+        blank.insert(0, "scenario", self.index.get_level_values(0)[:0])
+        return joined([blank, *self.lists[name]]).reset_index(drop=True)
+
+    @cached_property
+    def unsecured(self) -> pd.DataFrame:
+        """A row for each limit that an outage of `secure` still breaks, the gravest first."""
+        return self._listed("unsecured")
+
+    @cached_property
+    def securing(self) -> pd.DataFrame:
+        """A row for each limit after an outage that holds the dispatch back. Easing it by one MVA,
+        or one per unit of voltage, would save `shadow_price`."""
+        return self._listed("securing")
+
+    @cached_property
+    def splitting(self) -> pd.DataFrame:
+        """The outages of `secure` that were left out: they split the grid, or take its slack."""
+        return self._listed("splitting")
+
+    @cached_property
+    def opened(self) -> pd.DataFrame:
+        return self._listed("opened")
+
+    @cached_property
+    def savings(self) -> pd.DataFrame:
+        """The most that was found to be saved an hour, for each number of open `branches`."""
+        return self._listed("savings")
+
+    def as_scenarios(self) -> pd.DataFrame:
+        """The cases that have a dispatch, as a table of scenarios for `solve_power_flow`."""
+        found = self.found
+        table = dispatch_table(
+            self.conditions, found.values, self._dispatch, self._at_nodes(MAGNITUDE)
+        )
+        for label in self.opened.element.unique():
+            is_open = (found.codes == self.conditions.grid.branches.index.get_loc(label)).any(
+                axis=1
+            )
+            heading = f"{label}.in_service".replace(" ", ".")
+            table[heading] = table.get(heading, 1) * ~is_open
+        table |= {"outage": found.outage_labels} if (found.outage_labels != INTACT).any() else {}
+        return pd.DataFrame(table, self.index)[self._is_solved]
 
     @cached_property
     def shortfall(self) -> pd.DataFrame:
@@ -191,7 +364,9 @@ class OpfResult:
             "outage": found.outage_labels,
             "status": self.status.to_numpy(),
             "cost": self.cost.to_numpy(),
-            "generation_mw": self._dispatch[:, P].clip(0).sum(axis=0),
+            "generation_mw": self.gen_p_mw.to_numpy()
+            .clip(0)[:, ~self.conditions.is_dc_end[: self.gen_p_mw.shape[1]]]
+            .sum(axis=1),
             "min_price": np.fmin.reduce(prices, axis=1),
             "max_price": np.fmax.reduce(prices, axis=1),
             "lost_load_mw": found.lost_load,
@@ -200,5 +375,11 @@ class OpfResult:
             "finished_by": found.finished_by,
             "largest_violation": np.where(self._is_solved, found.violation, np.nan),
         }
-        table = pd.DataFrame(columns, self.index)
+        for name in ("curtailed_mw", "shed_mw"):
+            if (own := getattr(self, name)).shape[1]:
+                columns[name] = own.to_numpy().sum(axis=1)
+        columns["congestion_rent"] = self.congestion_rent.to_numpy().sum(axis=1)
+        table = pd.DataFrame(
+            columns | {x: found.changes[x] for x in found.changes.dtype.names or ()}, self.index
+        )
         return table.drop(columns="outage") if self.index.nlevels > 1 else table

@@ -2,8 +2,9 @@
 
 import os
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Executor
+from dataclasses import replace
 from pathlib import Path
 
 from dss_tf.errors import InputError
@@ -11,10 +12,13 @@ from dss_tf.power.model.economics import Economics
 from dss_tf.power.opf.batches import OpfBatchSolver
 from dss_tf.power.opf.report import OpfReport, OpfReporter
 from dss_tf.power.opf.result import OpfResult
+from dss_tf.power.opf.settings import OpfSettings
 from dss_tf.power.opf.starts.selection import StartSource
+from dss_tf.power.opf.steering import SteeringSource
 from dss_tf.power.read.case_table import CaseTable, OutageSource, ScenarioSource
 from dss_tf.power.read.grids import GridLike
 from dss_tf.power.read.opf.grids import open_economics
+from dss_tf.power.read.opf.storage import StorageSource
 from dss_tf.power.study.driver import Study
 from dss_tf.power.study.folder import Output
 
@@ -28,26 +32,44 @@ def solve_opf(
     tol: float = 1e-6,
     start: StartSource = "auto",
     *,
+    steering: SteeringSource = True,
+    also: Iterable[str] = (),
+    shed_cost: float | None = None,
+    storage: StorageSource = None,
+    secure: OutageSource = None,
+    emergency_rating: str | float | None = None,
+    voltage_limits: tuple[float, float] | None = None,
+    switching: bool | int = False,
     threads: int | None = None,
 ) -> OpfResult:
     """Find the cheapest dispatch that keeps every limit, for each scenario and outage.
 
-    The problem is not convex, so an optimum is a local one. Each case is dispatched on its own.
+    The problem is not convex, so an optimum is a local one.
 
     Parameters:
         grid: a MATPOWER `.m` or `.mat` file with costs, a pandapower net or JSON file, or the
             name of one of pandapower's or PGLib's cases.
-        scenarios: a DataFrame, CSV or Excel file, as for `solve_power_flow`.
-        outages: "n-1" for each branch in turn, a file, or a list such as `["line 3"]`.
+        scenarios: a DataFrame, CSV or Excel file, as for `solve_power_flow`. A unit also has
+            the columns `max_p_mw`, `min_p_mw` and `cost_per_mwh`.
+        outages: "n-1" for each branch in turn, a file, or a list such as `["line 3"]`. Each is
+            dispatched anew.
         tol: on the balances and limits, per unit, and on the conditions of optimality.
         start: "auto" tries the starts that need no set-up, and keeps the fastest. The others are
             "cold", "nearest", and a trained network: a name, a path or the model.
+        steering: False for plain Mehrotra steps, or a steering network of your own.
+        also: more kinds to take out one by one, such as `["gen", "bus"]`.
+        shed_cost: the price of a MWh of load that is not served.
+        storage: a table that names the units that store energy, if the grid does not.
+        secure: outages, written like `outages`, that one dispatch must survive unchanged.
+        emergency_rating: the limit after those: the grid's rating "B" or "C", or a percentage.
+        voltage_limits: (low, high) per unit, for every bus, before and after those.
+        switching: True, or the most branches that may be opened to lower the cost.
         threads: by default, every core.
 
     Returns:
-        Tables with a row for each case: `status`, `cost`, `iterations`, `gen_p_mw`, `gen_q_mvar`,
-        `vm_pu`, `va_degree` and `price_p`. `binding` lists the limits that hold each case back,
-        `shortfall` says why a case is infeasible, and `stats` what the start saved.
+        Tables with a row for each case, such as `status`, `cost`, `gen_p_mw`, `price_p` and
+        `loading_percent`. `binding` lists the limits that hold each case back, `shortfall` and
+        `blocking` say why a case is infeasible, and `unsecured` what no dispatch protects.
 
     Example:
         >>> import dss_tf
@@ -55,7 +77,9 @@ def solve_opf(
         >>> print(result.status.iloc[0], round(result.cost.iloc[0]))
         converged 8082
     """
-    study, solve = _study(grid, scenarios, outages, tol, start, threads)
+    security = secure, emergency_rating, voltage_limits
+    settings = OpfSettings(tol, start, steering, also, shed_cost, storage, *security, switching)
+    study, solve = _study(grid, scenarios, outages, settings, threads)
     if study.cases.count * solve.numbers_a_case > MAX_NUMBERS:
         raise InputError(
             f"{study.cases.count:,} cases of {solve.numbers_a_case:,} unknowns are past the "
@@ -74,6 +98,14 @@ def write_opf(
     tol: float = 1e-6,
     start: StartSource = "auto",
     *,
+    steering: SteeringSource = True,
+    also: Iterable[str] = (),
+    shed_cost: float | None = None,
+    storage: StorageSource = None,
+    secure: OutageSource = None,
+    emergency_rating: str | float | None = None,
+    voltage_limits: tuple[float, float] | None = None,
+    switching: bool | int = False,
     threads: int | None = None,
     brief: bool = False,
     overwrite: bool = False,
@@ -106,8 +138,12 @@ def write_opf(
         21
     """
     output = Output(Path(out), brief, overwrite, resume, table_format, progress, helpers)
-    output.check((grid, scenarios, outages, start))
-    study, solve = _study(grid, scenarios, outages, tol, start, threads)
+    output.check((grid, scenarios, outages, start, steering, storage, secure))
+    security = secure, emergency_rating, voltage_limits
+    settings = OpfSettings(tol, start, steering, also, shed_cost, storage, *security, switching)
+    study, solve = _study(grid, scenarios, outages, settings, threads)
+    if solve.horizon:  # Each batch goes on from the last.
+        output = replace(output, helpers=())
     return study.write(output, OpfReporter(solve, study.cases, brief))
 
 
@@ -115,12 +151,11 @@ def _study(
     grid: GridLike | Economics,
     scenarios: ScenarioSource,
     outages: OutageSource,
-    tol: float,
-    start: StartSource,
+    settings: OpfSettings,
     threads: int | None,
 ) -> tuple[Study[OpfResult], OpfBatchSolver]:
     economics = open_economics(grid)
-    cases = CaseTable(economics.grid, scenarios, outages)
-    solve = OpfBatchSolver(economics, cases, tol, start, threads)
+    cases = CaseTable(economics.grid, scenarios, outages, settings.also)
+    solve = OpfBatchSolver(economics, cases, settings, threads)
     # One batch at a time, since each learns from the last, and has threads of its own.
-    return Study(cases, solve, solve.batch_size, 1, (economics, tol, start)), solve
+    return Study(cases, solve, solve.batch_size, 1, (solve.solver.economics, settings)), solve

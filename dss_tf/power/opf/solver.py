@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 import scipy.sparse as sp
+from numpy.polynomial.polynomial import polyval
 
 from dss_tf._support.simd.doubles import WIDTH
 from dss_tf._support.simd.threads import run_tasks
@@ -57,7 +58,7 @@ class OpfSolver:
         grid, units = economics.grid, economics.units
         self.economics, self.tol, self.threads, self.weights = economics, tol, threads, weights
         self.nodes, self.indexing = grid.nodes, indexing_of(economics)
-        self.islands = Islands(economics, self.indexing)
+        self.islands, self._is_held = Islands(economics, self.indexing), economics.is_held
         self.megawatts = self.indexing.base * grid.base_mva  # In the internal unit.
         # The internal unit may be larger than the user's, in which `tol` must hold too.
         self.feasibility = tol * min(1.0, 1 / self.indexing.base)
@@ -70,7 +71,7 @@ class OpfSolver:
             sign=grid.devices.sign.mask(self.is_chosen, 0.0),
             is_load=grid.devices.is_load & ~self.is_chosen,
         )
-        self.builder = CaseBuilder(replace(grid, devices=devices))
+        self.builder = CaseBuilder(replace(grid, devices=devices, layout=None))
         self.builder.sources = np.setdiff1d(economics.unit_nodes[can_supply(grid, units)], NOWHERE)
         fixed = np.zeros((grid.nodes + 1, 2))  # NOWHERE is the spare last row.
         np.add.at(fixed, economics.unit_nodes, self.outputs.fixed.reshape(-1, 2))
@@ -102,11 +103,21 @@ class OpfSolver:
             self._programs[price] = build_program(self.economics, self.indexing, outputs)
         return self._programs[price]
 
-    def demands(self, cases: Cases) -> Demands:
+    def demands(self, cases: Cases, parts: np.ndarray | None = None) -> Demands:
         economics, power = self.economics, cases.power.view(float) * (-1 / self.indexing.base)
         power -= self._fixed
-        voltages = np.where(economics.is_held, cases.setpoints, economics.voltage_bounds[:, 0])
-        return Demands(power, voltages, self.islands.of(cases), cases.outages)
+        voltages = np.where(self._is_held, cases.setpoints, economics.voltage_bounds[:, 0])
+        return Demands(
+            power, voltages, self.islands.of(cases) if parts is None else parts, cases.outages
+        )
+
+    def objective(self, x: np.ndarray, demands: Demands) -> np.ndarray:
+        """`[S]`, in currency an hour, less the costs' constant terms."""
+        powers = x[:, 4 * self.nodes :]
+        with np.errstate(all="ignore"):  # An attempt that failed may hold anything.
+            costs = polyval(powers, self.outputs.costs.T, tensor=False) * self.outputs.price
+            costs += demands.slopes * powers if len(demands.slopes) else 0
+            return costs.sum(axis=1) * self.megawatts
 
     def compile(self) -> None:
         nothing = np.arange(0), Attempts.blank(self.program, 0)
@@ -163,6 +174,16 @@ class OpfSolver:
             losses = price_p + MVAR_A_MW * np.minimum(price_q, 0)
         return (losses < -ZERO_PRICE).any(axis=1) | (self.outputs.costs[:, 2:] < 0).any()
 
+    def unsolved(self, count: int) -> Optima:
+        found, status = Attempts.blank(self.program, count), np.array(Status.NOT_CONVERGED, object)
+        remedies, blocking = (
+            sp.csr_array((count, len(REMEDIES) * self.nodes)),
+            sp.csr_array(found.multipliers.shape),
+        )
+        return Optima(
+            found, np.full(count, status), np.full(count, "cold", object), remedies, blocking
+        )
+
     def finish(self, demands: Demands, found: Attempts, is_warm: np.ndarray) -> Optima:
         """Go on with the cases whose first attempt failed, or may have depended on its start.
 
@@ -182,9 +203,8 @@ class OpfSolver:
             retry("unsteered", PLAIN, COLD, np.arange(count))
         if self._wide_costs is not None:
             self._rescale(demands, found, *self._wide_costs[[0, -1]])
-        status = np.full(count, np.array(Status.NOT_CONVERGED, object))
-        remedies = sp.csr_array((count, len(REMEDIES) * self.nodes))
-        blocking = sp.csr_array(found.multipliers.shape)
+        blank = self.unsolved(count)
+        status, remedies, blocking = blank.status, blank.remedies, blank.blocking
         if len(left := np.flatnonzero(~found.converged)):
             elastic, used = self._diagnose(demands.of(left))
             found.iterations[left] += elastic.iterations
@@ -230,8 +250,7 @@ class OpfSolver:
             found.iterations[cases] += again.iterations
             again.iterations[:] = found.iterations[cases]
             units[cases[again.converged]] = price
-            for kept, new in zip(found, again, strict=True):
-                kept[cases[again.converged]] = new[again.converged]
+            found.put(cases[again.converged], again.of(again.converged))
 
     @cached_property
     def elastic(self) -> Program:

@@ -80,8 +80,7 @@ def predict(program: Program, lanes: CaseLanes, options: Options) -> None:
     figures, is_done = lanes.figures, False
     put(figures, eq.SHIFT, 0.0)
     while not is_done:
-        assemble(program, lanes, options.regularisation)
-        put(figures, eq.EXCESS, factorise(program.plan, lanes.factors))
+        factorise_shifted(program, lanes, options)
         is_done = True
         for lane in range(WIDTH):
             shift = figures[eq.SHIFT, lane]
@@ -89,7 +88,18 @@ def predict(program: Program, lanes: CaseLanes, options: Options) -> None:
                 figures[eq.SHIFT, lane] = max(8 * shift, figures[eq.LAST_SHIFT, lane] / 4, 1e-5)
                 figures[eq.SHIFTS, lane] += 1
                 is_done = False
-    put(figures, eq.LAST_SHIFT, get(figures, eq.SHIFT))
+    aim_at_zero(program, lanes, options)
+
+
+@routine
+def factorise_shifted(program: Program, lanes: CaseLanes, options: Options) -> None:
+    assemble(program, lanes, options.regularisation)
+    put(lanes.figures, eq.EXCESS, factorise(program.plan, lanes.factors))
+
+
+@routine
+def aim_at_zero(program: Program, lanes: CaseLanes, options: Options) -> None:
+    put(lanes.figures, eq.LAST_SHIFT, get(lanes.figures, eq.SHIFT))
     for limit in range(len(lanes.s)):
         put(lanes.ds, limit, options.barrier if options.pure_newton else 0.0)
     _direction(program, lanes)

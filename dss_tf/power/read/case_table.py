@@ -1,6 +1,7 @@
 """The cases of a study: every scenario with every outage, batch by batch."""
 
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -19,28 +20,22 @@ class CaseBatch(NamedTuple):
     index: pd.Index  # Scenarios, or (scenario, outage) pairs if outages were given.
     outage_labels: np.ndarray  # [S]: all that is out in each case.
     values: np.ndarray  # [S, columns]: one column for each of the table's targets.
-    outages: np.ndarray  # [S, any]: distinct branches, or codes if `switching`; then NO_OUTAGE.
+    outages: np.ndarray  # [S, any]: distinct codes, and then NO_OUTAGE.
     scenarios: np.ndarray  # [S]: each case's row of the table, from 0.
 
 
 class CaseTable:
-    """Reads and checks all the scenarios and outages when it is made.
-
-    Only a caller that asks for `switching` gets outages of other elements than branches, and
-    columns for taps, shunts, DC lines and in_service. For any other, they are refused by name.
-    """
+    """Reads and checks all the scenarios and outages when it is made."""
 
     def __init__(
         self,
         grid: Grid,
         scenarios: ScenarioSource = None,
         outages: OutageSource = None,
-        *,
-        switching: bool = False,
         also: Iterable[str] = (),
     ) -> None:
-        self.table = read_scenarios(scenarios, grid, switching)
-        self.reader, self.listed = OutageReader(grid, switching), None
+        self.table = read_scenarios(scenarios, grid)
+        self.reader, self.listed = OutageReader(grid), None
         if outages is not None or also:
             self.listed = self.reader.read([] if outages is None else outages, also)
         self.count = self.table.count * len(self.listed or [NOTHING])
@@ -50,25 +45,30 @@ class CaseTable:
         self.notes = (*grid.notes, *self.table.columns.notes, *self.reader.notes)
 
     def batches(self, size: int) -> Iterator[CaseBatch]:
-        """Up to `size` cases at a time, each scenario followed by its outages."""
-        table, (labels, branches) = self.table, as_arrays(self.listed or [NOTHING])
-        for first in range(0, self.count, size):
-            rows, which = np.divmod(np.arange(first, min(first + size, self.count)), len(labels))
-            index = table.labels[rows].rename("scenario")
-            if self.listed is not None:
-                names = ["scenario", "outage"]
-                index = pd.MultiIndex.from_arrays([index, labels[which]], names=names)
-            values = table.values(slice(rows[0], rows[-1] + 1))
-            yield CaseBatch(
-                index,
-                _joined(table.outage_labels[rows], labels[which]),
-                values[rows - rows[0]] if self.listed else values,
-                _merged(table.outages[rows], branches[which]),
-                rows,
-            )
+        return (self.batch(first, size) for first in range(0, self.count, size))
+
+    @cached_property
+    def _outages(self) -> tuple[np.ndarray, np.ndarray]:
+        return as_arrays(self.listed or [NOTHING])
+
+    def batch(self, first: int, size: int) -> CaseBatch:
+        """Up to `size` cases from the `first`: each scenario, followed by its outages."""
+        table, (labels, branches) = self.table, self._outages
+        rows, which = np.divmod(np.arange(first, min(first + size, self.count)), len(labels))
+        index = table.labels[rows].rename("scenario")
+        if self.listed is not None:
+            index = pd.MultiIndex.from_arrays([index, labels[which]], names=["scenario", "outage"])
+        values = table.values(slice(rows[0], rows[-1] + 1))
+        return CaseBatch(
+            index,
+            joined_labels(table.outage_labels[rows], labels[which]),
+            values[rows - rows[0]] if self.listed else values,
+            merged(table.outages[rows], branches[which]),
+            rows,
+        )
 
 
-def _merged(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+def merged(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Each row's distinct branches, and then NO_OUTAGE."""
     if (second == NO_OUTAGE).all():
         return first
@@ -76,7 +76,7 @@ def _merged(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return both[:, : max(1, (both != NO_OUTAGE).any(axis=0).sum())]
 
 
-def _joined(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+def joined_labels(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     labels = np.where(second == INTACT, first, second)
     both = (first != INTACT) & (labels != first)
     labels[both] = first[both] + " + " + second[both]

@@ -161,12 +161,15 @@ def _generators(case: Case, bus: pd.DataFrame, buses: pd.DataFrame) -> pd.DataFr
     types, labels = bus.BUS_TYPE.to_numpy()[rows], [f"gen {number}" for number in numbers]
     require(gen.GEN_STATUS.notna(), labels, "the status is missing")
     on = (gen.GEN_STATUS.to_numpy() > 0) & (types != ISOLATED)
-    holds = types != PQ
+    holds, names = types != PQ, np.array(case.get("gen_name", []), object)
     is_slack = on & (types == SLACK) & ~gen.GEN_BUS.where(on).duplicated().to_numpy()
     require(~is_slack | np.isfinite(bus.VA.to_numpy()[rows]), labels, "its bus has no angle VA")
     return device_table(
         "gen",
         numbers,
+        name=names.reshape(len(gen), -1)[:, 0]
+        if len(gen) and names.size and not names.size % len(gen)
+        else "",
         node=rows,
         in_service=gen.GEN_STATUS.to_numpy() > 0,
         p_mw=np.where(is_slack, 0, gen.PG),

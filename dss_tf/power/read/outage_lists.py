@@ -33,18 +33,16 @@ OutageSource = str | os.PathLike[str] | int | Iterable[object] | None
 
 class Outage(NamedTuple):
     label: str
-    branches: tuple[int, ...]  # With `switching`, the codes of any elements.
+    branches: tuple[int, ...]  # The codes of any elements.
 
 
 NOTHING = Outage(INTACT, ())
 
 
 class OutageReader:
-    """Only branches can be taken out, unless the caller models `switching`."""
-
-    def __init__(self, grid: Grid, switching: bool = False) -> None:
+    def __init__(self, grid: Grid) -> None:
         self.grid, self.known, self.notes = grid, dict[str, Outage](), list[str]()
-        self.switching, self.first = switching and grid.layout is not None, first_codes(grid)
+        self.first = first_codes(grid)
 
     @cached_property
     def finder(self) -> ElementFinder:
@@ -52,7 +50,7 @@ class OutageReader:
 
     @cached_property
     def everything(self) -> ElementFinder:
-        return ElementFinder(every_element(self.grid)) if self.switching else self.finder
+        return ElementFinder(every_element(self.grid))
 
     def parse(self, text: str) -> Outage:
         parts = JOINERS.split(text)
@@ -81,9 +79,9 @@ class OutageReader:
         """A bare name or number means a branch, if it can."""
         if text not in self.finder.rows and plain(text) in ("", INTACT, "none"):
             return NOTHING
-        if self.finder.knows(text) or not self.switching:
+        if self.finder.knows(text):
             label, rows = self.finder.find(text)
-            is_part = self.switching and label.startswith("xward")
+            is_part = label.startswith("xward")
             return Outage(label, tuple(self.everything.rows[label] if is_part else rows))
         if not self.everything.knows(text) and (circuit := ONE_CIRCUIT.fullmatch(text)):
             return self._circuit(circuit[1] or circuit[2], int(circuit[3] or 1))
@@ -125,12 +123,11 @@ class OutageReader:
             try:
                 outage = self.parse(text)
             except InputError as error:
-                hint = " Only branches can be taken out." * (not self.switching)
-                raise InputError(f"{place}: {error}{hint}") from error
+                raise InputError(f"{place}: {error}") from error
             if outage.branches and outage.branches in outages:
                 raise InputError(f"{place}: {outage.label} is listed twice.")
             outages[outage.branches] = outage
-        if self.switching and self.grid.layout is not None:
+        if self.grid.layout is not None:
             is_off = set(np.flatnonzero(~file_states(self.grid.layout)).tolist())
             if idle := [
                 x.label for x in outages.values() if x.branches and is_off >= {*x.branches}
@@ -146,8 +143,6 @@ class OutageReader:
         words = [
             x for text in ([kinds] if isinstance(kinds, str) else kinds) for x in text.split(",")
         ]
-        if words and not self.switching:
-            raise InputError(f"Only branches can be taken out, and not {some_of(words)}.")
         outages = []
         for kind in dict.fromkeys(map(_kind_of, words)):
             if not (own := self._circuits() if kind == "circuit" else self._in_service(kind)):

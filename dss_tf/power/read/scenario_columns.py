@@ -13,7 +13,7 @@ from dss_tf.power.model.grid import HIGHEST_SETPOINT, LOWEST_SETPOINT, NOWHERE, 
 from dss_tf.power.read.element_names import ElementFinder, every_element, plain, stepped_table
 from dss_tf.power.read.outage_lists import HEADINGS as OUTAGE_HEADINGS
 
-P, Q, SCALING, SETPOINT, IN_SERVICE, TAP, STEP, TRANSFER = Quantity
+P, Q, SCALING, SETPOINT, IN_SERVICE, TAP, STEP, TRANSFER, MIN_P, MAX_P, COST = Quantity
 LABEL_HEADINGS = ("scenario", "name", "case", "id", "index", "time", "timestamp", "date", "hour")
 UNITS = {
     "p mw": (P, 1.0),
@@ -26,6 +26,13 @@ UNITS = {
     "closed": (IN_SERVICE, 1.0),
     "tap pos": (TAP, 1.0),
     "step": (STEP, 1.0),
+    "vm from pu": (SETPOINT, 1.0),
+    "vm to pu": (SETPOINT, 1.0),
+    "min p mw": (MIN_P, 1.0),
+    "min p kw": (MIN_P, 1e-3),
+    "max p mw": (MAX_P, 1.0),
+    "max p kw": (MAX_P, 1e-3),
+    "cost per mwh": (COST, 1.0),
 }
 SPELLED = {unit.replace(" ", "_"): unit for unit in UNITS}
 LACKING: dict[int, str] = {TAP: "no tap changer that works", STEP: "no steps"}
@@ -49,8 +56,8 @@ class Columns:
     *source* is a column of numbers, which sets several targets if its heading has a wildcard.
     """
 
-    def __init__(self, grid: Grid, headings: Sequence[str] = (), switching: bool = False) -> None:
-        found = _settings(_Targets(grid, switching), headings)
+    def __init__(self, grid: Grid, headings: Sequence[str] = ()) -> None:
+        found = _settings(_Targets(grid), headings)
         self.grid, self.headings = grid, headings
         self.label, self.outage = (
             found.pop(x).column if x in found else None for x in ("label", "outage")
@@ -63,7 +70,8 @@ class Columns:
         self.is_flag = np.zeros(len(self.sources), bool)
         self.is_flag[self.places[self.targets[:, 1] == IN_SERVICE]] = True
         self.names = np.array(headings, object)[self.sources][self.places]
-        self.used, self.nodes, self.notes = _effects(grid, self.targets, self.names, is_wild == 0)
+        self.is_named = is_wild == 0
+        self.used, self.nodes, self.notes = _effects(grid, self.targets, self.names, self.is_named)
 
     def check(self, numbers: np.ndarray, place: Place) -> None:
         """`numbers` is `[scenarios, sources]`."""
@@ -87,7 +95,7 @@ class Columns:
             return (values < LOWEST_SETPOINT) | (values > HIGHEST_SETPOINT), "per unit"
         if quantity == IN_SERVICE:
             return (values != 0) & (values != 1), "true, false, 1 or 0"
-        if quantity == TRANSFER:
+        if quantity >= TRANSFER:
             return np.isnan(values), "a number"
         part = (self.grid.taps if quantity == TAP else self.grid.banks)[element]
         wrong = ~np.isfinite(part.admittance(values)).reshape(len(values), -1).all(axis=1)
@@ -104,13 +112,13 @@ class _Setting(NamedTuple):
 
 
 class _Targets:
-    def __init__(self, grid: Grid, switching: bool) -> None:
-        self.grid, self.switching = grid, switching and grid.layout is not None
+    def __init__(self, grid: Grid) -> None:
+        self.grid = grid
         self.finders: dict[int, ElementFinder] = {}
         self.dc_lines = {row: at for at, row in enumerate(grid.dc_ends[:, 0].tolist())}
 
     def _finder(self, quantity: int) -> ElementFinder:
-        if (quantity := max(quantity, SETPOINT)) not in self.finders:
+        if (quantity := quantity if SETPOINT < quantity < MIN_P else SETPOINT) not in self.finders:
             if quantity in LACKING:
                 table = stepped_table(self.grid.taps if quantity == TAP else self.grid.banks)
             else:
@@ -118,23 +126,31 @@ class _Targets:
             self.finders[quantity] = ElementFinder(table)
         return self.finders[quantity]
 
-    def of(self, element: str, quantity: int) -> list[tuple[int, int]]:
-        if quantity > SETPOINT and not self.switching:
-            raise InputError("only a power flow can switch an element, or move a tap or a shunt.")
-        finder = self._finder(quantity)
+    def of(self, element: str, unit: str) -> list[tuple[int, int]]:
+        finder = self._finder(quantity := UNITS[unit][0])
         if "*" in element and not finder.knows(element):
             if not (labels := finder.matching(element)):
                 raise InputError("it matches no element that has that quantity.")
-            return [target for label in labels for target in self.of(label, quantity)]
+            return [target for label in labels for target in self.of(label, unit)]
         if quantity in LACKING and not finder.knows(element):
             raise InputError(
                 f"{self._finder(IN_SERVICE).find(element)[0]} has {LACKING[quantity]}."
             )
         rows = finder.find(element)[1]
-        if quantity <= SETPOINT and rows[0] in self.dc_lines:
-            if quantity != P or not self.switching:
-                raise InputError("of a DC line, a power flow can set p_mw and in_service.")
-            return [(self.dc_lines[rows[0]], TRANSFER)]
+        is_of_end, is_line = (
+            unit in ("vm from pu", "vm to pu"),
+            finder is self._finder(P) and rows[0] in self.dc_lines,
+        )
+        if is_line and (is_of_end or quantity == P):
+            return [
+                (rows[" to " in unit], SETPOINT)
+                if is_of_end
+                else (self.dc_lines[rows[0]], TRANSFER)
+            ]
+        if is_line or is_of_end:
+            raise InputError(
+                "p_mw, in_service, vm_from_pu and vm_to_pu are all that a DC line has."
+            )
         return [(row, quantity) for row in (rows if quantity == IN_SERVICE else rows[:1])]
 
 
@@ -143,7 +159,7 @@ def _split(heading: str) -> tuple[str, str] | None:
     element, _, last = heading.rpartition(".")
     if element and last in SPELLED:
         return element.replace(".", " "), SPELLED[last]
-    parts = re.fullmatch(rf"(.+) ({'|'.join(UNITS)})", plain(heading))
+    parts = re.fullmatch(rf"(.+?) ({'|'.join(UNITS)})", plain(heading))
     return (parts[1], parts[2]) if parts else None
 
 
@@ -155,7 +171,7 @@ def _settings(known: _Targets, headings: Sequence[str]) -> dict[tuple[int, int] 
         setting = _Setting(column, 1.0, False)
         if parts := _split(heading):
             try:
-                meanings = known.of(parts[0], UNITS[parts[1]][0])
+                meanings = known.of(*parts)
             except InputError as error:
                 raise InputError(f"Column {heading}: {error}") from error
             setting = _Setting(column, UNITS[parts[1]][1], "*" in parts[0])

@@ -3,8 +3,10 @@
 import calendar
 import os
 import re
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import TypeAlias
 
@@ -51,9 +53,35 @@ class ScenarioTable:
         is_as_given = np.array_equal(places, np.arange(self.numbers.shape[1]))
         return (self.numbers[rows] if is_as_given else self.numbers[rows][:, places]) * units
 
+    @cached_property
+    def hours_a_row(self) -> float | None:
+        """None unless the rows are evenly spaced times, apart from the changes of the clocks."""
+        labels = (
+            self.labels.to_timestamp() if isinstance(self.labels, pd.PeriodIndex) else self.labels
+        )
+        readings = [labels] if labels.dtype.kind in "Mm" else []
+        if (
+            not readings
+            and (texts := labels.astype(str)).str.contains(r"\d[-/.:]\d+[-/.:]|\d:\d").all()
+        ):
+            with warnings.catch_warnings(action="ignore"):
+                texts, options = texts.str.removesuffix(" (2)"), {"errors": "coerce", "utc": True}
+                readings = [pd.to_datetime(texts, dayfirst=x, **options) for x in (False, True)]
+        for times in readings:
+            gaps = np.asarray((times[1:] - times[:-1]) / pd.Timedelta(hours=1))
+            step = float(np.median(gaps)) if len(gaps) else 1.0
+            is_odd = ~np.isclose(gaps, step)
+            if (
+                step > 0
+                and np.isclose(abs(gaps - step), 1)[is_odd].all()
+                and is_odd.sum() <= 1 + gaps.sum() / 2000
+            ):
+                return step
+        return None
 
-def read_scenarios(source: ScenarioSource, grid: Grid, switching: bool = False) -> ScenarioTable:
-    reader = OutageReader(grid, switching)
+
+def read_scenarios(source: ScenarioSource, grid: Grid) -> ScenarioTable:
+    reader = OutageReader(grid)
     if source is None:
         return _table(Columns(grid), pd.Index(["base"]), np.zeros((1, 0)), [], reader, str)
     if isinstance(source, pd.DataFrame):
@@ -83,7 +111,7 @@ def _read_frame(frame: pd.DataFrame, reader: OutageReader) -> ScenarioTable:
     headings = [".".join(map(str, x)) if isinstance(x, tuple) else str(x) for x in frame.columns]
     if not all(map(str.strip, headings)):
         raise InputError(f"A column has no heading. {EXPECTED}")
-    columns = Columns(reader.grid, headings, reader.switching)
+    columns = Columns(reader.grid, headings)
     labels = frame.index if columns.label is None else pd.Index(frame.iloc[:, columns.label])
     labels = labels.to_flat_index()
     _check_labels(labels, columns, "Row {}".format)
@@ -115,7 +143,7 @@ def _read_text(path: Path, reader: OutageReader) -> ScenarioTable:
         found = f"It starts with {', '.join(first[1])[:80]!r}" if first else "It is empty"
         raise InputError(f"{path} has no row of headings. {found}. {EXPECTED}")
     try:
-        columns = Columns(reader.grid, table.header, reader.switching)
+        columns = Columns(reader.grid, table.header)
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
     rows, cells = table.columns()

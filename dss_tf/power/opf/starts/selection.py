@@ -12,7 +12,7 @@ from typing import Protocol
 import numpy as np
 
 from dss_tf.power.opf.lanes import COLD, Attempts, Demands
-from dss_tf.power.opf.solver import QUICK, STAGES, WARM, OpfSolver, Optima
+from dss_tf.power.opf.solver import QUICK, WARM, OpfSolver, Optima
 from dss_tf.power.opf.starts.solved import Nearest, Regression, SolvedCases
 from dss_tf.power.opf.starts.trained import NetworkStart, TrainedModel, shipped_for
 from dss_tf.power.study.stats import StudyStats
@@ -56,7 +56,7 @@ class StartSelector:
 
     def solve(self, demands: Demands) -> tuple[Optima, StudyStats]:
         self.solver.compile()  # Or the stats would take compiling for iterating.
-        count, began = len(demands.power), time.perf_counter()
+        count = len(demands.power)
         found, is_warm = Attempts.blank(self.solver.program, count), np.zeros(count, bool)
         stats, starts = StudyStats(count), np.empty_like(found.points)
         # Shuffled, so that the first cases solved are spread over the whole of a time series.
@@ -82,14 +82,7 @@ class StartSelector:
             kept = (optima.finished_by == "start").sum()
             saved = float(kept * self.cold_iterations / self.cold_cases - spent)
             seconds = float(saved * pace - overhead)
-        return optima, replace(
-            stats,
-            finished_by={stage: int((optima.finished_by == stage).sum()) for stage in STAGES},
-            iterations=int(found.iterations.sum()),
-            solver_seconds=time.perf_counter() - began - overhead,
-            iterations_saved=saved,
-            seconds_saved=seconds,
-        )
+        return optima, replace(stats, iterations_saved=saved, seconds_saved=seconds)
 
     def _attempt(
         self, demands: Demands, starts: np.ndarray, queue: np.ndarray, found: Attempts

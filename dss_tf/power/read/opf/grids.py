@@ -5,6 +5,7 @@ from pathlib import Path
 
 from dss_tf.errors import InputError, require_extra
 from dss_tf.power.model.economics import Economics
+from dss_tf.power.model.grid import Grid
 from dss_tf.power.read.grids import GridLike, read_layout
 from dss_tf.power.read.opf.matpower_costs import economics_of_case
 from dss_tf.power.read.opf.pandapower_costs import economics_of_net
@@ -27,7 +28,10 @@ def open_economics(source: GridLike | Economics) -> Economics:
         return source
     if isinstance(source, str) and PGLIB_NAME.fullmatch(source) and not Path(source).exists():
         source = pglib_file(source)
-    layout = read_layout(source)
+    return economics_of(read_layout(source))
+
+
+def economics_of(layout: Grid) -> Economics:
     if layout.source is None:
         raise InputError(f"{layout.name} has no costs. Pass the grid's file or pandapower net.")
     try:

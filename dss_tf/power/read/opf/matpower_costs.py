@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike
 from dss_tf.errors import InputError, some_of
 from dss_tf.power.model.economics import Curve, Economics, Piecewise, Polynomial
 from dss_tf.power.model.grid import NOWHERE, RATINGS, Grid, require
-from dss_tf.power.read.matpower import HELPERS
-from dss_tf.power.read.opf.connection import connect_units
+from dss_tf.power.read.matpower import DCLINE, HELPERS
+from dss_tf.power.read.opf.connection import connect_units, with_dc_lines
 
 PIECEWISE, POLYNOMIAL = 1, 2
 NEGLIGIBLE_Q = 2e-3  # Of the active power. PGLib has such loads, and does not tie their Q.
@@ -40,8 +40,16 @@ def economics_of_case(layout: Grid) -> Economics:
     labels = layout.devices.index[devices]
     bounds = {"min_p_mw": "PMIN", "max_p_mw": "PMAX", "min_q_mvar": "QMIN", "max_q_mvar": "QMAX"}
     units = pd.DataFrame({name: gen[column].to_numpy() for name, column in bounds.items()}, labels)
-    units = units.assign(device=devices, is_scheduled=False)
-    grid = connect_units(layout, units, np.zeros(len(layout.devices), bool))
+    units = units.assign(device=devices, is_scheduled=False, holds=False)
+    lines = (
+        np.array(case["dcline"], float, ndmin=2) if layout.dc_lines else np.zeros((0, len(DCLINE)))
+    )
+    sent = lines[:, [DCLINE["PMIN"] - 1, DCLINE["PMAX"] - 1]]
+    units, ties, gains = with_dc_lines(layout, units, sent, np.zeros(len(sent), bool))
+    grid = connect_units(layout, units)
+    prices = np.array(case.get("dclinecost", []), float, ndmin=2)
+    if prices[:, 4:].any():
+        raise InputError("The case has costs of DC lines (dclinecost), which are not modelled.")
     on = grid.devices.node.to_numpy()[devices] != NOWHERE
     if "PC2" in gen:
         sloped = gen.PC1.fillna(0) != gen.PC2.fillna(0)
@@ -64,11 +72,12 @@ def economics_of_case(layout: Grid) -> Economics:
         units,
         curves=_curves(case, labels, on),
         voltage_bounds=voltages,
-        is_held=np.zeros(grid.nodes, bool),
         ratings=grid.branches[RATINGS].to_numpy(float),
         angle_bounds=np.where(unlimited, [-np.inf, np.inf], np.radians(angles)),
         reference_angles=references,
         notes=(untied,) * bool(tied.any()),
+        ties=ties,
+        gains=gains,
     )
 
 

@@ -18,7 +18,8 @@ from dss_tf.power.model.economics import (
     store_table,
 )
 from dss_tf.power.model.grid import NOWHERE, RATINGS, Grid, require
-from dss_tf.power.read.opf.connection import connect_units
+from dss_tf.power.read.opf.connection import connect_units, with_dc_lines
+from dss_tf.power.read.pandapower_checks import numbers
 
 if TYPE_CHECKING:
     from pandapower import pandapowerNet
@@ -50,9 +51,10 @@ def economics_of_net(layout: Grid) -> Economics:
     for bound in BOUNDS[P]:
         units.loc[is_fixed, bound] = (is_slack * column("p_mw", 0) * column("scaling", 1))[is_fixed]
     is_store = chosen & np.isfinite(column("max_e_mwh")) & (units.min_p_mw != units.max_p_mw).values
-    units = units[chosen]
-
-    grid = connect_units(layout, units, is_source & ~controllable)
+    units["holds"], is_reversed = is_source & ~controllable, numbers(net.dcline, "p_mw") < 0
+    sent = np.c_[np.zeros(len(net.dcline)), numbers(net.dcline, "max_p_mw", np.inf)]
+    units, ties, gains = with_dc_lines(layout, units[chosen], sent, is_reversed)
+    grid = connect_units(layout, units)
     devices, on = grid.devices, (grid.devices.node != NOWHERE).to_numpy()
     require(~on | (kinds != "xward"), devices.index, "an xward's source is not modelled")
     tabled = net.get("q_capability_curve_table", {}).get("id_q_capability_curve", [])
@@ -68,7 +70,6 @@ def economics_of_net(layout: Grid) -> Economics:
     ):
         np.fmax.at(voltages[:, 0], nodes[table], lows[table])
         np.fmin.at(voltages[:, 1], nodes[table], highs[table])
-    is_held = np.isin(np.arange(grid.nodes), devices.node[on & is_source & ~controllable])
 
     share = _column(net, grid.branches, "max_loading_percent", np.inf) / 100
     ratings = grid.branches[RATINGS].to_numpy(float) * np.where(share > 0, share, np.inf)[:, None]
@@ -76,7 +77,15 @@ def economics_of_net(layout: Grid) -> Economics:
     ratings[is_impedance] = (
         _column(net, grid.branches[is_impedance], "sn_mva", np.inf)[:, None] / grid.base_mva
     )
-    curves, notes = _curves(net, units.index, signs[chosen])
+    # A DC line's cost is of what its sending end takes.
+    senders = {
+        f"dcline {x} {'to' if back else 'from'}": f"dcline {x}"
+        for x, back in zip(net.dcline.index, is_reversed, strict=True)
+    }
+    is_end = (kinds == "dcline").to_numpy()
+    curves, notes = _curves(
+        net, units.rename(senders).index, np.where(is_end, -1, signs)[units.device]
+    )
     if np.isinf(ratings).all() and len(ratings):
         notes.append("No branch has a max_loading_percent, so no loading is limited.")
     if (voltages == [0, 2]).all():
@@ -86,7 +95,8 @@ def economics_of_net(layout: Grid) -> Economics:
         units,
         curves,
         voltage_bounds=voltages,
-        is_held=is_held,
+        ties=ties,
+        gains=gains,
         ratings=ratings,
         angle_bounds=np.tile([-np.inf, np.inf], (len(ratings), 1)),
         reference_angles=grid.slack_angles,
@@ -115,7 +125,9 @@ def _curves(
     if net.poly_cost.empty and net.pwl_cost.empty:
         even = Polynomial(np.array([0.0, 1.0]))
         note = "The net has no costs, so the power generated is minimised, as in pandapower."
-        return {(unit, P): even for unit in range(len(labels))}, [note]
+        return {
+            (unit, P): even for unit in np.flatnonzero(~labels.str.startswith("dcline")).tolist()
+        }, [note]
     curves, idle, reread = dict[tuple[int, int], Curve](), [], []
     for row in (*net.poly_cost.to_dict("records"), *net.pwl_cost.to_dict("records")):
         label = f"{row['et']} {int(row['element'])}"
@@ -127,8 +139,10 @@ def _curves(
             if (unit, side) in curves:
                 raise InputError(f"{label} has two costs for the same power.")
             curves[unit, side] = curve
-        if signs[unit] < 0 and (
-            row.get("cp0_eur") or row.get("cp2_eur_per_mw2") or "points" in row
+        if (
+            signs[unit] < 0
+            and row["et"] != "dcline"
+            and (row.get("cp0_eur") or row.get("cp2_eur_per_mw2") or "points" in row)
         ):
             reread.append(label)
     notes = {

@@ -14,7 +14,7 @@ from tests import grids
 
 
 def unit_power(grid, outages, q_limits=False):
-    table = CaseTable(grid, outages=outages, switching=True)
+    table = CaseTable(grid, outages=outages)
     solver, (batch,) = TableSolver(grid, table.table.targets, 1e-10, q_limits), table.batches(64)
     solved = solver.solve(batch.values, batch.outages)[0]
     return pd.DataFrame(solved.unit_power, batch.outage_labels, solver.units)

@@ -1,0 +1,211 @@
+"""A dispatch that survives each outage: screen them all, limit what they break, and solve again."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from dss_tf.power.opf.coupled import Couplings, penalty, solve_coupled
+from dss_tf.power.opf.lanes import Attempts, Demands
+from dss_tf.power.opf.limits import bus_labels
+from dss_tf.power.opf.outage_flows import CUT, VOLTAGE_WEIGHT, OutageFlows, Screen
+
+ROUNDS = 40
+MARGIN = 2e-5  # Cuts aim this far inside a limit, in the internal unit, to land within it.
+SETTLED, ROUGHLY = 2e-5, 1e-3  # Of the cost, and of the overload: no smaller gain is sought.
+BARRIERS = (
+    30,
+    30_000,
+)  # Times a cold start's own. Penalties make multipliers far above the prices.
+IDLE = 0.05  # A cut with this much slack is dropped.
+MOST_CUTS = 600  # Of a case.
+LIMITS = {
+    "outage": object,
+    "element": object,
+    "name": object,
+    "limit": object,
+    "bound": float,
+    "value": float,
+}
+
+
+class Secured(NamedTuple):
+    attempts: Attempts
+    cost: float  # As `OpfSolver.objective` gives it.
+    merit: float  # With the penalty on all that is past a limit.
+    screens: Sequence[Screen]  # A case each, as are the next two.
+    cuts: Sequence[np.ndarray]
+    multipliers: Sequence[np.ndarray]
+
+    @property
+    def is_safe(self) -> np.ndarray:
+        return np.array([not ((x.excess > 0).any() or x.failed.any()) for x in self.screens])
+
+
+class Securing:
+    """It starts from a dispatch that was `found`. `links` tie the cases together."""
+
+    def __init__(
+        self,
+        flows: Sequence[OutageFlows],
+        demands: Demands,
+        found: Attempts,
+        links: Couplings | None = None,
+    ) -> None:
+        self.flows, self.demands, self.found, self.links = flows, demands, found, links
+        self.shared, self.solver = flows[0].shared, flows[0].shared.solver
+        self.price = penalty(self.solver) * self.solver.outputs.price * self.solver.megawatts
+        self.cuts: Sequence[np.ndarray] = [np.zeros(0, CUT)] * len(flows)
+        self.multipliers: Sequence[np.ndarray] = [np.zeros(0)] * len(flows)
+        self.foreseen, self.iterations = self.solver.objective(found.x, demands).sum(), 0
+        self.is_settled, self.hopeless = False, 0
+
+    def judged(self) -> Secured:
+        screens = [own.screen(x) for own, x in zip(self.flows, self.found.x, strict=True)]
+        excess = sum(np.nansum(x.excess.clip(0)) + x.failed.sum() for x in screens)
+        cost = self.solver.objective(self.found.x, self.demands).sum()
+        return Secured(
+            self.found, cost, cost + self.price * excess, screens, self.cuts, self.multipliers
+        )
+
+    def step(self, now: Secured, number: int = 0) -> bool:
+        """Whether it found the optimum under the cuts at `now`, whose merit is then `foreseen`."""
+        solver, shared, numbers = self.solver, self.shared, [number] * len(self.flows)
+        cuts, pasts, slopes = zip(
+            *map(_renewed, self.flows, now.screens, self.cuts, numbers), strict=True
+        )
+        limits = _couplings(
+            shared.rows, cuts, pasts, slopes, np.array([x.state for x in now.screens])
+        )
+        barrier = np.clip(0.1 * penalty(solver) * (now.merit - now.cost) / self.price, *BARRIERS)
+        found, multipliers, excess = solve_coupled(
+            solver, self.demands, limits | self.links if self.links else limits, barrier
+        )
+        self.iterations += found.iterations[0]
+        if found.converged[0]:
+            shared.conditions.settle(found, self.demands)
+            self.found, self.cuts, self.hopeless = found, cuts, (excess > MARGIN / 2).sum()
+            self.multipliers = np.split(multipliers, np.cumsum(list(map(len, cuts))))[:-1]
+            self.foreseen = (
+                solver.objective(found.x, self.demands).sum() + self.price * excess.sum()
+            )
+        return bool(found.converged[0])
+
+    def run(self) -> Secured:
+        best = now = self.judged()
+        before = self.foreseen
+        for number in range(ROUNDS):
+            unsolved = self.price * sum(x.failed.sum() for x in best.screens)
+            overload, gap = self.foreseen - now.cost, best.merit - unsolved - self.foreseen
+            self.is_settled = gap <= SETTLED * abs(now.cost) + ROUGHLY * overload
+            # No limit may be passed at all, unless its cuts were too.
+            broken = sum((x.excess > 0).sum() for x in best.screens)
+            self.is_settled &= broken <= self.hopeless or max(map(len, self.cuts)) >= MOST_CUTS
+            self.is_settled &= abs(self.foreseen - before) <= ROUGHLY * abs(before)
+            before = self.foreseen
+            if self.is_settled or not self.step(now, number):
+                break
+            now = self.judged()
+            best = now if now.merit <= best.merit + SETTLED * abs(now.merit) else best
+        return best
+
+
+def _renewed(
+    flows: OutageFlows, screen: Screen, cuts: np.ndarray, number: int
+) -> tuple[np.ndarray, ...]:
+    """The cuts that still matter, and new ones, all linearised at this dispatch. Many outages
+    overload the same branch, so it gets a cut for only the worst few that have none."""
+    cuts, excess = cuts[~screen.failed[cuts["outage"]]], np.nan_to_num(screen.excess, nan=-np.inf)
+    is_known = np.zeros(excess.shape, bool)
+    is_known[cuts["outage"], cuts["check"]] = True
+    outages, checks = np.nonzero((excess > -MARGIN / 2) & ~is_known)
+    sizes = pd.Series(-excess[outages, checks])
+    worst = (
+        sizes[sizes.groupby(checks).rank("first") <= 1 + number]
+        .nsmallest(max(10, MOST_CUTS - len(cuts)))
+        .index
+    )
+    is_known[outages[worst], checks[worst]] = True
+    fresh = flows.cuts_at(screen, *np.nonzero(is_known & (excess > -IDLE)))
+    cuts = np.concatenate([cuts, fresh])
+    past, slopes = flows.linearised(screen, cuts)
+    # A fresh cut is needed only if the older ones of its check fall short of it.
+    old, highest = len(cuts) - len(fresh), np.full(excess.shape, -np.inf)
+    np.maximum.at(highest, (cuts["outage"][:old], cuts["check"][:old]), past[:old])
+    kept = np.r_[
+        past[:old] > highest[cuts["outage"], cuts["check"]][:old].clip(0) - IDLE,
+        past[old:] > highest[fresh["outage"], fresh["check"]] + MARGIN / 10,
+    ]
+    return cuts[kept], past[kept], slopes[kept]
+
+
+def _couplings(
+    rows: np.ndarray,
+    cuts: Sequence[np.ndarray],
+    pasts: Sequence[np.ndarray],
+    slopes: Sequence[np.ndarray],
+    now: np.ndarray,
+) -> Couplings:
+    counts, every = list(map(len, cuts)), np.concatenate(cuts)
+    cases, places = (
+        np.repeat(np.arange(len(cuts)), counts),
+        np.concatenate(list(map(np.arange, counts))),
+    )
+    ports, matrix = (
+        np.zeros((len(cuts), max(counts), len(rows))),
+        np.zeros((len(cases), len(cuts), max(counts))),
+    )
+    ports[cases, places], matrix[np.arange(len(cases)), cases, places] = np.concatenate(slopes), 1
+    bounds = (ports @ now[..., None])[cases, places, 0] - np.concatenate(pasts) - MARGIN
+    groups = np.unique(np.c_[cases, every["outage"], every["check"]], axis=0, return_inverse=True)[
+        1
+    ]
+    return Couplings(rows, ports, matrix, bounds, groups.ravel())
+
+
+def findings(flows: OutageFlows, secured: Secured, case: int) -> dict[str, pd.DataFrame]:
+    """The tables `unsecured`, `securing` and `splitting` of one case."""
+    shared, grid, screen, solver = (
+        flows.shared,
+        flows.grid,
+        secured.screens[case],
+        flows.shared.solver,
+    )
+    labels, buses = shared.labels[flows.kept], bus_labels(grid)
+    elements, names = (
+        np.r_[grid.branches.index, buses.element],
+        np.r_[grid.branches["name"], buses["name"]],
+    )
+
+    def named(outages: np.ndarray, checks: np.ndarray) -> pd.DataFrame:
+        values, is_node = screen.values[outages, checks], checks >= len(grid.ends)
+        is_high = values > shared.band.mean()
+        limits = np.where(is_node, np.where(is_high, "max_vm", "min_vm"), "loading")
+        bounds = np.where(is_node, shared.band[1 * is_high], shared.percents[checks * ~is_node])
+        columns = labels[outages], elements[checks], names[checks], limits, bounds, values
+        return pd.DataFrame(dict(zip(LIMITS, columns, strict=True)))
+
+    outages, checks = np.nonzero(screen.excess > 0)
+    order = np.argsort(-screen.excess[outages, checks], kind="stable")
+    failed = {
+        "outage": labels[screen.failed],
+        "element": "grid",
+        "name": "",
+        "limit": "no_solution",
+    }
+    cuts = secured.cuts[case]
+    worth = pd.Series(secured.multipliers[case] * solver.outputs.price)
+    worth *= np.where(cuts["check"] >= len(grid.ends), VOLTAGE_WEIGHT * solver.megawatts, 1)
+    worth = (
+        worth.groupby([cuts["outage"], cuts["check"]])
+        .sum()
+        .loc[lambda x: x > 0]
+        .sort_values(ascending=False)
+    )
+    binding = named(*(worth.index.get_level_values(x).to_numpy() for x in (0, 1)))
+    return {
+        "unsecured": pd.concat([pd.DataFrame(failed), named(outages[order], checks[order])]),
+        "securing": binding.assign(shadow_price=worth.to_numpy()),
+        "splitting": pd.DataFrame({"outage": shared.labels[flows.skipped]}),
+    }
