@@ -24,8 +24,8 @@ from .models.refiner import Refiner as Refiner
 from .models.refiner import RefinerSettings as RefinerSettings
 from .models.settings import Settings as Settings
 from .models.solver import DeepStatisticalSolver as DeepStatisticalSolver
+from .newton.differentiable import differentiable_solve as differentiable_solve
 from .newton.solve import Solution as Solution
-from .newton.solve import differentiable_solve as differentiable_solve
 from .newton.solve import solve as solve
 from .opf_training import train_opf as train_opf
 from .power.flow.result import PowerFlowResult as PowerFlowResult

@@ -73,7 +73,9 @@ def _section(
     dataset = f"{solver.economics.grid.name}, {'one branch out' if share else 'intact'}"
     notes.print(dataset)
     test = opf.feasible(sampler, count, [seed, 0])
-    rows = dict(opf.peers(sampler, test, runopp)) | {"cold": (cold := opf.ours(solver, test, None))}
+    rows = dict(opf.peers(sampler, test, runopp))
+    rows["cold, not steered"] = opf.ours(solver, test, None, False)
+    rows["cold"] = cold = opf.ours(solver, test, None)
     for name, candidate, seconds in opf.starts(sampler, known, seed):
         row = rows[name] = opf.ours(solver, test, candidate)
         if seconds:

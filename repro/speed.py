@@ -24,6 +24,7 @@ SIZES = {100: 90, 555: 500, 10_000: 9_000, 100_000: 90_000}  # Nodes, and the --
 SOLVED_SIZES = (1000, 10_000, 100_000, 250_000, 1_000_000)
 PARTS = {
     **dict.fromkeys(("sizes", "batch", "training", "grids"), "repro.benchmark.parts"),
+    "energies": "repro.benchmark.energies",
     "tolerance": "repro.benchmark.linear",
     "contingencies": "repro.benchmark.contingencies",
     **dict.fromkeys(("families", "transient", "smoothers"), "repro.benchmark.families"),
@@ -52,6 +53,8 @@ def _runs(part: str, largest: int) -> Iterator[tuple[Any, ...]]:
         for size in (size for size in SOLVED_SIZES if size <= largest):
             system = System.of(unseen_meshes(size, 1)[0].graph)
             yield 1, part, size, system.block, system.block_right
+    elif part == "energies":
+        yield from ((1, part, side) for side in (32, 141) if side * side <= max(largest, 1024))
     elif part == "families":
         yield from ((1, part, *case) for case in matrices.cases(largest))
     elif part in ("transient", "smoothers"):
@@ -85,7 +88,8 @@ def main(
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
             results.values |= process.submit(_measure, *run).result().values
         results.write(out)
-    results.write(out, speed_report.markdown(results) + matrices.markdown(results))
+    energies = import_module(PARTS["energies"]).markdown(results)
+    results.write(out, speed_report.markdown(results) + matrices.markdown(results) + energies)
     speed_report.plot(results, out / "speed.png")
 
 

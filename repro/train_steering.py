@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
@@ -20,6 +21,7 @@ from dss_tf.power.opf.steering import Weights, open_steering
 from dss_tf.power.opf.steps import Options
 from dss_tf.power.read.opf.grids import open_economics
 from dss_tf.startup import start_keras
+from dss_tf.training.evolution import Arrays, Score, evolve
 from repro.common.results import DEFAULT_OUT, Out
 from repro.common.timing import processor_name
 
@@ -27,7 +29,7 @@ GRIDS = """24_ieee_rts 30_ieee 39_epri 57_ieee 60_c 73_ieee_rts 89_pegase 162_ie
     200_activ 240_pserc 300_ieee 500_goc 588_sdet 793_goc 73_ieee_rts__api 89_pegase__api 60_c__sad
     162_ieee_dtc__api 200_activ__api 240_pserc__sad 300_ieee__api 588_sdet__api 793_goc__sad"""
 SPREADS = Spread(0.85, 1.05, 0.1, 0.4), Spread(0.97, 1.0, 0.02, 0.3), Spread(0.999, 1.0, 0.001)
-CASES, PAIRS = 64, 12  # Of a grid; and of opposite trials in an update.
+CASES = 64  # Of a grid.
 WARM_ODDS, INFEASIBLE_ODDS = 0.3, 0.1  # Beside a cold start's.
 
 
@@ -44,9 +46,9 @@ class Task(NamedTuple):
         starts = self.starts[cases] if len(self.starts) else COLD
         return self.solver.attempt_all(self.options, self.demands.of(cases), starts, self.program)
 
-    def score(self, weights: Weights, cases: np.ndarray) -> float:
+    def score(self, cases: np.ndarray, weights: Arrays) -> float:
         """The iterations, made smooth by where the error crosses 1, as a share of the usual."""
-        self.solver.weights = weights
+        self.solver.weights = Weights(*weights)
         found = self.attempt(cases)
         errors = np.nan_to_num(found.figures[:, [eq.ERROR, eq.LAST_ERROR]], nan=1e9)
         error, before = np.log10(errors.clip(1e-9, 1e9)).T
@@ -58,7 +60,7 @@ class Task(NamedTuple):
 
 def tasks_of(name: str, rng: np.random.Generator) -> Iterator[Task]:
     """Cold starts, starts from another case's optimum, and diagnoses of infeasible cases."""
-    solver = OpfSolver(open_economics(f"pglib_opf_case{name}"))
+    solver = OpfSolver(open_economics(f"pglib_opf_case{name}"), steering=False)
     odds, program = solver.nodes**-0.5, solver.program
     for spread in SPREADS:
         demands = Sampler(solver, spread).demands(2 * CASES, rng)
@@ -76,44 +78,6 @@ def tasks_of(name: str, rng: np.random.Generator) -> Iterator[Task]:
         usual = task.attempt(np.arange(len(task.demands.power))).iterations.mean()
         options = task.options._replace(iterations=int(1.4 * usual + 3))
         yield task._replace(options=options, usual=usual)
-
-
-def evolve(
-    tasks: list[Task], weights: Weights, free: Weights, seconds: float, rng: np.random.Generator
-) -> Weights:
-    """Only the weights that are 1 in `free` change."""
-
-    def shaped(flat: np.ndarray) -> Weights:
-        parts = np.split(flat.astype(np.float32), np.cumsum([x.size for x in weights[:-1]]))
-        return Weights(*(x.reshape(like.shape) for x, like in zip(parts, weights, strict=True)))
-
-    flat, mask = (np.concatenate([x.ravel() for x in own]).astype(float) for own in (weights, free))
-    odds, (width, rate) = (
-        np.array([x.odds for x in tasks]),
-        (0.06, 0.02) if mask.sum() > 9 else (0.15, 0.04),
-    )
-    began, mean, square, scores = time.process_time(), 0.0 * flat, 0.0, list[float]()
-    while (spent := (time.process_time() - began) / seconds) < 1:
-        slope = np.zeros(len(flat))
-        for number in rng.choice(len(tasks), PAIRS, p=odds / odds.sum()):
-            task, noise = tasks[number], mask * rng.normal(size=len(flat))
-            cases = rng.choice(len(task.demands.power), WIDTH, replace=False)
-            change = width * (1 - spent / 2) * noise
-            up, down = (task.score(shaped(flat + x), cases) for x in (change, -change))
-            slope += np.clip(up - down, -0.15, 0.15) * noise
-            scores.append((up + down) / 2)
-        mean, square = 0.9 * mean + 0.1 * slope, 0.99 * square + 0.01 * slope @ slope / mask.sum()
-        flat -= (
-            rate
-            * (1.02 - spent)
-            * mean
-            / np.sqrt(square / (1 - 0.99 ** (len(scores) / PAIRS)) + 1e-12)
-        )
-        if len(scores) % (300 * PAIRS) == 0:
-            notes.print(
-                f"{spent:4.0%}  {np.mean(scores[-300 * PAIRS :]):.3f} of the usual iterations"
-            )
-    return shaped(flat)
 
 
 def main(
@@ -134,7 +98,18 @@ def main(
         own[:] = is_free * rng.normal(0, 0.4, own.shape)
     if start:
         weights.biases[:], weights.cold[:] = open_steering(start)[-2:]
-    weights = evolve(tasks, weights, free, 60 * cpu_minutes, rng)
+    began, odds, scores = time.process_time(), np.array([x.odds for x in tasks]), list[float]()
+
+    def draw() -> Score:
+        task = tasks[rng.choice(len(tasks), p=odds / odds.sum())]
+        return partial(task.score, rng.choice(len(task.demands.power), WIDTH, replace=False))
+
+    for latest, score in evolve(
+        draw, weights, free, lambda _: (time.process_time() - began) / 60 / cpu_minutes, rng
+    ):
+        weights, scores = Weights(*latest), [*scores[: len(scores) % 300], score]
+        if len(scores) == 300:
+            notes.print(f"{np.mean(scores):.3f} of the usual iterations")
     start_keras()
     from dss_tf.io.models import save
     from dss_tf.models.steering import Steering

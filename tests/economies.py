@@ -1,14 +1,16 @@
 """Grids with costs, and checks of an optimum that share no code with the solver."""
 
+import warnings
 from functools import cache
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+import dss_tf
 from dss_tf.power.opf.sampling import Sampler, Spread
 from dss_tf.power.opf.solver import OpfSolver
-from dss_tf.power.read.opf.grids import open_economics
+from dss_tf.power.read.opf.grids import open_economics, pglib_file
 
 FAULTS = Path(__file__).parent / "faults"
 CASE14, CASE30, CASE118 = (f"pglib_opf_case{size}_ieee" for size in (14, 30, 118))
@@ -60,6 +62,16 @@ def sampler(name, **spread):
 def scenarios(name, count, seed=0, **spread):
     drawing = sampler(name, **spread)
     return drawing.table(*drawing.draw(count, np.random.default_rng(seed)))
+
+
+def assert_handed_over(grid, result):
+    """The power flow of the dispatch has the same flows, and breaks no limit."""
+    path = pglib_file(grid) if isinstance(grid, str) else grid
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "No effect")
+        flow = dss_tf.solve_power_flow(path, result.as_scenarios())
+    np.testing.assert_allclose(flow.p_from_mw, result.p_from_mw[result.converged], atol=2e-3)
+    assert flow.violations.empty
 
 
 def raw_loads(name, row):

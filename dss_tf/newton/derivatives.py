@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Literal
 
+import keras
 import numpy as np
 import tensorflow as tf
 
@@ -18,11 +19,14 @@ from dss_tf.graph import InteractionGraph
 from dss_tf.models.backend import signature_of
 from dss_tf.models.fingerprints import KEPT, Fingerprint, fingerprint
 from dss_tf.newton.squares import count_squares
+from dss_tf.newton.terms.energy import Energy
+from dss_tf.newton.terms.groups import split
+from dss_tf.newton.terms.reading import NotTermsError, Reader, Trace
 from dss_tf.problems import Problem, ResidualProblem
 from dss_tf.problems.tensors import GraphTensors, as_inputs
 from dss_tf.tensor import Inputs, Tensor
 
-Method = Literal["evaluate", "projections", "products", "forward_products"]
+Method = Literal["evaluate", "projections", "products", "forward_products", "given"]
 
 
 class NotInvertible(Exception):
@@ -34,6 +38,7 @@ class Traces:
     methods: dict[Method, tf.types.experimental.ConcreteFunction] = field(default_factory=dict)
     #: The loss is the square of one expression an unknown, so it stands for equations.
     is_squares: bool = False
+    terms: Trace | None = None
 
 
 @lru_cache(KEPT)
@@ -53,7 +58,8 @@ class Derivatives:
 
     def run(self, name: Method, inputs: Inputs, *arrays: np.ndarray) -> list[np.ndarray]:
         if (trace := self.traces.methods.get(name)) is None:
-            states = [tf.TensorSpec((None, None, x.shape[2]), tf.float64) for x in arrays]
+            steps = 1 if name == "given" else None
+            states = [tf.TensorSpec((None, steps, x.shape[2]), tf.float64) for x in arrays]
             function = tf.function(getattr(self, name), autograph=False)
             trace = function.get_concrete_function(signature_of(inputs), *states)
             # A variable may pass for a constant that it equals for now.
@@ -70,6 +76,27 @@ class Derivatives:
             if len(inputs["sizes"]) > 1:
                 raise NotInvertible from error
             return [arrays[-1][..., : x.shape[-1]] * np.nan for x in trace.structured_outputs]
+
+    def energy(self, graph: InteractionGraph, state: np.ndarray, free: np.ndarray) -> Energy | None:
+        """The loss as a sum of small terms, if it is one. `state` is any at which to check that."""
+        if self.traces.terms and not self.traces.terms.is_readable:
+            return None
+        shares, *given = self.run("given", as_tensors(graph), state[:, None])
+        if not (trace := self.traces.terms) or not trace.is_readable:
+            return None
+        try:
+            energy = Energy(split(Reader(trace, given, *state.shape), state.shape[1]), free)
+        except (NotTermsError, RecursionError):
+            return None
+        loss, size, *_ = energy.at(state)
+        return energy if abs(loss - shares.sum()) <= 1e-9 * (size + abs(shares).sum()) else None
+
+    def given(self, inputs: Inputs, x: Tensor) -> list[Tensor]:
+        """The shares of the loss, and what they are made of besides the state."""
+        shares = self.checked("loss", x, GraphTensors(inputs))
+        self.traces.is_squares = count_squares(shares, x) <= self.problem.state_features
+        self.traces.terms = trace = Trace(shares, x)
+        return [shares, *(trace.given if trace.is_readable else [])]
 
     def _own_code(self, inputs: Inputs) -> list[Tensor]:
         x = self.checked("constrain", inputs["state"], graph := GraphTensors(inputs))
@@ -138,7 +165,10 @@ class Derivatives:
         problem = copy.copy(self.problem)
         members = {x: y for own in type(problem).__mro__[-2::-1] for x, y in vars(own).items()}
         for name, value in (members | vars(problem)).items():
-            if isinstance(value, tf.Tensor | tf.Variable) and value.dtype == tf.float32:
+            if (
+                isinstance(value, tf.Tensor | tf.Variable | keras.Variable)
+                and value.dtype == "float32"
+            ):
                 vars(problem)[name] = tf.cast(value, tf.float64)
         try:
             return getattr(problem, method)(*arguments)

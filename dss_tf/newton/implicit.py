@@ -21,7 +21,7 @@ from dss_tf.problems.tensors import GraphTensors
 from dss_tf.status import Status
 from dss_tf.tensor import Inputs, Tensor
 
-Adjoint = Callable[[np.ndarray], np.ndarray]  # Solves with one graph's transposed Jacobian.
+Adjoint = Callable[[np.ndarray], np.ndarray]  # Solves with a transposed Jacobian.
 
 
 def differentiable_state(
@@ -31,34 +31,56 @@ def differentiable_state(
 
     The Jacobians are factorised now, since the parameters may change before the backward pass.
     """
-    graphs = graph.split()
-    solves = [_linearise(System(derivatives, x), outcomes[n], n) for n, x in enumerate(graphs)]
-    unknowns, adjoints = zip(*run_in_lockstep(derivatives, graphs, solves), strict=True)
+    points = [(x.point.z, x.residual if x.status == Status.CONVERGED else np.nan) for x in outcomes]
+    z, adjoint = adjoint_at(derivatives, graph, points)
 
-    def backward(slope: Tensor) -> Tensor:
+    def eagerly(slope: Tensor) -> Tensor:
         if not tf.executing_eagerly():
             raise DssError("A solve's `tape.jacobian` needs `experimental_use_pfor=False`.")
-        slopes = np.split(tf.convert_to_tensor(slope).numpy()[:, 0], graph.offsets[1:-1])
-        multipliers = np.concatenate([f(x) for f, x in zip(adjoints, slopes, strict=True)])
-        return _last_derivative(tf.constant(-multipliers[:, None]), slope, equations)
+        return tf.constant(adjoint(slope.numpy()))
+
+    return last_step(derivatives, tf.constant(z), eagerly, inputs)
+
+
+def last_step(
+    derivatives: Derivatives, z: Tensor, adjoint: Callable[[Tensor], Tensor], inputs: Inputs
+) -> Tensor:
+    def backward(slope: Tensor) -> Tensor:
+        multipliers = adjoint(tf.convert_to_tensor(slope)[:, 0])
+        return _last_derivative(-multipliers[:, None], slope, equations)
 
     step = tf.custom_gradient(lambda values: (tf.zeros_like(values), backward))
-    z, tensors = tf.constant(np.concatenate(unknowns)[:, None]), GraphTensors(inputs)
+    z, tensors = z[:, None], GraphTensors(inputs)
     equations = derivatives.equations(z, tensors, tf.zeros_like(z))[1]
     return derivatives.checked("constrain", z + step(equations), tensors)[:, 0]
 
 
+def adjoint_at(
+    derivatives: Derivatives, graph: InteractionGraph, points: Sequence[tuple[np.ndarray, float]]
+) -> tuple[np.ndarray, Adjoint]:
+    """From each graph's unknowns, and its residual or NaN if it failed."""
+    graphs = graph.split()
+    solves = [_linearise(System(derivatives, x), *points[n], n) for n, x in enumerate(graphs)]
+    unknowns, adjoints = zip(*run_in_lockstep(derivatives, graphs, solves), strict=True)
+
+    def adjoint(slope: np.ndarray) -> np.ndarray:
+        slopes = np.split(slope, graph.offsets[1:-1])
+        return np.concatenate([f(x) for f, x in zip(adjoints, slopes, strict=True)])
+
+    return np.concatenate(unknowns), adjoint
+
+
 def _linearise(
-    system: System, outcome: Outcome, number: int
+    system: System, z: np.ndarray, residual: float, number: int
 ) -> Solving[tuple[np.ndarray, Adjoint]]:
-    if outcome.status != Status.CONVERGED:
-        return outcome.point.z, lambda slope: slope * np.nan
-    point, derivatives = (yield from system.begin(outcome.point.z)), system.derivatives
+    if np.isnan(residual):
+        return z, lambda slope: slope * np.nan
+    point, derivatives = (yield from system.begin(z)), system.derivatives
     if not system.free.any():
         return point.z, np.zeros_like
     jacobian, values = (yield from system.jacobian(point)), derivatives.fingerprint.values()
     inverse = jacobian and Inverse(jacobian, not derivatives.finds_root, system.rng)
-    distance = max(3 * outcome.residual, 1e-8)
+    distance = max(3 * residual, 1e-8)
     if not (inverse and inverse.is_regular) or (
         yield from jumps(system, point, inverse.jacobian, distance)
     ):

@@ -8,6 +8,8 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.sparse.linalg import LinearOperator, SuperLU, cg, gmres, splu
 
+from dss_tf._support.sparse.cholesky import Cholesky, Plan, cholesky
+
 Product = Callable[[np.ndarray], np.ndarray]
 WORST_CONDITION = 1e14  # After scaling. A matrix past it is singular within rounding.
 SHIFTS = (1e-10, 1e-7, 1e-5, 1e-4, 1e-3, 1e-2, 0.1, 1.0, 10.0, 1e3, 1e6)
@@ -19,6 +21,7 @@ class Jacobian:
     sparse: sp.csc_array
     #: If `graph.total` adds a dense part: the product with the whole, or with its transpose.
     times: Callable[[np.ndarray, bool], np.ndarray] | None = None
+    plan: Plan | None = None  # For a Hessian whose pattern is known beforehand.
 
 
 class Inverse:
@@ -68,9 +71,11 @@ class Inverse:
         is_bent = direction @ self._times(direction) < -SHIFTS[0] * (direction @ direction)
         return self._right * direction if is_bent else None
 
-    def _factorised(self, shift: float) -> SuperLU | None:
+    def _factorised(self, shift: float) -> SuperLU | Cholesky | None:
         """None if it is singular. With diagonal pivots, U's diagonal has the eigenvalues' signs."""
         matrix = self._scaled
+        if self.jacobian.plan:
+            return cholesky(self.jacobian.plan, matrix.data, shift=shift)
         if shift:
             shifts = np.where(self.is_hessian | (matrix.diagonal() >= 0), shift, -shift)
             matrix = sp.csc_array(matrix + sp.diags_array(shifts))

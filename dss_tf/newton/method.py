@@ -1,6 +1,6 @@
 """Newton's method on one graph, and the tests that an answer must pass."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,11 +9,14 @@ from dss_tf.newton.kinks import way_down
 from dss_tf.newton.lockstep import Solving
 from dss_tf.newton.searches import damped_step, line_minimum
 from dss_tf.newton.system import Point, Stopped, System
+from dss_tf.newton.terms.kernels import Weights
+from dss_tf.newton.terms.step import descend
 from dss_tf.status import Status
 
 EPSILON = float(np.finfo(float).eps)
 SHAKES = (1e-7, 1e-5, 1e-3, 1e-1)  # Relative moves off a point whose derivatives are of no use.
 STALLS = 4
+NEAR = 1e-3  # After a first step this short, Newton's method needs no help.
 
 
 @dataclass(frozen=True)
@@ -23,26 +26,44 @@ class Outcome:
     residual: float  # The last Newton step, relative to the state.
     iterations: int
     reason: str
+    was_led: bool  # By the learned step.
 
 
 class Newton:
-    def __init__(self, system: System, tol: float) -> None:
-        self.system, self.tol = system, tol
+    def __init__(self, system: System, tol: float, step: Weights | None = None) -> None:
+        self.system, self.tol, self.step = system, tol, step
         self.minimises = not system.derivatives.finds_root
         self.iterations, self.size, self._shakes, self._stalls = 0, np.inf, iter(SHAKES), 0
 
     def solve(self, start: np.ndarray, max_iterations: int) -> Solving[Outcome]:
         self.point = yield from self.system.begin(start)
-        status, reason = None, ""
+        status, reason, was_led = None, "", False
         if not self.system.free.any():
             status, self.size = Status.CONVERGED if self.point.is_finite else Status.NOT_FINITE, 0.0
         try:
             while status is None and self.iterations < max_iterations:
                 status = yield from self._iterate()
+                if (
+                    self.step
+                    and not status
+                    and self.iterations == 1
+                    and self.system.is_nonlinear_sum
+                    and self.size > NEAR
+                    and not was_led
+                ):
+                    progress = yield from descend(
+                        self.system, self.point, self.step, self.tol, max_iterations // 2
+                    )
+                    self.point, self.iterations, was_led = (
+                        progress.point,
+                        1 + progress.iterations,
+                        True,
+                    )
         except Stopped as stop:
             status, reason = stop.args
         status = status or Status.NOT_CONVERGED
-        return Outcome(self.point, status, self.size, self.iterations, reason)
+        point = replace(self.point, models=[])
+        return Outcome(point, status, self.size, self.iterations, reason, was_led)
 
     def _iterate(self) -> Solving[Status | None]:
         system, point = self.system, self.point

@@ -1,7 +1,7 @@
 """Checked answers for any `Problem`: a network predicts, and Newton's method finishes."""
 
 import time
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -11,19 +11,21 @@ from keras import ops
 from numpy.typing import ArrayLike
 
 from dss_tf._support.networks import Source, open_model
-from dss_tf.elements import Elements, real_inputs
-from dss_tf.errors import DssError, InputError
+from dss_tf.elements import real_inputs
+from dss_tf.errors import InputError
 from dss_tf.graph import InteractionGraph
 from dss_tf.models import backend
+from dss_tf.models.step import Step
 from dss_tf.models.stored import StoredModel
 from dss_tf.newton.derivatives import Derivatives, as_tensors
 from dss_tf.newton.implicit import differentiable_state
 from dss_tf.newton.lockstep import require_apart, run_in_lockstep
 from dss_tf.newton.method import Newton, Outcome
 from dss_tf.newton.system import System
+from dss_tf.newton.terms.kernels import Weights
+from dss_tf.newton.terms.step import shipped_weights
 from dss_tf.problems import Problem, problem_named
 from dss_tf.status import Status
-from dss_tf.tensor import Tensor
 
 AnyProblem = Problem | type[Problem] | str
 Guess = Callable[[InteractionGraph], np.ndarray]
@@ -32,7 +34,7 @@ Guess = Callable[[InteractionGraph], np.ndarray]
 @dataclass(frozen=True)
 class NewtonStats:
     seconds: float
-    restarts: int  # Graphs that failed from a model's prediction, and began again.
+    restarts: int  # Graphs that failed from a prediction or a learned step, and began again.
     reasons: dict[int, str]  # By graph, for a failure that its status does not explain.
 
 
@@ -68,7 +70,7 @@ class Solution:
         The keys are "nodes", "edges" and, for elements called "cells", "cells_features". A graph
         that failed has NaN wherever its state matters.
         """
-        upstream = _like_state("upstream", upstream, self.value.shape)
+        upstream = like_state("upstream", upstream, self.value.shape)
         inputs, derivatives = as_tensors(self.graph), Derivatives(self.problem)
         if derivatives.version != self._version:
             raise InputError(f"The {self.problem.name} problem has changed since it was solved.")
@@ -87,6 +89,7 @@ def solve(
     *,
     start: ArrayLike | None = None,
     max_iterations: int = 200,
+    method: str = "auto",
 ) -> Solution:
     """Find a root of a `ResidualProblem`, or a local minimum of any other `Problem`'s loss.
 
@@ -97,12 +100,13 @@ def solve(
     Parameters:
         problem: a `Problem`, its class or its name.
         graph: one graph or a batch. Each graph is solved on its own, and has its own status.
-        model: a trained model, or its name or path, whose prediction is the start. Without one,
-            and for a graph that fails from there, the start is the first of the problem's
-            `starts`, or its `offset`.
+        model: a trained model, or its name or path. A step (`network="step"`) replaces the shipped
+            one. Any other's prediction is the start. Without one, and for a graph that fails from
+            there, the start is the first of the problem's `starts`, or its `offset`.
         tol: on the error in each column of the state, relative to that column's largest entry.
         start: `[N, d_U]`, a start of your own in place of a model's.
-        max_iterations: for each graph and start.
+        max_iterations: for each graph and attempt.
+        method: "auto" takes learned steps on a sum of small terms, and "newton" takes none.
 
     Example:
         >>> graph = dss_tf.InteractionGraph.from_scipy([[2.0, -1], [-1, 2]], [1, 4])
@@ -118,31 +122,42 @@ def solve(
         raise InputError(f"`tol` must be between 0 and 1, not {tol}.")
     if max_iterations < 1:
         raise InputError(f"`max_iterations` must be at least 1, not {max_iterations}.")
-    if model is not None and start is not None:
+    if method not in ("auto", "newton"):
+        raise InputError(f'`method` must be "auto" or "newton", not {method!r}.')
+    network, weights = model and open_model(model), shipped_weights() if method == "auto" else None
+    if isinstance(network, Step):
+        if weights is None:
+            raise InputError('`method="newton"` takes no learned step, so give no such `model`.')
+        network, weights = None, Weights(*(np.array(x, float) for x in network.get_weights()))
+    if network is not None and start is not None:
         raise InputError("Give a model or a start, and not both.")
     problem, began = problem_named(problem), time.perf_counter()
     problem.check_values(graph := problem.adopt(graph))
     graphs, derivatives = graph.split(), Derivatives(problem)
-    own_guess = next(iter(problem.starts.values()), None)
 
-    def attempt(chosen: list[InteractionGraph], starts: list[np.ndarray]) -> list[Outcome]:
+    def attempt(
+        chosen: list[InteractionGraph], starts: list[np.ndarray], step: Weights | None
+    ) -> list[Outcome]:
         if len(chosen) > 1:
             require_apart(derivatives, chosen, starts)
-        solves = [
-            Newton(System(derivatives, own), tol).solve(first, max_iterations)
+        solves = (
+            Newton(System(derivatives, own), tol, step).solve(first, max_iterations)
             for own, first in zip(chosen, starts, strict=True)
-        ]
-        return run_in_lockstep(derivatives, chosen, solves)
+        )
+        return run_in_lockstep(derivatives, chosen, list(solves))
 
     if start is None:
-        guess = own_guess if model is None else _prediction(model, graphs[0])
-        outcomes = attempt(graphs, _starts(problem, guess, graphs))
+        starts = first_states(problem, network and _prediction(network, graphs[0]), graphs)
     else:
-        start = _like_state("start", start, (len(graph.nodes), problem.state_features))
-        outcomes = attempt(graphs, np.split(start, graph.offsets[1:-1]))
-    failed = [n for n, own in enumerate(outcomes) if model and own.status != Status.CONVERGED]
+        start = like_state("start", start, (len(graph.nodes), problem.state_features))
+        starts = np.split(start, graph.offsets[1:-1])
+    outcomes = attempt(graphs, starts, weights)
+    failed = [
+        n for n, x in enumerate(outcomes) if (network or x.was_led) and x.status != Status.CONVERGED
+    ]
     if again := [graphs[n] for n in failed]:
-        for n, own in zip(failed, attempt(again, _starts(problem, own_guess, again)), strict=True):
+        starts = first_states(problem, None, again) if network else [starts[n] for n in failed]
+        for n, own in zip(failed, attempt(again, starts, None), strict=True):
             outcomes[n] = replace(own, iterations=own.iterations + outcomes[n].iterations)
     reasons = {n: own.reason for n, own in enumerate(outcomes) if own.reason}
     return Solution(
@@ -158,56 +173,7 @@ def solve(
     )
 
 
-def differentiable_solve(
-    problem: AnyProblem,
-    graph: InteractionGraph,
-    model: StoredModel | Source | None = None,
-    tol: float = 1e-8,
-    *,
-    nodes: Tensor = None,
-    edges: Tensor = None,
-    elements: Mapping[str, Tensor] | None = None,
-    start: ArrayLike | None = None,
-    max_iterations: int = 200,
-) -> Tensor:
-    """`solve` as a TensorFlow operation, whose gradient is that of the exact solution.
-
-    A tape follows it to the features given here, and to any variable or tensor in the problem.
-
-    Parameters:
-        problem, graph, model, tol, start, max_iterations: as for `solve`.
-        nodes, edges: tensors that replace the graph's features.
-        elements: by a set's name, a tensor that replaces its features.
-
-    Returns:
-        The state, `[N, d_U]` float64. A tensor has no status, so a graph that fails raises.
-    """
-    if not tf.executing_eagerly():
-        raise InputError("`differentiable_solve` runs eagerly: call it outside `tf.function`.")
-    problem_named(problem).check(graph)
-    given = {"nodes": nodes, "edges": edges}
-    given |= {f"{name}_features": x for name, x in (elements or {}).items()}
-    inputs = as_tensors(graph)
-    for name, features in given.items():
-        if name not in inputs:
-            raise InputError(f"The graph has no {name}, only {', '.join(real_inputs(inputs))}.")
-        if features is not None:
-            shape = _like_state(name, features, tuple(inputs[name].shape)).shape
-            inputs[name] = tf.reshape(ops.convert_to_tensor(features, "float64"), shape)
-    sets = {
-        name: Elements(own.corners, inputs.get(f"{name}_features"), own.geometry)
-        for name, own in graph.elements.items()
-    }
-    ends = graph.senders, graph.receivers
-    graph = InteractionGraph(*ends, inputs["edges"], inputs["nodes"], graph.sizes, sets)
-    solution = solve(problem, graph, model, tol, start=start, max_iterations=max_iterations)
-    if not solution.converged.all():
-        number = solution.converged.argmin()
-        raise DssError(f"Graph {number} was not solved: {solution.status[number]}.")
-    return differentiable_state(Derivatives(solution.problem), graph, solution._outcomes, inputs)
-
-
-def _like_state(name: str, values: ArrayLike, shape: tuple[int, ...]) -> np.ndarray:
+def like_state(name: str, values: ArrayLike, shape: tuple[int, ...]) -> np.ndarray:
     """A single column may come as a vector."""
     array = np.asarray(values, np.float64)
     if array.shape != shape and (*array.shape, 1) != shape:
@@ -215,29 +181,32 @@ def _like_state(name: str, values: ArrayLike, shape: tuple[int, ...]) -> np.ndar
     return array.reshape(shape)
 
 
-def _prediction(model: StoredModel | Source, graph: InteractionGraph) -> Guess:
-    network: StoredModel = open_model(model)
+def _prediction(network: StoredModel, graph: InteractionGraph) -> Guess:
     if not hasattr(network, "infer"):
-        raise InputError(f"`model` must be a solver or a Refiner, not a {type(network).__name__}.")
+        raise InputError(
+            f"`model` must be a solver, Refiner or step, not a {type(network).__name__}."
+        )
     network.problem.adopt(graph)  # Refuses another problem's model.
     return partial(network.infer, check=False)
 
 
-def _starts(
+def first_states(
     problem: Problem, guess: Guess | None, graphs: list[InteractionGraph]
 ) -> list[np.ndarray]:
     """A guess may solve a linear system for the whole batch, which one singular graph would fail.
     So the batch is halved until that graph is alone, and it starts at the offset."""
-    if guess is not None:
+    if guess := guess or next(iter(problem.starts.values()), None):
         batch = InteractionGraph.concatenate(graphs)
         try:
             with np.errstate(all="ignore"):
                 state = guess(batch)
         except (ArithmeticError, InputError, RuntimeError, np.linalg.LinAlgError):
             state = np.full((len(batch.nodes), problem.state_features), np.nan)
-        state = _like_state("the start", state, (len(batch.nodes), problem.state_features))
+        state = like_state("the start", state, (len(batch.nodes), problem.state_features))
         if np.isfinite(state).all():
             return np.split(state, batch.offsets[1:-1])
         if half := len(graphs) // 2:
-            return _starts(problem, guess, graphs[:half]) + _starts(problem, guess, graphs[half:])
+            return first_states(problem, guess, graphs[:half]) + first_states(
+                problem, guess, graphs[half:]
+            )
     return [np.tile(np.asarray(problem.offset(), float), (len(x.nodes), 1)) for x in graphs]

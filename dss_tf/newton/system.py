@@ -11,6 +11,7 @@ from dss_tf.newton.colouring import Colouring, neighbours
 from dss_tf.newton.derivatives import Derivatives, as_tensors
 from dss_tf.newton.inverse import Jacobian
 from dss_tf.newton.lockstep import Solving
+from dss_tf.newton.terms.energy import Energy
 from dss_tf.status import Status
 
 AGREEMENT = 1e-9  # Between the coloured matrix and a product, for the pattern to be right.
@@ -31,6 +32,7 @@ class Point:
     raw_slope: np.ndarray  # [n, d_U]: of the loss, before `constrain`.
     loss: float
     loss_size: float  # The sum of the shares' sizes, which sets the rounding of `loss`.
+    models: list[np.ndarray]  # Of its terms, if it is a sum.
 
     @property
     def is_finite(self) -> bool:
@@ -49,9 +51,13 @@ class System:
 
     def __init__(self, derivatives: Derivatives, graph: InteractionGraph) -> None:
         self.derivatives, self.graph, self.rng = derivatives, graph, np.random.default_rng(0)
+        self.energy: Energy | None = None
+
+    @property
+    def is_nonlinear_sum(self) -> bool:
+        return self.energy is not None and not all(x.is_quadratic for x in self.energy.groups)
 
     def begin(self, start: np.ndarray) -> Solving[Point]:
-        self._near = self._neighbours = neighbours(self.graph)
         # The start proves nothing alone: at 0, tanh looks like a projection.
         scattered = (np.abs(start) + 1) * self.rng.uniform(1, 2, start.shape)
         probes = np.stack([start, start + FAR, start - FAR, scattered, -scattered], axis=1)
@@ -59,6 +65,14 @@ class System:
         is_constant = is_set.all(axis=1) & (state == state[:, :1]).all(axis=1)
         self.free = ~(fixed[:, 0] | is_constant | (is_ignored & ~is_set).all(axis=1))
         self.component = np.nonzero(self.free)[1]
+        self.blocked = np.zeros(len(self.component), bool)
+        only_fixes = np.where(self.free, (state == probes).all(axis=1), is_constant).all()
+        if only_fixes and self.free.any() and not self.derivatives.finds_root:
+            self._projects, self._is_bounded = True, False
+            self.energy = self.derivatives.energy(self.graph, state[:, 0], self.free)
+        if self.energy:
+            return (yield from self.at(state[:, 0]))
+        self._near = self._neighbours = neighbours(self.graph)
         self._colouring = Colouring(self._near, self.free)
 
         seed = self.spread(self.rng.uniform(1, 2, len(self.component)))[:, None]
@@ -72,7 +86,6 @@ class System:
             and not np.allclose(moved[:, 0][self.free], seed[:, 0][self.free], rtol=1e-12, atol=0)
         )
         self._is_bounded = self._projects and is_bounded and not self.derivatives.finds_root
-        self.blocked = np.zeros(len(self.component), bool)
         is_usable = self._projects and np.isfinite(state[:, 0]).all()
         point = yield from self.at(state[:, 0] if is_usable else start)
         return (yield from self.settled(point))
@@ -89,15 +102,23 @@ class System:
         return values
 
     def at(self, z: np.ndarray) -> Solving[Point]:
+        if self.energy:
+            loss, size, gradient, models = self.energy.at(z)
+            return Point(
+                z, z, gradient[self.energy.free], gradient.reshape(z.shape), loss, size, models
+            )
         state, equations, slope, shares = (x[:, 0] for x in (yield "evaluate", z[:, None]))
         own = np.where(self.blocked, 0, equations[self.free])
-        return Point(z, state, own, slope, shares.sum(), np.abs(shares).sum())
+        return Point(z, state, own, slope, shares.sum(), np.abs(shares).sum(), [])
 
     def beyond(self, point: Point, move: np.ndarray) -> Solving[Point]:
         return self.at(point.z + self.spread(move))
 
     def changes(self, point: Point, moves: np.ndarray) -> Solving[np.ndarray]:
         """What each column of moves does to the equations. Both are `[unknowns, S]`."""
+        if energy := self.energy:
+            slopes = [energy.at(point.z + self.spread(x)).gradient[energy.free] for x in moves.T]
+            return (slopes - point.equations).T
         z = point.z[:, None] + np.stack([self.spread(move) for move in moves.T], axis=1)
         return (yield "evaluate", z)[1].swapaxes(1, 2)[self.free] - point.equations[:, None]
 
@@ -125,6 +146,11 @@ class System:
 
     def jacobian(self, point: Point) -> Solving[Jacobian | None]:
         """None if it is not finite. The pattern widens until a random product confirms it."""
+        if self.energy:
+            matrix = self.energy.linearised(point.models, point.models)[0]
+            return (
+                Jacobian(matrix, plan=self.energy.plan) if np.isfinite(matrix.data.sum()) else None
+            )
         gauge, moves = np.zeros(self.free.shape), ~self.blocked
         probe = self.rng.uniform(1, 2, len(self.component)) * moves
         while True:

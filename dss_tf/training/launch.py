@@ -28,6 +28,7 @@ from dss_tf.training.run import OWN_SCHEDULE, Launch, refuse_changes
 from dss_tf.training.sources import DatasetSource
 
 SAMPLE_NODES = 100_000  # Of the training split for the normalisation, and of the validation split.
+STEP_NODES = 100_000, 20_000
 CHECKED_NODES = 200
 PROBLEM_OF_GRIDS = "power_flow"
 REFINER_VALIDATION_NODES = 20_000  # It validates on the layers, which are slower.
@@ -70,6 +71,7 @@ def train(
         callbacks: Keras's. An epoch lasts from one validation to the next.
         choices: overrides of the preset, such as the budget (`minutes`, `cpu_minutes` or
             `updates`), `network`, `steps`, `width` and `learning_rate`. `Choices` lists them all.
+            `network="step"` fits the step of `solve` to the problem, in place of a prediction.
 
     Returns:
         The model, with the weights that had the least validation loss.
@@ -109,6 +111,15 @@ def train(
             callbacks=callbacks,
             **choices,
         )
+
+    if choices.get("network") == "step":
+        from dss_tf.training.step import train_step
+
+        if data is None or any([resume, strategy, initial_model, model, callbacks, engine]):
+            raise InputError("A step trains on a dataset, from the start, with only a budget.")
+        splits = [DatasetSource(read_dataset(data, x, problem=problem)) for x in ("train", "val")]
+        graphs = [x.first(nodes).graph for x, nodes in zip(splits, STEP_NODES, strict=True)]
+        return train_step(problem_named(problem or splits[0].problem), graphs, launch, choices)
 
     if data is None:
         of_grids = problem_named(problem or PROBLEM_OF_GRIDS)

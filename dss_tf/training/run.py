@@ -66,10 +66,10 @@ class Launch:
         """`more` is stored in a new run's plan."""
         if not self.resume:
             plan = {"model": type(model).__name__, "config": model.get_config()}
-            self._write_plan(plan | {"recipe": asdict(recipe)} | more)
+            self.write_plan(plan | {"recipe": asdict(recipe)} | more)
         return Run(model, recipe, validate, self)
 
-    def _write_plan(self, plan: dict[str, object]) -> None:
+    def write_plan(self, plan: dict[str, object]) -> None:
         folder, workers = self.folder, self.workers
         require_free(folder, self.overwrite, checkpoints.PLAN, self.inputs)  # All stop, or none.
         workers.of_each(0)

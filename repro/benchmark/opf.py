@@ -14,11 +14,13 @@ from dss_tf.power.model.grid import NO_OUTAGE
 from dss_tf.power.opf.batches import OpfBatchSolver
 from dss_tf.power.opf.lanes import Demands
 from dss_tf.power.opf.sampling import Sampler
+from dss_tf.power.opf.settings import OpfSettings
 from dss_tf.power.opf.solver import WARM, OpfSolver
 from dss_tf.power.opf.starts.encoding import base_point, fingerprint
 from dss_tf.power.opf.starts.selection import BARRIERS, Predictor, StartSelector
 from dss_tf.power.opf.starts.solved import Nearest, Regression, SolvedCases
 from dss_tf.power.opf.starts.trained import SHIPPED, NetworkStart
+from dss_tf.power.opf.steering import SteeringSource
 from dss_tf.power.read.case_table import CaseTable
 from repro.peers.opf import Ipopt, Runopp
 
@@ -79,12 +81,16 @@ def starts(sampler: Sampler, count: int, seed: int) -> Iterator[tuple[str, Predi
         yield name, candidate, seconds
 
 
-def ours(solver: OpfSolver, test: Drawn, candidate: Predictor | None) -> Figures:
+def ours(
+    solver: OpfSolver, test: Drawn, candidate: Predictor | None, steering: SteeringSource = True
+) -> Figures:
     """From the table of scenarios to the checked costs: the least of a few runs, on one thread."""
     seconds: list[float] = []
     while len(seconds) < REPEATS and sum(seconds) < PEER_SECONDS:
         cases = CaseTable(solver.economics.grid, test.table)
-        solve = OpfBatchSolver(solver.economics, cases, solver.tol, "cold", 1)
+        solve = OpfBatchSolver(
+            solver.economics, cases, OpfSettings(solver.tol, "cold", steering), 1
+        )
         solve.selector = StartSelector(solve.solver, cases.count, [candidate] if candidate else [])
         solve.selector.next_trial, began = cases.count, time.process_time()
         parts = [solve(batch) for batch in cases.batches(solve.batch_size)]

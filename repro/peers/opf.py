@@ -2,9 +2,10 @@
 
 import copy
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from dss_tf.power.read.pandapower_nets import quietly
 
@@ -13,6 +14,8 @@ BUS_TYPE, PD, QD, GS, BS, VMAX, VMIN = 1, 2, 3, 4, 5, 11, 12
 QMAX, QMIN, GEN_STATUS, PMAX, PMIN = 3, 4, 7, 8, 9
 R, X, B, RATE, TAP, SHIFT, STATUS, ANGMIN, ANGMAX = 2, 3, 4, 5, 8, 9, 10, 11, 12
 
+PIECEWISE, DC_LOW, LOSS0, LOSS1 = 1, [11, 13, 9], 15, 16  # The least Q at each end, and power.
+
 
 @dataclass(frozen=True)
 class PeerOptimum:
@@ -20,6 +23,13 @@ class PeerOptimum:
     cost: float
     iterations: float  # pandapower does not report them.
     prices: np.ndarray
+
+
+class Store(NamedTuple):
+    unit: int  # Among those in service.
+    most_mwh: float
+    first_mwh: float
+    efficiency: float  # Each way.
 
 
 class Ipopt:
@@ -41,14 +51,14 @@ class Ipopt:
             np.asarray(case["gen"])[is_on],
             np.asarray(case["gencost"])[: len(is_on)][is_on],
         )
+        lines = np.array(case.get("dcline", np.zeros((0, 17))), ndmin=2)
         place = {number: row for row, number in enumerate(bus[:, 0])}
-        at, first, second = ([place[x] for x in ids] for ids in (gen[:, 0], *branch[:, :2].T))
+        ids = np.r_[gen[:, 0], lines[:, 0], lines[:, 1]], *branch[:, :2].T
+        at, first, second = ([place[x] for x in own] for own in ids)
         angle, v, load_p, load_q = (ca.SX.sym("bus", len(bus)) for _ in range(4))
-        p, q, closed = (
-            ca.SX.sym("p", len(gen)),
-            ca.SX.sym("q", len(gen)),
-            ca.SX.sym("on", len(branch)),
-        )
+        sizes = len(gen), len(at), len(lines), (costs[:, 0] == PIECEWISE).sum(), len(branch)
+        p, q, sent, bills, closed = (ca.SX.sym("own", size) for size in sizes)
+        given = ca.vertcat(p, -sent, sent * (1 - lines[:, LOSS1]) - lines[:, LOSS0] / base)
 
         def summed(rows: list[int], values: Any) -> Any:
             ones = ca.DM.triplet(
@@ -62,7 +72,7 @@ class Ipopt:
         )
         across, g, b = angle[first] - angle[second], ca.DM(series.real), ca.DM(series.imag)
         u, w, turn = v[first] / ca.DM(tap), v[second], across - np.radians(branch[:, SHIFT])
-        balance_p = load_p + v**2 * (bus[:, GS] / base) - summed(at, p)
+        balance_p = load_p + v**2 * (bus[:, GS] / base) - summed(at, given)
         balance_q = load_q - v**2 * (bus[:, BS] / base) - summed(at, q)
         rated, squares = np.flatnonzero(branch[:, RATE]).tolist(), []
         for rows, own, other, phase in ((first, u, w, turn), (second, w, u, -turn)):
@@ -73,39 +83,79 @@ class Ipopt:
             balance_p += summed(rows, closed * flow_p)
             balance_q += summed(rows, closed * flow_q)
             squares.append((closed * (flow_p**2 + flow_q**2))[rated])
-        cost = sum(
-            ca.polyval(ca.DM(row[4 : 4 + int(row[3])]), base * p[unit])
-            for unit, row in enumerate(costs)
-        )
-        program = {
-            "x": ca.vertcat(angle, v, p, q),
+        cost, above, billed = base * ca.sum1(bills), [], iter(ca.vertsplit(bills))
+        for unit, (kind, _, _, size, *numbers) in enumerate(costs):
+            if kind == PIECEWISE:  # Its bill is above each of its straight pieces.
+                (powers, sums), bill = (
+                    np.reshape(numbers[: 2 * int(size)], (-1, 2)).T / base,
+                    next(billed),
+                )
+                slopes = np.diff(sums) / np.diff(powers)
+                above += ca.vertsplit(bill - sums[:-1] - slopes * (p[unit] - powers[:-1]))
+            else:
+                cost += ca.polyval(ca.DM(numbers[: int(size)]), base * p[unit])
+        self.program = program = {
+            "x": ca.vertcat(angle, v, p, q, sent, bills),
             "p": ca.vertcat(load_p, load_q, closed),
             "f": cost,
-            "g": ca.vertcat(balance_p, balance_q, *squares, closed * across),
+            "g": ca.vertcat(balance_p, balance_q, *squares, closed * across, *above),
         }
-        quiet: dict[str, Any] = {"print_time": False, "ipopt.print_level": 0, "ipopt.sb": "yes"}
-        self.solver = ca.nlpsol("opf", "ipopt", program, quiet | {"ipopt.tol": tol})
+        self.options = {"print_time": False, "ipopt": {"print_level": 0, "sb": "yes", "tol": tol}}
+        self.solver = ca.nlpsol("opf", "ipopt", program, self.options)
 
-        free = np.where(bus[:, BUS_TYPE] == 3, 0, np.inf)
-        low = np.r_[-free, bus[:, VMIN], gen[:, PMIN] / base, gen[:, QMIN] / base]
-        high = np.r_[free, bus[:, VMAX], gen[:, PMAX] / base, gen[:, QMAX] / base]
+        free, unbounded = np.where(bus[:, BUS_TYPE] == 3, 0, np.inf), np.full(bills.numel(), np.inf)
+        low = np.r_[gen[:, PMIN], gen[:, QMIN], lines[:, DC_LOW].T.ravel()] / base
+        high = np.r_[gen[:, PMAX], gen[:, QMAX], lines[:, np.add(DC_LOW, 1)].T.ravel()] / base
+        low, high = np.r_[bus[:, VMIN], low], np.r_[bus[:, VMAX], high]
         most, zeros = np.tile((branch[rated, RATE] / base) ** 2, 2), np.zeros(2 * len(bus))
         self.bounds = {
-            "x0": np.r_[0 * bus[:, 0], (low[len(bus) :] + high[len(bus) :]) / 2],
-            "lbx": low,
-            "ubx": high,
-            "lbg": np.r_[zeros, -np.inf * most, np.radians(branch[:, ANGMIN])],
-            "ubg": np.r_[zeros, most, np.radians(branch[:, ANGMAX])],
+            "x0": np.r_[0 * bus[:, 0], (low + high) / 2, np.zeros(len(unbounded))],
+            "lbx": np.r_[-free, low, -unbounded],
+            "ubx": np.r_[free, high, unbounded],
+            "lbg": np.r_[zeros, -np.inf * most, np.radians(branch[:, ANGMIN]), [0] * len(above)],
+            "ubg": np.r_[zeros, most, np.radians(branch[:, ANGMAX]), [np.inf] * len(above)],
         }
         self.base, self.loads, self.closed = base, bus[:, [PD, QD]], branch[:, STATUS]
 
-    def solve(self, loads: np.ndarray | None = None, out: int | None = None) -> PeerOptimum:
-        """`loads` is `[buses, 2]`, in MW and Mvar, and `out` a row of the branches."""
+    def solve(self, loads: np.ndarray | None = None, out: ArrayLike = ()) -> PeerOptimum:
+        """`loads` is `[buses, 2]`, in MW and Mvar, and `out` are rows of the branches."""
         loads = self.loads if loads is None else loads
-        closed = self.closed * (np.arange(len(self.closed)) != out)
+        closed = self.closed * ~np.isin(np.arange(len(self.closed)), out)
         found = self.solver(p=np.r_[loads.T.ravel() / self.base, closed], **self.bounds)
         stats, prices = self.solver.stats(), found["lam_g"].full().ravel()[: len(loads)] / self.base
         return PeerOptimum(stats["success"], float(found["f"]), stats["iter_count"], prices)
+
+    def solve_hours(
+        self, loads: np.ndarray, bounds: np.ndarray, store: Store | None = None
+    ) -> float:
+        """The cost of all the hours, or NaN. `bounds` are `[hours, units in service, 2]`, in MW."""
+        import casadi as ca
+
+        hours, own, first = len(loads), self.program, 2 * len(self.loads)
+        x, (taken, given) = (
+            ca.MX.sym("x", own["x"].numel(), hours),
+            (ca.MX.sym("s", hours) for _ in range(2)),
+        )
+        settings = np.array([np.r_[hour.T.ravel() / self.base, self.closed] for hour in loads]).T
+        cost, g = ca.Function("hour", [own["x"], own["p"]], [own["f"], own["g"]]).map(hours)(
+            x, settings
+        )
+        limits = {name: np.tile(values, (hours, 1)) for name, values in self.bounds.items()}
+        for name, side in (("lbx", 0), ("ubx", 1)):
+            limits[name][:, first : first + bounds.shape[1]] = bounds[..., side] / self.base
+        unit, most, energy, efficiency = store or (0, 0, 0, 1)
+        stored = energy / self.base + ca.cumsum(efficiency * taken - given / efficiency)
+        unmet = x[first + unit, :].T + taken - given if store else taken
+        highs = [np.inf, np.inf], [0, most / self.base]
+        for name, more in zip(limits, ([0, 0], [0, 0], highs[0], [0, 0], highs[1]), strict=True):
+            limits[name] = np.r_[limits[name].ravel(), np.repeat(more, hours)]
+        program = {
+            "x": ca.vertcat(ca.vec(x), taken, given),
+            "f": ca.sum2(cost),
+            "g": ca.vertcat(ca.vec(g), unmet, stored),
+        }
+        found = (solver := ca.nlpsol("hours", "ipopt", program, self.options))(**limits)
+        return float(found["f"]) if solver.stats()["success"] else np.nan
 
 
 class Runopp:

@@ -11,7 +11,7 @@ from dss_tf.power.model.grid import MIX, NO_OUTAGE, NOWHERE, Grid
 
 QUANTITIES = ("p_mw", "q_mvar", "scaling", "vm_pu")  # Of a device.
 P, Q, SCALING, SETPOINT = range(len(QUANTITIES))
-# All that a scenario can set. After those of a device: of a code, a tap, a shunt bank and a DC line;
+# All that a scenario can set. After those of a device: of a code, a tap, a bank and a DC line;
 # and then, of a device again, those that only an optimal power flow has.
 Quantity = IntEnum(
     "Quantity", "P Q SCALING SETPOINT IN_SERVICE TAP STEP TRANSFER MIN_P MAX_P COST", start=0

@@ -23,7 +23,6 @@ from dss_tf.power.opf.security import Securing
 from dss_tf.power.opf.settings import OpfSettings
 from dss_tf.power.opf.solver import STAGES, OpfSolver
 from dss_tf.power.opf.starts.selection import selector_for
-from dss_tf.power.opf.steering import open_steering
 from dss_tf.power.opf.widening import widened
 from dss_tf.power.read.case_table import CaseBatch, CaseTable
 from dss_tf.power.study.stats import StudyStats
@@ -44,11 +43,10 @@ class OpfBatchSolver:
         settings: OpfSettings,
         threads: int | None = None,
     ) -> None:
-        economics, weights = (
-            widened(economics, cases, settings.storage, settings.shed_cost),
-            open_steering(settings.steering),
+        economics = widened(economics, cases, settings.storage, settings.shed_cost)
+        self.solver = OpfSolver(
+            economics, float(settings.tol), thread_count(threads), settings.steering
         )
-        self.solver = OpfSolver(economics, float(settings.tol), thread_count(threads), weights)
         self.conditions, self.settings = Conditions(self.solver, cases.table.targets), settings
         self.selector = selector_for(self.solver, cases.count, settings.start)
         self.shared = None if settings.secure is None else Contingencies(self.conditions, settings)
@@ -70,7 +68,7 @@ class OpfBatchSolver:
         if self.cases:
             if self.most:
                 raise InputError(
-                    "`switching` takes each row on its own, and stored energy ties the rows together."
+                    "`switching` takes each row alone, and stored energy ties the rows."
                 )
             self.horizon = Horizon(self.conditions, cases.table.hours_a_row or 1.0)
             window = self.horizon.kept * cases.count // cases.table.count
@@ -122,7 +120,7 @@ class OpfBatchSolver:
                     plan.improve(case, demands.of(slice(case, case + 1)), self.most)
         optima, attempts = plan.optima, plan.optima.attempts
         is_unsolved = (optima.status != Status.CONVERGED) & (optima.status != Status.UNSECURED)
-        attempts.x[is_unsolved], attempts.multipliers[is_unsolved] = np.nan, 0
+        attempts.x[is_unsolved], attempts.multipliers[optima.status != Status.CONVERGED] = np.nan, 0
         optima.finished_by[is_unsolved & (optima.status != Status.INFEASIBLE)] = "failed"
         stats = replace(
             stats,

@@ -195,7 +195,7 @@ class Conditions:
 
     @cached_property
     def _successive_pieces(self) -> list[np.ndarray]:
-        """For each depth, from the inside out: limits, the next ones out, and those ones' outputs."""
+        """For each depth, from the inside out: limits, the next ones out, and their outputs."""
         owners, limits, steps = (
             self.solver.outputs.owners,
             self.solver.program.limits,

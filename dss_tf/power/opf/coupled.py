@@ -177,6 +177,7 @@ def _attempt(solver: OpfSolver, options: Options, demands: Demands, limits: Coup
     z, together = np.r_[z, penalty(solver) - np.bincount(groups, z)], groups[:, None] == groups
     s, slopes, stalls = options.cold_barrier / z, lanes.slopes[rows], 0
     for number in range(options.iterations + 1):
+        found.iterations[:] = number
         lanes.slopes[rows] = slopes + forces(z[:held]).swapaxes(0, 1)
         run(ADVANCE)
         past, figures = sums(lanes.x) - limits.bounds, lanes.figures[:, is_case]
@@ -200,7 +201,7 @@ def _attempt(solver: OpfSolver, options: Options, demands: Demands, limits: Coup
         ds, dz, (primal, dual) = step(FOLLOW_LAST, centre - primal * dual * ds * dz)
         s, z, stalls = s + primal * ds, z + dual * dz, (stalls + 1) * (primal < 1e-3)
     run(UNLOAD)
-    found.converged[:], found.iterations[:] = is_solved, number
+    found.converged[:] = is_solved
     np.maximum.at(excess := np.zeros(len(s) - held), groups, past)
     return Coupled(found, (z * (z > s))[:held], excess)
 

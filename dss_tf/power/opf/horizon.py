@@ -46,7 +46,7 @@ class Horizon:
         return demands._replace(bounds=bounds)
 
     def solve(self, demands: Demands, energy: np.ndarray) -> Window:
-        """From `energy`, in MWh. It leaves out each row that no power or no energy left can serve."""
+        """From `energy`, in MWh. It leaves out each row that lacks power, or stored energy."""
         rows, is_sifted = np.arange(len(demands.power)), False
         while True:
             own = demands.of(rows)

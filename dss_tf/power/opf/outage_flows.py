@@ -53,7 +53,7 @@ class Contingencies:
         slacks = np.bincount(grid.islands, grid.is_slack)
         if grid.q_limits or (slacks != 1).any():
             raise InputError(
-                f"`secure` needs one slack bus in each island of {grid.name}, to take up an outage, "
+                f"`secure` needs one slack bus in each island of {grid.name} to take up an outage, "
                 "and does not enforce_q_lims after one."
             )
         reader = OutageReader(grid)

@@ -116,7 +116,7 @@ def at_price(outputs: Outputs, price: float) -> Outputs:
 def _pieces(
     curve: Curve, low: float, high: float, splits_at_zero: bool
 ) -> Iterator[tuple[float, float, float, np.ndarray]]:
-    """Starts, bounds and costs. The first piece holds the power up to its end, and the others add."""
+    """Starts, bounds and costs. The first piece holds the power up to its end; the others add."""
     corners = curve.powers[1:-1] if isinstance(curve, Piecewise) else np.zeros(0)
     edges = np.unique(np.clip(np.r_[low, corners, [0.0] * splits_at_zero, high], low, high))
     for number, (first, last) in enumerate(pairwise(edges)):

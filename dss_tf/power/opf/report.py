@@ -258,9 +258,10 @@ class OpfReporter:
                 for x, text in means.items()
                 if x in hours
             ]
-            lines += [
-                f"Prices: {number(hours.min_price.min())} to {number(hours.max_price.max())} a MWh"
-            ]
+            if hours.min_price.count():
+                lines += [
+                    f"Prices: {hours.min_price.min():,.2f} to {hours.max_price.max():,.2f} a MWh"
+                ]
         after = outages[outages.index != INTACT]
         lines += outage_line("Infeasible after", after, "infeasible", "{} of {:,}", 8)
         lines += outage_line("Most lost load", after, "lost_load_mw", "{} MW", 3)

@@ -217,7 +217,12 @@ class OpfResult:
     @cached_property
     def price_p(self) -> pd.DataFrame:
         """What one more MW of load at a bus would cost, in currency a MWh."""
-        return self._by_bus(self._at_nodes(PRICE_P) * self.solver.outputs.price)
+        return self._by_bus(self._at_nodes(PRICE_P) * self._price_unit)
+
+    @cached_property
+    def _price_unit(self) -> np.ndarray:
+        """An unsecured case has no prices: they would be those of the penalty on its overloads."""
+        return np.where(self.converged, self.solver.outputs.price, np.nan)[:, None]
 
     @cached_property
     def _flows(self) -> Flows:
@@ -241,7 +246,7 @@ class OpfResult:
     @cached_property
     def congestion_rent(self) -> pd.DataFrame:
         """What each branch delivers less what it takes, at the prices of its ends, an hour."""
-        prices = np.nan_to_num(self._at_nodes(PRICE_P)) * self.solver.outputs.price
+        prices = np.nan_to_num(self._at_nodes(PRICE_P)) * self._price_unit
         ends = zip(self._flows.power, self.conditions.grid.ends.T, strict=True)
         return self._by_branch(0.0 - sum(power.real * prices[:, nodes] for power, nodes in ends))
 

@@ -30,12 +30,23 @@ LIMITS = {
 }
 
 
+class Cuts(NamedTuple):
+    """Of one case: slopes · state ≤ bounds."""
+
+    records: np.ndarray  # Of `CUT`.
+    slopes: np.ndarray
+    bounds: np.ndarray
+
+    def of(self, chosen: np.ndarray) -> "Cuts":
+        return Cuts(*(rows[chosen] for rows in self))
+
+
 class Secured(NamedTuple):
     attempts: Attempts
     cost: float  # As `OpfSolver.objective` gives it.
     merit: float  # With the penalty on all that is past a limit.
     screens: Sequence[Screen]  # A case each, as are the next two.
-    cuts: Sequence[np.ndarray]
+    cuts: Sequence[Cuts]
     multipliers: Sequence[np.ndarray]
 
     @property
@@ -56,37 +67,34 @@ class Securing:
         self.flows, self.demands, self.found, self.links = flows, demands, found, links
         self.shared, self.solver = flows[0].shared, flows[0].shared.solver
         self.price = penalty(self.solver) * self.solver.outputs.price * self.solver.megawatts
-        self.cuts: Sequence[np.ndarray] = [np.zeros(0, CUT)] * len(flows)
-        self.multipliers: Sequence[np.ndarray] = [np.zeros(0)] * len(flows)
+        none = Cuts(np.zeros(0, CUT), np.zeros((0, len(self.shared.rows))), np.zeros(0))
+        self.cuts: Sequence[Cuts] = [none] * len(flows)
+        self.multipliers: Sequence[np.ndarray] = [none.bounds] * len(flows)
         self.foreseen, self.iterations = self.solver.objective(found.x, demands).sum(), 0
-        self.is_settled, self.hopeless = False, 0
+        self.is_settled, self.hopeless, self.rounds = False, 0, 0
+        # Cuts lack curvature, so steps may swing to and fro. Cuts that stay as they were stop that.
+        self.keeps_old_cuts = False
 
     def judged(self) -> Secured:
         screens = [own.screen(x) for own, x in zip(self.flows, self.found.x, strict=True)]
         excess = sum(np.nansum(x.excess.clip(0)) + x.failed.sum() for x in screens)
         cost = self.solver.objective(self.found.x, self.demands).sum()
-        return Secured(
-            self.found, cost, cost + self.price * excess, screens, self.cuts, self.multipliers
-        )
+        merit = cost + self.price * excess
+        return Secured(self.found, cost, merit, screens, self.cuts, self.multipliers)
 
-    def step(self, now: Secured, number: int = 0) -> bool:
+    def step(self, now: Secured) -> bool:
         """Whether it found the optimum under the cuts at `now`, whose merit is then `foreseen`."""
-        solver, shared, numbers = self.solver, self.shared, [number] * len(self.flows)
-        cuts, pasts, slopes = zip(
-            *map(_renewed, self.flows, now.screens, self.cuts, numbers), strict=True
-        )
-        limits = _couplings(
-            shared.rows, cuts, pasts, slopes, np.array([x.state for x in now.screens])
-        )
+        solver, cuts = self.solver, list(map(self._renewed, self.flows, now.screens, self.cuts))
+        limits = _couplings(self.shared.rows, cuts)
         barrier = np.clip(0.1 * penalty(solver) * (now.merit - now.cost) / self.price, *BARRIERS)
         found, multipliers, excess = solve_coupled(
             solver, self.demands, limits | self.links if self.links else limits, barrier
         )
-        self.iterations += found.iterations[0]
+        self.iterations, self.rounds = self.iterations + found.iterations[0], self.rounds + 1
         if found.converged[0]:
-            shared.conditions.settle(found, self.demands)
+            self.shared.conditions.settle(found, self.demands)
             self.found, self.cuts, self.hopeless = found, cuts, (excess > MARGIN / 2).sum()
-            self.multipliers = np.split(multipliers, np.cumsum(list(map(len, cuts))))[:-1]
+            self.multipliers = np.split(multipliers, np.cumsum([len(x.bounds) for x in cuts]))[:-1]
             self.foreseen = (
                 solver.objective(found.x, self.demands).sum() + self.price * excess.sum()
             )
@@ -94,60 +102,63 @@ class Securing:
 
     def run(self) -> Secured:
         best = now = self.judged()
-        before = self.foreseen
-        for number in range(ROUNDS):
+        before, misses = self.foreseen, np.inf
+        while self.rounds < ROUNDS:
             unsolved = self.price * sum(x.failed.sum() for x in best.screens)
             overload, gap = self.foreseen - now.cost, best.merit - unsolved - self.foreseen
-            self.is_settled = gap <= SETTLED * abs(now.cost) + ROUGHLY * overload
             # No limit may be passed at all, unless its cuts were too.
             broken = sum((x.excess > 0).sum() for x in best.screens)
-            self.is_settled &= broken <= self.hopeless or max(map(len, self.cuts)) >= MOST_CUTS
-            self.is_settled &= abs(self.foreseen - before) <= ROUGHLY * abs(before)
-            before = self.foreseen
-            if self.is_settled or not self.step(now, number):
+            self.is_settled = (
+                gap <= SETTLED * abs(now.cost) + ROUGHLY * overload
+                and abs(self.foreseen - before) <= ROUGHLY * abs(before)
+                and (broken <= self.hopeless or max(len(x.bounds) for x in self.cuts) >= MOST_CUTS)
+            )
+            self.keeps_old_cuts |= self.rounds > 3 and gap > misses / 2
+            before, misses = self.foreseen, gap
+            if self.is_settled or not self.step(now):
                 break
             now = self.judged()
             best = now if now.merit <= best.merit + SETTLED * abs(now.merit) else best
         return best
 
+    def _renewed(self, flows: OutageFlows, screen: Screen, old: Cuts) -> Cuts:
+        """The cuts that still matter, and new ones at this dispatch. Many outages overload the same
+        branch, so it gets a cut for only the worst few that have none."""
+        old, excess = (
+            old.of(~screen.failed[old.records["outage"]]),
+            np.nan_to_num(screen.excess, nan=-np.inf),
+        )
+        is_known = np.zeros(excess.shape, bool)
+        is_known[old.records["outage"], old.records["check"]] = True
+        outages, checks = np.nonzero((excess > -MARGIN / 2) & ~is_known)
+        sizes = pd.Series(-excess[outages, checks])
+        worst = sizes[sizes.groupby(checks).rank("first") <= 1 + self.rounds]
+        worst = worst.nsmallest(max(10, MOST_CUTS - len(old.bounds))).index
+        is_known[outages[worst], checks[worst]] = True
+        records = np.concatenate(
+            [old.records, flows.cuts_at(screen, *np.nonzero(is_known & (excess > -IDLE)))]
+        )
+        stay = len(old.bounds) * self.keeps_old_cuts
+        past, slopes = flows.linearised(screen, records[stay:])
+        bounds = slopes @ screen.state - past - MARGIN
+        cuts = Cuts(records, np.r_[old.slopes[:stay], slopes], np.r_[old.bounds[:stay], bounds])
+        # A new cut is needed only if the older ones of its check fall short of it.
+        past, is_old = (
+            cuts.slopes @ screen.state - cuts.bounds,
+            np.arange(len(records)) < len(old.bounds),
+        )
+        places, highest = (records["outage"], records["check"]), np.full(excess.shape, -np.inf)
+        np.maximum.at(highest, places, np.where(is_old, past, -np.inf))
+        return cuts.of(
+            past > np.where(is_old, highest[places].clip(0) - IDLE, highest[places] + MARGIN / 10)
+        )
 
-def _renewed(
-    flows: OutageFlows, screen: Screen, cuts: np.ndarray, number: int
-) -> tuple[np.ndarray, ...]:
-    """The cuts that still matter, and new ones, all linearised at this dispatch. Many outages
-    overload the same branch, so it gets a cut for only the worst few that have none."""
-    cuts, excess = cuts[~screen.failed[cuts["outage"]]], np.nan_to_num(screen.excess, nan=-np.inf)
-    is_known = np.zeros(excess.shape, bool)
-    is_known[cuts["outage"], cuts["check"]] = True
-    outages, checks = np.nonzero((excess > -MARGIN / 2) & ~is_known)
-    sizes = pd.Series(-excess[outages, checks])
-    worst = (
-        sizes[sizes.groupby(checks).rank("first") <= 1 + number]
-        .nsmallest(max(10, MOST_CUTS - len(cuts)))
-        .index
+
+def _couplings(rows: np.ndarray, cuts: Sequence[Cuts]) -> Couplings:
+    counts, every = (
+        [len(x.bounds) for x in cuts],
+        Cuts(*map(np.concatenate, zip(*cuts, strict=True))),
     )
-    is_known[outages[worst], checks[worst]] = True
-    fresh = flows.cuts_at(screen, *np.nonzero(is_known & (excess > -IDLE)))
-    cuts = np.concatenate([cuts, fresh])
-    past, slopes = flows.linearised(screen, cuts)
-    # A fresh cut is needed only if the older ones of its check fall short of it.
-    old, highest = len(cuts) - len(fresh), np.full(excess.shape, -np.inf)
-    np.maximum.at(highest, (cuts["outage"][:old], cuts["check"][:old]), past[:old])
-    kept = np.r_[
-        past[:old] > highest[cuts["outage"], cuts["check"]][:old].clip(0) - IDLE,
-        past[old:] > highest[fresh["outage"], fresh["check"]] + MARGIN / 10,
-    ]
-    return cuts[kept], past[kept], slopes[kept]
-
-
-def _couplings(
-    rows: np.ndarray,
-    cuts: Sequence[np.ndarray],
-    pasts: Sequence[np.ndarray],
-    slopes: Sequence[np.ndarray],
-    now: np.ndarray,
-) -> Couplings:
-    counts, every = list(map(len, cuts)), np.concatenate(cuts)
     cases, places = (
         np.repeat(np.arange(len(cuts)), counts),
         np.concatenate(list(map(np.arange, counts))),
@@ -156,12 +167,11 @@ def _couplings(
         np.zeros((len(cuts), max(counts), len(rows))),
         np.zeros((len(cases), len(cuts), max(counts))),
     )
-    ports[cases, places], matrix[np.arange(len(cases)), cases, places] = np.concatenate(slopes), 1
-    bounds = (ports @ now[..., None])[cases, places, 0] - np.concatenate(pasts) - MARGIN
-    groups = np.unique(np.c_[cases, every["outage"], every["check"]], axis=0, return_inverse=True)[
-        1
-    ]
-    return Couplings(rows, ports, matrix, bounds, groups.ravel())
+    ports[cases, places], matrix[np.arange(len(cases)), cases, places] = every.slopes, 1
+    checks = np.c_[cases, every.records["outage"], every.records["check"]]
+    return Couplings(
+        rows, ports, matrix, every.bounds, np.unique(checks, axis=0, return_inverse=True)[1].ravel()
+    )
 
 
 def findings(flows: OutageFlows, secured: Secured, case: int) -> dict[str, pd.DataFrame]:
@@ -194,7 +204,7 @@ def findings(flows: OutageFlows, secured: Secured, case: int) -> dict[str, pd.Da
         "name": "",
         "limit": "no_solution",
     }
-    cuts = secured.cuts[case]
+    cuts = secured.cuts[case].records
     worth = pd.Series(secured.multipliers[case] * solver.outputs.price)
     worth *= np.where(cuts["check"] >= len(grid.ends), VOLTAGE_WEIGHT * solver.megawatts, 1)
     worth = (

@@ -19,7 +19,7 @@ from dss_tf.power.opf.iterations import attempt
 from dss_tf.power.opf.lanes import COLD, Attempts, Demands
 from dss_tf.power.opf.outputs import FAR_OFF, REMEDIES, at_price, outputs_of, with_remedies
 from dss_tf.power.opf.program import MAX_Q, MIN_P, Program, build_program
-from dss_tf.power.opf.steering import UNSTEERED, Weights
+from dss_tf.power.opf.steering import UNSTEERED, SteeringSource, Weights, open_steering
 from dss_tf.power.opf.steps import Options
 from dss_tf.status import Status
 
@@ -53,10 +53,11 @@ class OpfSolver:
         economics: Economics,
         tol: float = 1e-6,
         threads: int = 1,
-        weights: Weights = UNSTEERED,
+        steering: SteeringSource = True,
     ) -> None:
         grid, units = economics.grid, economics.units
-        self.economics, self.tol, self.threads, self.weights = economics, tol, threads, weights
+        self.economics, self.tol, self.threads = economics, tol, threads
+        self.weights = open_steering(steering)
         self.nodes, self.indexing = grid.nodes, indexing_of(economics)
         self.islands, self._is_held = Islands(economics, self.indexing), economics.is_held
         self.megawatts = self.indexing.base * grid.base_mva  # In the internal unit.

@@ -1,6 +1,6 @@
 """Which branches are worth opening in one case: a beam for the first few, and then annealing.
 
-The effort is counted in iterations and not in seconds, so that a search gives the same answer twice.
+Effort is counted in iterations and not in seconds, so that a search gives the same answer twice.
 """
 
 from collections.abc import Iterable, Sequence
@@ -19,9 +19,9 @@ from dss_tf.power.read.outage_lists import INTERNAL
 
 Opened = frozenset[int]
 CLOSED = Opened()
-EFFORT, MOST_TRIALS = 2.2e7, 100  # Iterations × nodes, and topologies for each branch.
+EFFORT, MOST_TRIALS = 1.5e8, 200  # Iterations × their size, and topologies for each branch.
 BEAM, BEAM_DEPTH, BRANCHING = 4, 4, 48
-PROPOSALS, HEAT, COOLINGS = 32, 0.01, 2
+PROPOSALS, HEAT = 24, 0.04  # The heat is a share of the saving so far.
 WORTHWHILE = 2e-6  # Of the cost: the least that opening a branch must save.
 
 
@@ -43,8 +43,9 @@ class Search:
         each = np.flatnonzero(self.is_on & is_single.to_numpy())
         self.candidates = each[self.is_whole([Opened({x}) for x in each.tolist()])]
         self.costs: dict[Opened, float] = {}
-        self.points: dict[Opened, np.ndarray] = {}  # Of the latest batch, and of the best.
+        self.points: dict[Opened, np.ndarray] = {}  # Of the latest batch.
         self.iterations, self.options = 0, QUICK
+        self.size = len(solver.program.limits.kinds) + len(solver.program.plan.targets) / 20
 
     def outages(self, sets: Sequence[Opened]) -> np.ndarray:
         own = [x for x in self.demands.outages[0].tolist() if x != NO_OUTAGE]
@@ -107,27 +108,19 @@ class Search:
         turned = reactances * ((signs * flow.real)[own] / rest)
         turned[own, each] = 0
         after = np.hypot(flow.real[:, None] + weights[:, None] * turned, flow.imag[:, None])
-        overload = (after - economics.ratings[:, :1]).clip(0)[is_closed].sum(axis=0) / abs(
-            flow
-        ).mean()
-        promise = (
-            np.arcsinh(100 * len(ends) * gains[own] / rest / (abs(self.costs[opened]) + 1e-9)) / 3
-        )
-        return [
-            by_rent,
-            own[
-                np.argsort(
-                    np.arcsinh(10 * overload) / 2 - np.where(rest < 1e-3, -99, promise),
-                    kind="stable",
-                )
-            ],
-        ]
+        overload = (after - economics.ratings[:, :1]).clip(0)[is_closed].sum(axis=0)
+        promise = 100 * len(ends) * gains[own] / rest / (abs(self.costs[opened]) + 1e-9)
+        scores = np.arcsinh(promise) / 3 - np.arcsinh(10 * overload / abs(flow).mean()) / 2
+        return [by_rent, own[np.argsort(np.where(rest < 1e-3, np.inf, -scores), kind="stable")]]
 
     def run(self) -> list[Opened]:
-        """For each number of open branches that saves more than fewer do, the best that was found."""
+        """The best that was found for each number of open branches, if it beats any with fewer."""
         self._beam()
         if np.isfinite(min(self.costs.values())) and self.most > 1 and len(self.candidates) > 1:
-            self._anneal(np.random.default_rng(0))
+            rng = np.random.default_rng(0)
+            if np.isfinite(self.costs[CLOSED]):  # The beam's choices may be a dead end.
+                self._anneal(CLOSED, 0.7, rng)
+            self._anneal(min(self.costs, key=self.costs.__getitem__), 0.3, rng)
             opened = min(self.costs, key=self.costs.__getitem__)
             while len(opened) > 1:  # Close the least useful, one by one.
                 self.try_out(fewer := [opened - {x} for x in sorted(opened)])
@@ -140,8 +133,11 @@ class Search:
 
     def _beam(self) -> None:
         beam = [(x, self.points[x]) for x in self.try_out([CLOSED])]
-        if beam:  # A topology that needs far more iterations is seldom feasible, and never cheap.
-            self.options = QUICK._replace(iterations=2 * self.iterations + 5)
+        if beam:  # A topology that needs far more iterations, or prices, is seldom feasible.
+            prices = beam[0][1][PRICE_P : 4 * self.grid.nodes : 2]
+            self.options = QUICK._replace(
+                iterations=2 * self.iterations + 5, highest_price=10 * (1 + abs(prices).max())
+            )
         for depth in range(min(self.most, BEAM_DEPTH)):
             sets = [Opened({x}) for x in self.candidates.tolist()] if not (beam or depth) else []
             for opened, x in beam:
@@ -151,38 +147,39 @@ class Search:
                 sets += [opened | {branch} for branch in ranked.tolist()]
             beam = [(x, self.points[x]) for x in self.try_out(sets)[:BEAM]]
 
-    def _anneal(self, rng: np.random.Generator) -> None:
-        first, opened = (
-            max(filter(np.isfinite, [self.costs[CLOSED], min(self.costs.values())])),
-            min(self.costs, key=self.costs.__getitem__),
+    def _anneal(self, opened: Opened, share: float, rng: np.random.Generator) -> None:
+        """From a topology that has a cost, with that `share` of the effort."""
+        first = self.costs[CLOSED] if self.costs[CLOSED] < np.inf else self.costs[opened]
+        began, asked, x = (
+            self.iterations,
+            0,
+            self.solver.solve(self.demands_of([opened])).attempts.x[0],
         )
-        best, asked, began = self.costs.pop(opened), 0, self.iterations
-        self.try_out([opened])
-        rankings = self.rankings(opened, self.points[opened])
-        while (
-            done := max(
-                (self.iterations - began) * self.grid.nodes / EFFORT,
-                asked / MOST_TRIALS / len(self.candidates),
-            )
-        ) < 1:
-            draws = []
-            for ranked in rankings:
-                odds = (np.arange(len(ranked)) + 6.0) ** -1.5
-                draws += rng.choice(ranked, (PROPOSALS // 2, 2), p=odds / odds.sum()).tolist()
-            sets, members = [], sorted(opened)
-            for pair, (size, swap, which) in zip(draws, rng.random((len(draws), 3)), strict=True):
-                own = opened ^ set(pair[: 1 + (size < 1 / 3)])
-                swaps = members and (swap < 0.25 or len(own) > self.most)
-                sets.append(own ^ {members[int(which * len(members))]} if swaps else own)
-            asked += len(sets)
-            if not (found := self.try_out(sets)):
-                continue
-            heat = max(first - best, 1e-5 * abs(first)) * HEAT * (1 - COOLINGS * done % 1) ** 2
-            costs = np.array([self.costs[x] for x in found])
-            chosen, best = (
-                (costs - heat * rng.gumbel(size=len(found))).argmin(),
-                min(best, costs[0]),
-            )
-            if costs[chosen] < self.costs[opened] - heat * np.log(rng.random()):
-                opened = found[chosen]
-                rankings = self.rankings(opened, self.points[opened])
+        rankings, best = self.rankings(opened, x), min(self.costs.values())
+        while True:
+            effort = (self.iterations - began) * self.size / EFFORT
+            if (done := max(effort, asked / MOST_TRIALS / len(self.candidates)) / share) >= 1:
+                return
+            asked += PROPOSALS
+            if found := self.try_out(self._proposals(opened, rankings, rng)):
+                costs = np.array([self.costs[x] for x in found])
+                best = min(best, costs[0])
+                heat = max(first - best, 1e-5 * abs(first)) * HEAT * (1 - done) ** 2
+                chosen = (costs - heat * rng.gumbel(size=len(found))).argmin()
+                if costs[chosen] < self.costs[opened] - heat * np.log(rng.random()):
+                    opened = found[chosen]
+                    rankings = self.rankings(opened, self.points[opened])
+
+    def _proposals(
+        self, opened: Opened, rankings: list[np.ndarray], rng: np.random.Generator
+    ) -> list[Opened]:
+        """Each switches one or two promising branches, and some also close one that is open."""
+        draws, sets, members = [], [], sorted(opened)
+        for ranked in rankings:
+            odds = (np.arange(len(ranked)) + 6.0) ** -1.5
+            draws += rng.choice(ranked, (PROPOSALS // 2, 2), p=odds / odds.sum()).tolist()
+        for pair, (size, swap, which) in zip(draws, rng.random((len(draws), 3)), strict=True):
+            own = opened ^ set(pair[: 1 + (size < 1 / 3)])
+            swaps = members and (swap < 0.25 or len(own) > self.most)
+            sets.append(own ^ {members[int(which * len(members))]} if swaps else own)
+        return sets

@@ -127,9 +127,10 @@ def _at_widest(
             else economics.unit_nodes[unit] != NOWHERE
         )
         for row in np.flatnonzero(runs & (low > high))[:1]:
-            names = ("the grid's" if x is None else table.columns.names[x] for x in targets)
+            least, most = ("the grid's" if x is None else table.columns.names[x] for x in targets)
             raise InputError(
-                f"Scenario {table.labels[row]}: the minimum of {units.index[unit]}, {low[row]:g} MW ({next(names)}), is above its maximum, {high[row]:g} MW ({next(names)})."
+                f"Scenario {table.labels[row]}: the minimum of {units.index[unit]}, {low[row]:g} "
+                f"MW ({least}), is above its maximum, {high[row]:g} MW ({most})."
             )
         bounds[unit] = np.sort(sign * np.array([min(low.min(), high.min()), high.max()]))
         if (target := found.get((unit, Quantity.COST))) is not None:
@@ -141,7 +142,7 @@ def _at_widest(
 
 
 def _for_one_hour(economics: Economics) -> Economics:
-    """A lone scenario has no next row, so a store's energy only bounds its power, if it is known."""
+    """A lone scenario has no next row, so a store's energy, if known, only bounds its power."""
     units, own = economics.units.copy(), economics.stores[economics.stores.is_known]
     low, high = (
         (own.e_mwh - own.max_e_mwh) / own.efficiency,

@@ -85,7 +85,8 @@ class Curves:
             axes.axhline(limit, color=DARK, linewidth=1, linestyle="--")
         axes.locator_params("x", integer=True)
         if places := range(0, len(self.labels), len(self.labels) // 5 + 1):
-            axes.set_xticks(np.add(places, 0.5), [short(self.labels[x], 16) for x in places])
+            texts = [short(str(self.labels[x])[:19].removesuffix(":00"), 16) for x in places]
+            axes.set_xticks(np.add(places, 0.5), [x.replace(" ", "\n", 1) for x in texts])
         above = {"bbox_to_anchor": (0.5, 0.99), "columnspacing": 1}
         axes.legend(loc="lower center", ncols=4, frameon=False, handlelength=1, **above)
         axes.grid(axis="y")

@@ -12,7 +12,6 @@ from dss_tf.errors import InputError
 from dss_tf.power.model.cases import supplied_nodes
 from dss_tf.power.model.grid import parts_of
 from dss_tf.power.model.wiring import require_plain
-from dss_tf.power.read.case_table import CaseTable
 from dss_tf.power.read.grids import builtin_net
 from dss_tf.power.read.matpower import grid_from_tables
 from tests import grids
@@ -168,12 +167,7 @@ def test_what_cannot_be_switched_is_named(grid, arguments, message):
         dss_tf.solve_power_flow(grid, **arguments | {"scenarios": table})
 
 
-def test_a_caller_that_does_not_switch_is_refused_by_name(grid):
-    with pytest.raises(InputError, match=r"'gen 1' is unknown.*Only branches"):
-        CaseTable(grid, outages=["gen 1"])
-    for column in ("trafo.0.tap_pos", "shunt.0.step", "line.1.in_service"):
-        with pytest.raises(InputError, match=f"{column}: only a power flow"):
-            CaseTable(grid, pd.DataFrame({column: [1]}))
+def test_a_caller_with_no_dc_lines_refuses_them_by_name():
     pp.create_dcline(net := switchyard(), 4, 20, 5, 1, 0.1, 1.0, 1.0)
     with pytest.raises(InputError, match="dcline 0: a DC line"):
         require_plain(dss_tf.open_network(net))

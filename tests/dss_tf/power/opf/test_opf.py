@@ -133,7 +133,7 @@ def test_neither_threads_nor_other_cases_change_a_cold_answer():
 
 
 def test_a_column_that_the_optimum_decides_is_pointed_out():
-    with pytest.warns(UserWarning, match="optimum decides them: gen 2.vm_pu"):
+    with pytest.warns(UserWarning, match="optimum decides them: gen.2.vm_pu"):
         dss_tf.solve_opf(economics(CASE14), pd.DataFrame({"gen.2.vm_pu": [1.0]}))
 
 

@@ -22,7 +22,13 @@ def cut_short(monkeypatch, *names):
 
 
 @pytest.mark.parametrize(
-    "short, stage", [([], "cold"), (["QUICK"], "careful"), (["QUICK", "CAREFUL"], "careful")]
+    "short, stage",
+    [
+        ([], "cold"),
+        (["QUICK"], "unsteered"),
+        (["QUICK", "PLAIN"], "careful"),
+        (["QUICK", "PLAIN", "CAREFUL"], "careful"),
+    ],
 )
 def test_a_later_stage_reaches_the_same_verdicts(tmp_path, monkeypatch, short, stage):
     cut_short(monkeypatch, *short)
@@ -34,11 +40,11 @@ def test_a_later_stage_reaches_the_same_verdicts(tmp_path, monkeypatch, short, s
 
 
 def test_a_case_that_no_stage_settles_is_not_called_infeasible(tmp_path, monkeypatch):
-    cut_short(monkeypatch, "QUICK", "CAREFUL", "SHORT_STEPS")
+    cut_short(monkeypatch, "QUICK", "PLAIN", "CAREFUL", "SHORT_STEPS")
     result = dss_tf.solve_opf(grids.save(tmp_path, TWO_BUSES), TABLE)
     assert set(result.status) == {"not_converged"} and set(result.summary.finished_by) == {"failed"}
     assert result.cost.isna().all() and result.shortfall.empty and result.binding.empty
-    assert result.iterations.tolist() == [6] * 3  # Three attempts at each of the two questions.
+    assert result.iterations.tolist() == [8] * 3  # Four attempts at each of the two questions.
 
 
 def test_a_start_that_fails_is_followed_by_a_cold_attempt(tmp_path, monkeypatch):

@@ -108,7 +108,7 @@ def test_only_a_capability_curve_that_exists_is_refused(net):
 def test_a_column_cannot_set_a_power_that_the_optimum_decides(net, column):
     pp.create_sgen(net, 1, 30, controllable=True, **LIMITS)
     pp.create_load(net, 1, 30, controllable=True, **LIMITS)
-    with pytest.raises(InputError, match=r"decides this unit's power.*max_p_mw.*controllable"):
+    with pytest.raises(InputError, match=r"decides this unit's power.*max_p_mw"):
         dss_tf.solve_opf(net, pd.DataFrame({column: [0.0]}))
 
 

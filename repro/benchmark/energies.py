@@ -1,0 +1,123 @@
+"""`solve` on users' energies, beside Newton's method by hand and L-BFGS-B."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+from types import SimpleNamespace
+from typing import TypeVar
+
+import numpy as np
+
+import dss_tf
+from repro.benchmark import energy_families as families
+from repro.benchmark.energy_families import COLUMNS, RADIAL, SCALAR, Instance
+from repro.common.results import Results, markdown_table
+from repro.peers.newton import ByHand, Part
+
+T = TypeVar("T")
+SEED = 2026
+NUMPY = SimpleNamespace(
+    **vars(np) | {"relu": partial(np.maximum, 0), "softplus": partial(np.logaddexp, 0)}
+)
+METHODS = ("best Newton by hand", "Newton by hand", "L-BFGS-B", "newton", "auto")
+
+
+def _part(law: str, nodes: np.ndarray, maps: np.ndarray, features: np.ndarray) -> Part:
+    w, a, b, s, c = features
+
+    def energy(y: np.ndarray) -> np.ndarray:
+        return w * (
+            SCALAR[law][0](NUMPY, y[0], a)
+            if law in SCALAR
+            else RADIAL[law][0](NUMPY, (y * y).sum(axis=0), a, b)
+        )
+
+    def derivatives(y: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        if law in SCALAR:
+            flux, stiffness = SCALAR[law][1](y[0], a)
+            return (w * flux)[None], w * stiffness, 0 * w
+        ratio, slope = RADIAL[law][1]((y * y).sum(axis=0), a, b)
+        return w * ratio * y, w * ratio, w * slope
+
+    return Part(nodes.copy(), maps * s, c, energy, derivatives)
+
+
+def by_hand(case: Instance) -> ByHand:
+    graph, parts, cells = case.graph, [], case.graph.elements["cells"]
+    area, slopes = cells.geometry[:, 0], cells.geometry[:, 1:].reshape(-1, 3, 2).T.copy()
+    for number, (where, law) in enumerate(families.laws_of(case.name)):
+        nodes, maps, features = {
+            "cells": (cells.corners.T, slopes, cells.features),
+            "links": (
+                np.array([graph.senders, graph.receivers]),
+                np.array([[[1.0], [-1.0]]]),
+                graph.edges,
+            ),
+            "nodes": (np.arange(len(graph.nodes))[None], np.ones((1, 1, 1)), graph.nodes[:, 3:]),
+        }[where]
+        own = features[:, COLUMNS * number :][:, :COLUMNS].T.copy()
+        own[0] *= area if where == "cells" else 1
+        parts.append(_part(law, nodes, maps, own))
+    on_rim, values, load = graph.nodes[:, :3].T
+    return ByHand(parts, load, np.flatnonzero(on_rim == 0), on_rim * values)
+
+
+def _timed(work: Callable[[], T], repeats: int) -> tuple[T, float]:
+    seconds = []
+    for _ in range(repeats):
+        began, result = time.process_time(), work()
+        seconds.append(time.process_time() - began)
+    return result, min(seconds)
+
+
+def energies(results: Results, _threads: int, side: int) -> None:
+    """The best Newton is that of a long line search, a short one and none, case by case. Times are
+    of the first, and ours include all set-up but tracing the problem's code."""
+    for name in families.FAMILIES:
+        case, problem, repeats = (
+            families.instance(name, side, SEED),
+            families.problem_of(name),
+            3 if side < 50 else 1,
+        )
+        dataset, peer = f"energy {name}, {side * side:,}", by_hand(case)
+        dss_tf.solve(problem, families.instance(name, 4, SEED).graph)
+        with np.errstate(all="ignore"):
+            (count, exact), seconds = _timed(partial(peer.newton, 1e6), repeats)
+            results.add(dataset, "Newton by hand", {"factorisations": count, "seconds": seconds})
+            for longest in (1, 0):
+                count = min(
+                    count,
+                    peer.newton(longest, int(min(count, 200) if longest else min(count, 20)))[0],
+                )
+            results.add(dataset, "best Newton by hand", {"factorisations": count})
+            results.add(
+                dataset,
+                "L-BFGS-B",
+                {"seconds": peer.lbfgs_seconds(exact, 1e-6, min(3 * seconds, 2))},
+            )
+        for method in ("newton", "auto"):
+            solution, seconds = _timed(
+                partial(dss_tf.solve, problem, case.graph, method=method), repeats
+            )
+            count, error = (
+                solution.iterations[0],
+                abs(solution.value[:, 0] - exact).max() / abs(exact).max(),
+            )
+            figures = {
+                "factorisations": count if solution.converged[0] else np.inf,
+                "seconds": seconds,
+            }
+            results.add(dataset, method, figures | {"difference": error})
+
+
+def markdown(results: Results) -> str:
+    columns = [(METHODS[x], "factorisations") for x in (0, 1, 3, 4)] + [
+        (x, "seconds") for x in METHODS[1:]
+    ]
+    names = dict.fromkeys(key[0] for key in results.values if key[0].startswith("energy "))
+    rows = [
+        [name[7:], *(f"{results.values[name, *x]:.3g}".replace("inf", "–") for x in columns)]
+        for name in names
+    ]
+    table = markdown_table([["Family, nodes", *(f"{x}: {y}" for x, y in columns)], *rows])
+    return f"\n## Energies\n\nA dash did not finish.\n\n{table}" if rows else ""
