@@ -11,7 +11,10 @@ setup(
     license="MIT",
     python_requires=">=3.11",
     packages=find_packages(include=["dss_tf*", "data_gen*", "repro*"]),
-    package_data={"dss_tf": ["py.typed", "*.pyi", "pretrained/*"], "repro": ["common/*.csv"]},
+    package_data={
+        "dss_tf": ["py.typed", "*.pyi", "pretrained/*"],
+        "repro": ["common/*.csv", "*/*/*.keras", "*/*/*.json"],
+    },
     install_requires=[
         "filelock>=3.13",
         "gmsh>=4.13",

@@ -13,7 +13,7 @@ from repro.paper.correlation import METRIC, NETWORKS, correlations
 from repro.paper.poisson_sets import as_batch, unseen_meshes
 
 PAPER_SIZES = (100, 250, 500, 750, 1000)
-LARGER_SIZES = (2000, 5000, 10_000)
+LARGER_SIZES = (2000, 5000, 10_000, 100_000)
 
 
 def main(
@@ -22,7 +22,7 @@ def main(
         int, typer.Option(min=1, help="Meshes of each size; fewer past 1,000 nodes.")
     ] = 100,
 ) -> None:
-    """Draw Figure 5, continued to 10,000 nodes."""
+    """Draw Figure 5, continued to 100,000 nodes."""
     counts = dict.fromkeys(PAPER_SIZES, count) | {n: max(1, count * 500 // n) for n in LARGER_SIZES}
     datasets = {f"n={n}": as_batch(unseen_meshes(n, meshes)) for n, meshes in counts.items()}
     start_keras()

@@ -15,7 +15,7 @@ from dss_tf.fem.random_fields import QuadraticFields, load_vector
 from dss_tf.linear.graphs import poisson_graph, solve_by_lu
 from repro.common.results import DEFAULT_OUT, Out, Results
 
-MODELS = ("poisson", "poisson-proxy", "linear")
+MODELS = ("poisson", "poisson-fast", "poisson-proxy", "linear")
 SIZES = (50, 20_000), (300, 1_200)  # Near the training's size, a refusal is hardest to judge.
 
 

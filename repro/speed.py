@@ -23,7 +23,7 @@ from repro.peers.linear import System
 SIZES = {100: 90, 555: 500, 10_000: 9_000, 100_000: 90_000}  # Nodes, and the --n that gives them.
 SOLVED_SIZES = (1000, 10_000, 100_000, 250_000, 1_000_000)
 PARTS = {
-    **dict.fromkeys(("sizes", "batch", "training", "grids"), "repro.benchmark.parts"),
+    **dict.fromkeys(("sizes", "batch", "recurrent", "training", "grids"), "repro.benchmark.parts"),
     "energies": "repro.benchmark.energies",
     "tolerance": "repro.benchmark.linear",
     "contingencies": "repro.benchmark.contingencies",
@@ -53,6 +53,8 @@ def _runs(part: str, largest: int) -> Iterator[tuple[Any, ...]]:
         for size in (size for size in SOLVED_SIZES if size <= largest):
             system = System.of(unseen_meshes(size, 1)[0].graph)
             yield 1, part, size, system.block, system.block_right
+    elif part == "recurrent":
+        yield 1, part, [unseen_meshes(n, 1)[0] for n in (500, 10_000, 100_000) if n <= largest]
     elif part == "energies":
         yield from ((1, part, side) for side in (32, 141) if side * side <= max(largest, 1024))
     elif part == "families":
@@ -91,6 +93,7 @@ def main(
     energies = import_module(PARTS["energies"]).markdown(results)
     results.write(out, speed_report.markdown(results) + matrices.markdown(results) + energies)
     speed_report.plot(results, out / "speed.png")
+    speed_report.plot_accuracy(results, out / "accuracy.png")
 
 
 if __name__ == "__main__":

@@ -121,8 +121,8 @@ def main(
     flags += " --no-messages" * (not messages) + " --from CONSTANTS" * bool(start)
     card = {"problem": "optimal_power_flow", "weights": model.count_params(), "saw_labels": False}
     cost = {"cpu_minutes": cpu_minutes, "processor": processor_name()}
-    own = {"grids": names, "command": f"python -m repro.train_steering {flags}", "cost": cost}
-    write_json(out / "steering.json", card | own)
+    more = {"grids": names, "command": f"python -m repro.train_steering {flags}", "cost": cost}
+    write_json(out / "steering.json", card | more)
 
 
 if __name__ == "__main__":

@@ -28,7 +28,9 @@ Logs = dict[str, Tensor]
 Built = TypeVar("Built")
 METRICS = ("metrics", "weighted_metrics")
 ENDLESS = -1  # As a `tf.data.Dataset` counts its batches.
-MARGIN = 3.0  # Times the validation residual, past which an answer is refused.
+# Times the validation residual, past which an answer is refused. A rough model, which is near a
+# residual that hides large errors, gets the narrower margin.
+MARGIN, NARROW_MARGIN, ROUGH = 3.0, 1.6, 0.2
 MEASURED_BATCHES = 100  # After `fit`. They hold about as many nodes as `train` validates on.
 REMEDY = (
     "A network suits only graphs like those that it was trained on. "
@@ -149,7 +151,8 @@ class GraphModel(StoredModel):
 
     @property
     def residual_bound(self) -> float | None:
-        return None if self.validation_residual is None else MARGIN * self.validation_residual
+        own = self.validation_residual
+        return own and min(MARGIN * own, max(NARROW_MARGIN * own, ROUGH))
 
     def _require_close(self, state: np.ndarray, graph: InteractionGraph) -> None:
         if (bound := self.residual_bound) is None:

@@ -18,6 +18,7 @@ from dss_tf.errors import InputError
 from dss_tf.graph import InteractionGraph
 from dss_tf.models.backend import signature_of
 from dss_tf.models.fingerprints import KEPT, Fingerprint, fingerprint
+from dss_tf.newton import inline
 from dss_tf.newton.squares import count_squares
 from dss_tf.newton.terms.energy import Energy
 from dss_tf.newton.terms.groups import split
@@ -65,11 +66,10 @@ class Derivatives:
             # A variable may pass for a constant that it equals for now.
             if self.fingerprint.variables or not trace.variables:
                 self.traces.methods[name] = trace
-        # A plain call spends longer checking its arguments than a small graph takes to run.
         tensors = [*map(inputs.get, sorted(inputs)), *map(tf.constant, arrays)]
         try:
             with tf.init_scope():  # Pauses the caller's tapes, which would record the variables.
-                return [x.numpy() for x in trace._call_flat(tensors, trace.captured_inputs)]
+                return [x.numpy() for x in inline.call(trace, tensors)]
         except tf.errors.InvalidArgumentError as error:
             if "not invertible" not in error.message:
                 raise

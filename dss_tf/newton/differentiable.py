@@ -2,7 +2,8 @@
 
 import copy
 from collections.abc import Callable, Mapping
-from functools import partial
+from contextvars import copy_context
+from functools import cache, partial
 
 import numpy as np
 import tensorflow as tf
@@ -16,7 +17,8 @@ from dss_tf.graph import InteractionGraph
 from dss_tf.models.stored import StoredModel
 from dss_tf.newton.derivatives import Derivatives, as_tensors
 from dss_tf.newton.implicit import adjoint_at, differentiable_state, last_step
-from dss_tf.newton.solve import AnyProblem, Solution, like_state, solve
+from dss_tf.newton.inline import IS_CALLED_BACK
+from dss_tf.newton.solve import AnyProblem, Solution, like_state, solve_with
 from dss_tf.problems import Problem, problem_named
 from dss_tf.tensor import Inputs, Tensor
 
@@ -59,9 +61,9 @@ def differentiable_solve(
                 like_state(name, np.zeros(own.shape), shape)
             inputs[name] = tf.reshape(own, shape)
 
-    def solved(problem: Problem, inputs: Inputs, start: ArrayLike | None) -> Solution:
+    def solved(derivatives: Derivatives, inputs: Inputs, start: ArrayLike | None) -> Solution:
         own = _with_features(graph, inputs)
-        solution = solve(problem, own, model, tol, start=start, max_iterations=max_iterations)
+        solution = solve_with(derivatives, own, model, tol, start, max_iterations)
         if not solution.converged.all():
             number = solution.converged.argmin()
             raise DssError(f"Graph {number} was not solved: {solution.status[number]}.")
@@ -71,8 +73,8 @@ def differentiable_solve(
         with tf.init_scope():
             model = model and open_model(model)
         return _traced(problem, graph, inputs, solved, start)
-    solution = solved(problem, inputs, start)
-    return differentiable_state(Derivatives(problem), solution.graph, solution._outcomes, inputs)
+    solution = solved(derivatives := Derivatives(problem), inputs, start)
+    return differentiable_state(derivatives, solution.graph, solution._outcomes, inputs)
 
 
 def _with_features(graph: InteractionGraph, inputs: Inputs) -> InteractionGraph:
@@ -92,39 +94,42 @@ def _traced(
     solved: Callable[..., Solution],
     start: Tensor,
 ) -> Tensor:
-    """Python solves while the function runs, on a copy of the problem whose tensors are variables."""
+    """Python solves as the function runs, on a copy of the problem with variables for tensors."""
     tensors = {name: x for name, x in vars(problem).items() if isinstance(x, tf.Tensor)}
+    features, shape, held = (
+        real_inputs(inputs),
+        (len(graph.nodes), problem.state_features),
+        copy.copy(problem),
+    )
     with tf.init_scope():
-        holders = {
-            name: tf.Variable(tf.zeros(x.shape, x.dtype), False) for name, x in tensors.items()
-        }
-        vars(held := copy.copy(problem)).update(holders)
+        vars(held).update({name: tf.ones(x.shape, x.dtype) for name, x in tensors.items()})
         derivatives = Derivatives(held)
-    features, shape = real_inputs(inputs), (len(graph.nodes), problem.state_features)
-    reads = [
-        x.read_value()
-        for x in derivatives.fingerprint.variables
-        if all(x is not y for y in holders.values())
-    ]
+    reads = [x.read_value() for x in derivatives.fingerprint.variables]
+    of_held = cache(partial(Derivatives, held))
 
     def outside(work: Callable[..., np.ndarray], *arguments: Tensor) -> Tensor:
         def run(*values: np.ndarray) -> np.ndarray:
-            for holder, value in zip(holders.values(), values, strict=False):
-                holder.assign(value)
-            rest = values[len(holders) :]
+            for name, value in zip(tensors, values, strict=False):
+                if not isinstance(vars(held)[name], tf.Variable):  # Tracing may not create one.
+                    vars(held)[name] = tf.Variable(value)
+                vars(held)[name].assign(value)
+            IS_CALLED_BACK.set(True)
+            rest = values[len(tensors) :]
             return work(dict(zip(features, rest, strict=False)), *rest[len(features) :])
 
         with tf.control_dependencies(reads):  # After any assignment that comes before.
             every = [*tensors.values(), *map(inputs.get, features), *arguments]
-            return tf.ensure_shape(tf.numpy_function(run, every, tf.float64), shape)
+            return tf.ensure_shape(
+                tf.numpy_function(partial(copy_context().run, run), every, tf.float64), shape
+            )
 
     def forward(own: Inputs, start: ArrayLike | None = None) -> np.ndarray:
-        return np.concatenate([x.point.z for x in solved(held, own, start)._outcomes])
+        return np.concatenate([x.point.z for x in solved(of_held(), own, start)._outcomes])
 
     def backward(own: Inputs, z: np.ndarray, slope: np.ndarray) -> np.ndarray:
         own_graph = _with_features(graph, own)
         points = [(x, 0.0) for x in np.split(z, graph.offsets[1:-1])]
-        return adjoint_at(Derivatives(held), own_graph, points)[1](slope)
+        return adjoint_at(of_held(), own_graph, points)[1](slope)
 
     z = tf.stop_gradient(outside(forward, *([] if start is None else [start])))
     vars(traced := copy.copy(derivatives)).update(problem=problem)

@@ -37,7 +37,11 @@ def run_in_lockstep(
 ) -> list[T]:
     @lru_cache(maxsize=2)
     def batch_of(numbers: tuple[int, ...]) -> Inputs:
-        return as_tensors(InteractionGraph.concatenate([graphs[x] for x in numbers]))
+        return as_tensors(
+            InteractionGraph.concatenate(own)
+            if len(own := [graphs[x] for x in numbers]) > 1
+            else own[0]
+        )
 
     requests: dict[int, Request] = {}
     results: dict[int, T] = {}

@@ -79,6 +79,8 @@ class Newton:
             return (yield from self._shake(Status.NOT_CONVERGED))
         unknowns = point.z[system.free]
         rounding = EPSILON * (abs(jacobian.sparse) @ np.abs(unknowns))  # Of each equation.
+        if system.energy and system.free.shape[1] > 1:  # Terms may cancel in the Hessian too.
+            rounding += EPSILON * system.energy.pushes(point.models)
         units, before = self._units(step, inverse, rounding), self.size
         self.size = float(np.abs(step / units).max())
         is_rounding = bool((np.abs(point.equations) <= 100 * rounding).all())

@@ -116,6 +116,19 @@ def solve(
     """
     if not backend.ON_TENSORFLOW:
         raise InputError("`solve` needs float64, and so TensorFlow: unset KERAS_BACKEND.")
+    derivatives = Derivatives(problem_named(problem))
+    return solve_with(derivatives, graph, model, tol, start, max_iterations, method)
+
+
+def solve_with(
+    derivatives: Derivatives,
+    graph: InteractionGraph,
+    model: StoredModel | Source | None,
+    tol: float,
+    start: ArrayLike | None,
+    max_iterations: int,
+    method: str = "auto",
+) -> Solution:
     if not isinstance(graph, InteractionGraph):
         raise InputError(f"`graph` must be an InteractionGraph, not a {type(graph).__name__}.")
     if not 0 < tol < 1:
@@ -128,12 +141,12 @@ def solve(
     if isinstance(network, Step):
         if weights is None:
             raise InputError('`method="newton"` takes no learned step, so give no such `model`.')
-        network, weights = None, Weights(*(np.array(x, float) for x in network.get_weights()))
+        weights, network = Weights(*(np.array(x, float) for x in network.get_weights())), None
     if network is not None and start is not None:
         raise InputError("Give a model or a start, and not both.")
-    problem, began = problem_named(problem), time.perf_counter()
+    problem, began = derivatives.problem, time.perf_counter()
     problem.check_values(graph := problem.adopt(graph))
-    graphs, derivatives = graph.split(), Derivatives(problem)
+    graphs = graph.split()
 
     def attempt(
         chosen: list[InteractionGraph], starts: list[np.ndarray], step: Weights | None

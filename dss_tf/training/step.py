@@ -3,6 +3,7 @@
 import time
 from collections.abc import Mapping, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -57,7 +58,7 @@ def score(task: Task, weights: Arrays) -> float:
 
 
 def fit(
-    tasks: Sequence[Task], validation: Sequence[Task], first: Weights, choices: Mapping[str, float]
+    tasks: Sequence[Task], validation: Sequence[Task], first: Weights, choices: Mapping[str, Any]
 ) -> Step:
     """It keeps the weights that do best on the `validation` tasks, which may be the `first`."""
     rng, weights = (
@@ -108,7 +109,7 @@ def train_step(
     problem: Problem,
     splits: Sequence[InteractionGraph],
     launch: Launch,
-    choices: Mapping[str, float],
+    choices: Mapping[str, Any],
 ) -> Step:
     if others := sorted(choices.keys() - SETTINGS):
         raise InputError(f"These settings do not apply to a step: {', '.join(others)}.")

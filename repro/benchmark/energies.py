@@ -1,7 +1,7 @@
 """`solve` on users' energies, beside Newton's method by hand and L-BFGS-B."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from types import SimpleNamespace
 from typing import TypeVar
@@ -70,44 +70,43 @@ def _timed(work: Callable[[], T], repeats: int) -> tuple[T, float]:
     return result, min(seconds)
 
 
-def energies(results: Results, _threads: int, side: int) -> None:
+def compare(
+    results: Results, dataset: str, case: Instance, ours: Mapping[str, dict]
+) -> tuple[np.ndarray, float]:
     """The best Newton is that of a long line search, a short one and none, case by case. Times are
-    of the first, and ours include all set-up but tracing the problem's code."""
-    for name in families.FAMILIES:
-        case, problem, repeats = (
-            families.instance(name, side, SEED),
-            families.problem_of(name),
-            3 if side < 50 else 1,
+    of the first, and ours include all set-up but tracing. It returns that one's answer and time."""
+    problem, peer, repeats = (
+        families.problem_of(case.name),
+        by_hand(case),
+        3 if len(case.graph.nodes) < 3000 else 1,
+    )
+    dss_tf.solve(problem, families.instance(case.name, 4, SEED).graph)
+    with np.errstate(all="ignore"):
+        (count, exact), peer_seconds = _timed(partial(peer.newton, 1e6), repeats)
+        results.add(dataset, "Newton by hand", {"factorisations": count, "seconds": peer_seconds})
+        for longest in (0, 1):
+            count = min(count, peer.newton(longest, int(min(count, 200 if longest else 40)))[0])
+    results.add(dataset, "best Newton by hand", {"factorisations": count})
+    for method, settings in ours.items():
+        solution, seconds = _timed(partial(dss_tf.solve, problem, case.graph, **settings), repeats)
+        count = solution.iterations[0] if solution.converged[0] else np.inf
+        error = abs(solution.value[:, 0] - exact).max() / abs(exact).max()
+        results.add(
+            dataset, method, {"factorisations": count, "seconds": seconds, "difference": error}
         )
-        dataset, peer = f"energy {name}, {side * side:,}", by_hand(case)
-        dss_tf.solve(problem, families.instance(name, 4, SEED).graph)
+    return exact, peer_seconds
+
+
+def energies(results: Results, _threads: int, side: int) -> None:
+    """L-BFGS-B is told the answer, and gets as long as Newton's method by hand, or a second."""
+    for name in families.FAMILIES:
+        case, dataset = families.instance(name, side, SEED), f"energy {name}, {side * side:,}"
+        exact, seconds = compare(
+            results, dataset, case, {x: {"method": x} for x in ("newton", "auto")}
+        )
         with np.errstate(all="ignore"):
-            (count, exact), seconds = _timed(partial(peer.newton, 1e6), repeats)
-            results.add(dataset, "Newton by hand", {"factorisations": count, "seconds": seconds})
-            for longest in (1, 0):
-                count = min(
-                    count,
-                    peer.newton(longest, int(min(count, 200) if longest else min(count, 20)))[0],
-                )
-            results.add(dataset, "best Newton by hand", {"factorisations": count})
-            results.add(
-                dataset,
-                "L-BFGS-B",
-                {"seconds": peer.lbfgs_seconds(exact, 1e-6, min(3 * seconds, 2))},
-            )
-        for method in ("newton", "auto"):
-            solution, seconds = _timed(
-                partial(dss_tf.solve, problem, case.graph, method=method), repeats
-            )
-            count, error = (
-                solution.iterations[0],
-                abs(solution.value[:, 0] - exact).max() / abs(exact).max(),
-            )
-            figures = {
-                "factorisations": count if solution.converged[0] else np.inf,
-                "seconds": seconds,
-            }
-            results.add(dataset, method, figures | {"difference": error})
+            seconds = by_hand(case).lbfgs_seconds(exact, 1e-8, max(seconds, 1))
+        results.add(dataset, "L-BFGS-B", {"seconds": seconds})
 
 
 def markdown(results: Results) -> str:

@@ -164,7 +164,7 @@ def instance(name: str, side: int, seed: int) -> Instance:
         law(c=-np.sign(wave) - 0.5 * np.sign(other) - 0.3 * noise),
         rng.choice([-1, 1], links.shape[1]),
     )
-    f, *laws = {
+    settings: dict[str, tuple] = {
         "denoise": (0, law(between(0.005, 0.04), 1, between(1e-3, 3e-2)), noisy),
         "bingham": (1 + wave / 2, law(1, rng.uniform(0.05, 0.22), between(1e-5, 1e-3))),
         "stiff": (2 + 4 * wave, law(np.exp(patch), rng.uniform(5, 16), 0.1)),
@@ -203,7 +203,8 @@ def instance(name: str, side: int, seed: int) -> Instance:
         "friction": (wave, law(), law(rng.uniform(0.5, 1), 1, between(1e-8, 1e-6))),
         "porous": (5 * wave, law(between(1e-4, 1e-2)), law(1, rng.uniform(3, 8))),
         "glacier": (2 + 4 * wave, law(np.exp(patch), rng.uniform(1.1, 1.35), 1e-7)),
-    }[name]
+    }
+    f, *laws = settings[name]
     sizes = {"cells": mesh.nelements, "links": links.shape[1], "nodes": len(points)}
     features = {where: np.zeros((size, 2, COLUMNS)) for where, size in sizes.items()}
     for number, ((where, _), values) in enumerate(zip(laws_of(name), laws, strict=True)):
@@ -215,4 +216,6 @@ def instance(name: str, side: int, seed: int) -> Instance:
         on_rim, (name == "minimal") * between(0.3, 1.5) * wave, f * h * h + 0 * wave, nodes
     ]
     elements = {"cells": dss_tf.Elements.simplices(points, mesh.t.T, cells)}
-    return Instance(name, dss_tf.InteractionGraph(*links, edges, nodes, elements=elements))
+    return Instance(
+        name, dss_tf.InteractionGraph(links[0], links[1], edges, nodes, elements=elements)
+    )

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import keras
@@ -50,6 +51,12 @@ def _engines(threads: int) -> dict[str, Callable[[InteractionGraph], np.ndarray]
         name: partial(dss_tf.load("poisson").infer, engine=engine, threads=threads)
         for name, engine in ENGINES.items()
     }
+
+
+def _other_sizes() -> dict[str, Any]:
+    others = sorted(Path(__file__).parent.glob("networks/*.keras"))
+    models = [dss_tf.load("poisson-fast"), *map(dss_tf.load, others)]
+    return {f"fused, {x.settings.steps} × {x.settings.width}": x for x in models}
 
 
 def _by_number(
@@ -105,11 +112,41 @@ def batch(results: Results, threads: int, instances: list[Instances]) -> None:
         }
         if threads > 1:  # In the same turns, so that the gain from threads is measured fairly.
             contenders["fused, 1 thread"] = _by_number(_engines(1)["fused"], [whole.graph])
+        for name, model in _other_sizes().items():
+            contenders[name] = _by_number(partial(model.infer, threads=threads), [whole.graph])
         contenders |= {name: on_all(solve) for name, solve in PEERS.items()}
         for name, solve in contenders.items():
-            results.add(dataset, name, {"relative error": relative_error(solve(0), whole.states)})
+            answer, exact = solve(0).ravel(), np.asarray(whole.states).ravel()
+            nrmse = np.sqrt(np.mean((answer - exact) ** 2)) / np.ptp(exact)
+            results.add(
+                dataset, name, {"relative error": relative_error(answer, exact), "nrmse": nrmse}
+            )
         for name, times in interleaved(contenders, rounds=15, warm_up=False).items():
             results.add(dataset, name, spread(times / len(instances)))
+
+
+def recurrent(results: Results, threads: int, instances: list[Instances]) -> None:
+    """Each stops at its own estimate of an error of 1e-3, but for CG, which is told the truth."""
+    model = dss_tf.load("linear")
+    for instance in instances:
+        graph, exact = instance.graph, np.asarray(instance.states).ravel()
+        system, dataset = linear_peers.System.of(graph), f"{len(exact):,} nodes to 1e-3"
+        steps = linear_peers.jacobi_cg_steps(system, exact, 1e-3)
+        contenders = {
+            "recurrent": partial(model.infer, graph, threads=threads, rtol=1e-3),
+            "Jacobi-CG": partial(linear_peers.jacobi_cg, system, steps),
+            "solve_linear": partial(
+                lambda x: x.completed(dss_tf.solve_linear(x.block, x.block_right, 1e-3).value),
+                system,
+            ),
+        }
+        for name, solve in contenders.items():
+            results.add(dataset, name, {"relative error": relative_error(solve(), exact)})
+        results.add(dataset, "recurrent", {"iterations": model.solve(graph, 1e-3).cycles[0]})
+        results.add(dataset, "Jacobi-CG", {"iterations": steps})
+        turns = {name: lambda _, run=run: run() for name, run in contenders.items()}
+        for name, times in interleaved(turns, rounds=3, warm_up=False).items():
+            results.add(dataset, name, spread(times))
 
 
 def training(results: Results, threads: int, instances: list[Instances]) -> None:

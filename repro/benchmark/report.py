@@ -21,6 +21,10 @@ TABLES: dict[str, tuple[str, Columns]] = {
             "degree": ("Degree", plain),
         },
     ),
+    " to 1e-3": (
+        "One Poisson system, to an error of 1e-3",
+        {"iterations": ("Iterations", plain), "relative error": ("Error", scientific)},
+    ),
     ", no outages": (
         "An hour of a year on a radial grid, to 1e-8 per unit",
         {
@@ -114,4 +118,19 @@ def plot(results: Results, path: Path) -> None:
         for axes, (metric, label, title, skipped) in zip(row, PANELS[size], strict=True):
             _draw(axes, results, size, metric, skipped)
             plotting.log_axes(axes, size.capitalize(), label, title)
+    plotting.save(figure, path)
+
+
+def plot_accuracy(results: Results, path: Path) -> None:
+    """A network is a point, and an exact solver a line."""
+    own = {key[1:]: x for key, x in results.values.items() if key[0] == "batch, 1 thread"}
+    if not own:
+        return
+    axes = (figure := plotting.new_figure()).subplots()
+    for name in dict.fromkeys(name for name, _ in own if name.startswith("fused")):
+        axes.plot(*(point := (own[name, "time ms"], own[name, "nrmse"])), "o", color="C0")
+        axes.annotate(name[7:] or "30 × 10", point, (6, 4), textcoords="offset points")
+    for colour, name in enumerate(("banded Cholesky", "spsolve"), 1):
+        axes.axvline(own[name, "time ms"], color=f"C{colour}", label=f"{name}, exact")
+    plotting.log_axes(axes, "Time a mesh (ms)", "NRMSE", "Steps × width, on one core")
     plotting.save(figure, path)

@@ -21,7 +21,9 @@ Minutes = Annotated[
 ]
 DEFAULT_MINUTES = 5.0
 REFINER = "Refiner (ours)"
-REFINER_NOTE = "The Refiner is not in the paper: it is our shipped model, run for three cycles."
+REFINER_NOTE = (
+    "The Refiner is not in the paper: it is our shipped model, repeated to its tolerance."
+)
 SHIPPED = Path(dss_tf.__file__).with_name("pretrained")
 
 

@@ -1,5 +1,6 @@
 """Classical solvers for a Poisson system, each given its input in the form that it likes best."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -61,6 +62,25 @@ def banded_cholesky(system: System) -> np.ndarray:
     right = system.block_right[order]
     solution = solveh_banded(bands, right, overwrite_ab=True, lower=True, check_finite=False)
     return system.completed(solution[place])
+
+
+def jacobi_cg(
+    system: System, steps: int, watch: Callable[[np.ndarray], None] | None = None
+) -> np.ndarray:
+    jacobi = sp.diags_array(1 / system.block.diagonal())
+    found = linalg.cg(
+        system.block, system.block_right, rtol=1e-12, maxiter=steps, M=jacobi, callback=watch
+    )
+    return system.completed(found[0])
+
+
+def jacobi_cg_steps(system: System, exact: np.ndarray, share: float) -> int:
+    """To an error of that share of the solution's variation."""
+    errors = list[float]()
+    jacobi_cg(
+        system, len(exact), lambda x: errors.append(float(np.linalg.norm(x - exact[system.free])))
+    )
+    return 1 + int(np.argmax(np.array(errors) <= share * np.linalg.norm(exact - exact.mean())))
 
 
 def multigrid(system: System) -> np.ndarray:

@@ -100,7 +100,10 @@ class Ipopt:
             "f": cost,
             "g": ca.vertcat(balance_p, balance_q, *squares, closed * across, *above),
         }
-        self.options = {"print_time": False, "ipopt": {"print_level": 0, "sb": "yes", "tol": tol}}
+        self.options: dict[str, Any] = {
+            "print_time": False,
+            "ipopt": {"print_level": 0, "sb": "yes", "tol": tol},
+        }
         self.solver = ca.nlpsol("opf", "ipopt", program, self.options)
 
         free, unbounded = np.where(bus[:, BUS_TYPE] == 3, 0, np.inf), np.full(bills.numel(), np.inf)
@@ -146,9 +149,9 @@ class Ipopt:
         unit, most, energy, efficiency = store or (0, 0, 0, 1)
         stored = energy / self.base + ca.cumsum(efficiency * taken - given / efficiency)
         unmet = x[first + unit, :].T + taken - given if store else taken
-        highs = [np.inf, np.inf], [0, most / self.base]
-        for name, more in zip(limits, ([0, 0], [0, 0], highs[0], [0, 0], highs[1]), strict=True):
-            limits[name] = np.r_[limits[name].ravel(), np.repeat(more, hours)]
+        more = np.array([[0, 0], [0, 0], [np.inf, np.inf], [0, 0], [0, most / self.base]])
+        for name, pair in zip(limits, more, strict=True):
+            limits[name] = np.r_[limits[name].ravel(), np.repeat(pair, hours)]
         program = {
             "x": ca.vertcat(ca.vec(x), taken, given),
             "f": ca.sum2(cost),

@@ -140,7 +140,7 @@ def transpose(
             parts = [builder.load(place, align=4) for place in places]
             while len(parts) > 1:
                 both = list(range(2 * parts[0].type.count))
-                parts = [shuffled(*parts[k : k + 2], both) for k in range(0, len(parts), 2)]
+                parts = [shuffled(parts[k], parts[k + 1], both) for k in range(0, len(parts), 2)]
             return parts[0]
 
         for row, _count in _tiles(builder, whole_vectors(rows.literal_value), LANES):
@@ -148,7 +148,9 @@ def transpose(
                 corner = matrix.address(builder, to_matrix, row, column)
                 parts = [every_fourth(corner, k) for k in range(4)]
                 for _round in range(2):
-                    parts = [zipped(*parts[k::2], half) for k in (0, 1) for half in (0, 1)]
+                    parts = [
+                        zipped(parts[k], parts[k + 2], half) for k in (0, 1) for half in (0, 1)
+                    ]
                 corner = out.address(builder, to_out, column, row)
                 for k, part in enumerate(parts):
                     builder.store(part, out.piece_address(builder, corner, k, 0), align=4)

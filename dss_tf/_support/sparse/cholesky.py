@@ -68,7 +68,7 @@ def plan_cholesky(pattern: sp.csc_array) -> Plan:
 def cholesky(
     plan: Plan, entries: np.ndarray, growth: float = 0.0, shift: float = 0.0
 ) -> Cholesky | None:
-    """None unless it is positive definite, once its diagonal has grown by that share and `shift`."""
+    """None unless it is positive definite, once its diagonal gains that share and `shift`."""
     values = np.empty(len(plan.rows))
     return (
         Cholesky(plan, values)
@@ -117,7 +117,7 @@ def _update(
     sums: np.ndarray,
     work: np.ndarray,
 ) -> None:
-    """Take from `work` what the columns from `leader` to `last` give, from the last's `row` down."""
+    """Take from `work` what columns `leader` to `last` give, from the last's `row` down."""
     length, starts, column = plan.starts[last + 1] - plan.starts[last] - row, plan.starts, leader
     sums[:length] = 0
     while column + 3 <= last:
@@ -142,7 +142,7 @@ def _factorise(
 ) -> bool:
     count, (first, own_rows, sources), starts = len(plan.order), plan.lower, plan.starts
     work, sums = np.zeros(count), np.empty(count)
-    # Each finished supernode waits, by its last column, in the list of the next column that it updates.
+    # A finished supernode's last column waits in the list of the next column that it updates.
     heads, nexts, reached = np.full(count, -1), np.empty(count, np.int64), np.zeros(count, np.int64)
     for column in range(count):
         for place in range(first[column], first[column + 1]):

@@ -1,4 +1,4 @@
-"""One graph's loss as a sum of terms: its value, its gradient, and its Hessian in a fixed pattern."""
+"""One graph's loss as a sum of terms: its value, gradient, and Hessian in a fixed pattern."""
 
 from functools import cached_property
 from typing import NamedTuple
@@ -43,12 +43,8 @@ class Energy:
 
     def at(self, state: np.ndarray) -> Evaluation:
         load, state = self.split.load, np.ascontiguousarray(state).ravel()
-        gradient, loss, size, models = (
-            load.copy(),
-            load @ state + self.split.constant,
-            abs(load) @ abs(state),
-            [],
-        )
+        gradient, models = load.copy(), list[np.ndarray]()
+        loss, size = float(load @ state) + self.split.constant, float(abs(load) @ abs(state))
         for group in self.groups:
             own, total, absolute = kernels.tangents(group, state, gradient)
             loss, size, models = loss + total, size + absolute, [*models, own]
@@ -65,6 +61,16 @@ class Energy:
             (entries[:-1], self.pattern.indices, self.pattern.indptr), self.pattern.shape
         )
         return matrix, gradient[self.free]
+
+    def pushes(self, models: list[np.ndarray]) -> np.ndarray:
+        """For each unknown, the sum of the sizes of what adds up to its slope."""
+        total = abs(self.split.load)
+        for group, own in zip(self.groups, models, strict=True):
+            sizes = np.einsum(
+                "tie,ti->te", abs(group.maps), abs(own[:, 1 : 1 + group.maps.shape[1]])
+            )
+            total += np.bincount(group.places.ravel(), sizes.ravel(), len(total))
+        return total[self.free]
 
     @cached_property
     def origins(self) -> list[np.ndarray]:

@@ -2,9 +2,9 @@
 
 import math
 import struct
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 from weakref import WeakValueDictionary
 
 from llvmlite import binding
@@ -16,10 +16,10 @@ CONSTANT, AFFINE, QUADRATIC, OTHER = range(4)
 class Formula:
     """Equal formulas are one object, so what they share is computed once. Truth is 1 or 0."""
 
-    _known: "WeakValueDictionary[Hashable, Self]" = WeakValueDictionary()
+    _known: ClassVar[WeakValueDictionary] = WeakValueDictionary()
     op: str
     parts: tuple["Formula", ...]
-    key: object
+    key: Any
     degree: int  # In the state.
     has_sum: bool  # Over a node's edges or elements.
 

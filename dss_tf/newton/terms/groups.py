@@ -1,6 +1,6 @@
 """A loss as load · u + Σ φ(y), where each y = B u[places] + offset is a few numbers."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 from typing import NamedTuple
 
@@ -10,6 +10,7 @@ from dss_tf.newton.terms import formulas as fs
 from dss_tf.newton.terms.formulas import Formula
 from dss_tf.newton.terms.reading import NotTermsError, Reader
 
+ARITHMETIC: dict[str, Callable] = {"add": np.add, "mul": np.multiply, "div": np.divide}
 MOST_INPUTS = 24  # Of a term. Beyond, its Hessian is no longer small.
 
 
@@ -40,14 +41,16 @@ def split(reader: Reader, width: int) -> Split:
     def value(formula: Formula) -> np.ndarray | float:
         """At a state of zero."""
         if formula.op in fs.LEAVES:
-            return {"number": formula.key, "state": 0.0}.get(
-                formula.op, None if formula.op != "given" else columns[formula.key]
+            return (
+                columns[formula.key]
+                if formula.op == "given"
+                else formula.key
+                if formula.op == "number"
+                else 0.0
             )
-        if formula.op not in ("add", "mul", "div"):
+        if formula.op not in ARITHMETIC:
             raise NotTermsError
-        return {"add": np.add, "mul": np.multiply, "div": np.divide}[formula.op](
-            *map(value, formula.parts)
-        )
+        return ARITHMETIC[formula.op](*map(value, formula.parts))
 
     def linear(inputs: list[Formula]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         leaves = list(dict.fromkeys(x for own in inputs for x in _outermost(own, "state", {})))

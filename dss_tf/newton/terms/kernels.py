@@ -25,7 +25,8 @@ class Weights(NamedTuple):
 
     @classmethod
     def zeros(cls, hidden: int) -> "Weights":
-        return cls(*map(np.zeros, [(hidden, FEATURES + 1), (hidden, OUTPUTS), (2, OUTPUTS), 2]))
+        shapes = [(hidden, FEATURES + 1), (hidden, OUTPUTS), (2, OUTPUTS), (2,)]
+        return cls(*(np.zeros(shape) for shape in shapes))
 
 
 @intrinsic

@@ -76,8 +76,8 @@ class Trace:
 
 
 class Reader:
-    """For one graph. A leaf "given" has a place in `columns` as its key. A leaf "state" has a column
-    of the state, and the place of its nodes, as does a "sum" of the nodes that it adds into."""
+    """For one graph. The key of a leaf "given" is a place in `columns`, as is that of a "sum", for
+    the nodes that it adds into. A leaf "state" has its column, and the place of its nodes."""
 
     def __init__(self, trace: Trace, given: Sequence[np.ndarray], nodes: int, width: int) -> None:
         self.columns, self._places = list[np.ndarray](), dict[tuple[str, bytes], int]()
@@ -174,11 +174,11 @@ class Reader:
                     *(x.swapaxes(-1, -2) if op.get_attr(turn) else x for x, turn in pairs)
                 )
             case "Pack":
-                return np.stack(joined(len(inputs), rank - 1), *axes(op.get_attr("axis"), rank))
+                return np.stack(joined(len(inputs), rank - 1), axes(op.get_attr("axis"), rank)[0])
             case "ConcatV2":
-                return np.concatenate(joined(-1, rank), *axes(inputs[-1], rank))
+                return np.concatenate(joined(-1, rank), axes(inputs[-1], rank)[0])
             case "Unpack":
-                return np.moveaxis(first, *axes(op.get_attr("axis"), rank + 1), 0)
+                return np.moveaxis(first, axes(op.get_attr("axis"), rank + 1), 0)
             case "ExpandDims":
                 return np.expand_dims(first, axes(inputs[1], rank))
             case "Squeeze":

@@ -18,7 +18,7 @@ CONVEX_WITHIN = 1e-4  # Of the steepest slope. Files round their points.
 class Polynomial:
     coefficients: np.ndarray  # Of the MW or Mvar injected, the constant first.
 
-    def __call__(self, power: np.ndarray) -> np.ndarray:
+    def __call__(self, power: np.ndarray | float) -> np.ndarray:
         return np.polynomial.polynomial.polyval(power, self.coefficients)
 
 
@@ -33,7 +33,7 @@ class Piecewise:
     def slopes(self) -> np.ndarray:
         return np.diff(self.costs) / np.diff(self.powers)
 
-    def __call__(self, power: np.ndarray) -> np.ndarray:
+    def __call__(self, power: np.ndarray | float) -> np.ndarray:
         piece = np.searchsorted(self.powers[1:-1], power)
         return self.costs[piece] + self.slopes[piece] * (power - self.powers[piece])
 

@@ -47,7 +47,7 @@ class Conditions:
             or len(self.economics.stores)
         )
 
-    def columns(self, quantity: int) -> tuple[np.ndarray, np.ndarray]:
+    def columns(self, quantity: int) -> tuple[np.ndarray, ...]:
         """The units whose `quantity` a column sets, and those columns."""
         return np.nonzero(
             (self.devices[:, None] == self.targets[:, 0]) & (self.targets[:, 1] == quantity)
@@ -196,11 +196,8 @@ class Conditions:
     @cached_property
     def _successive_pieces(self) -> list[np.ndarray]:
         """For each depth, from the inside out: limits, the next ones out, and their outputs."""
-        owners, limits, steps = (
-            self.solver.outputs.owners,
-            self.solver.program.limits,
-            defaultdict(list),
-        )
+        owners, limits = self.solver.outputs.owners, self.solver.program.limits
+        steps = defaultdict[int, list[tuple[int, int, int]]](list)
         for side, step in ((0, -1), (1, 1)):
             own, depth = np.flatnonzero(limits.kinds == MIN_P + side), 0
             limit_of = dict(zip(limits.subjects[own], own, strict=True))

@@ -101,7 +101,7 @@ class Plan:
         assert self.shared is not None
         opened, (securing, now), closed = CLOSED, path[CLOSED], path[CLOSED][1]
         for _ in range(min(search.most, SECURED_DEPTH)):
-            search.costs[opened], tried = now.cost, {}
+            search.costs[opened], tried = now.cost, dict[Opened, Securing]()
             for branch in dict.fromkeys(
                 np.transpose(search.rankings(opened, now.attempts.x[0])).ravel().tolist()
             ):

@@ -167,19 +167,13 @@ class OpfResult:
         """What each generator whose power is free could have given besides."""
         economics, units = self.solver.economics, self.conditions.units
         generates = economics.grid.devices.kind.iloc[units.device].isin(["gen", "sgen"]).to_numpy()
-        chosen = np.flatnonzero(
-            generates & (units.min_p_mw >= 0) & units.max_p_mw.between(0, np.inf, "neither")
+        bounded = generates & (units.min_p_mw >= 0) & units.max_p_mw.between(0, np.inf, "neither")
+        curves = {x: economics.curves.get((x, P), FREE) for x in np.flatnonzero(bounded).tolist()}
+        free = [x for x, curve in curves.items() if curve(units.max_p_mw.iloc[x]) <= curve(0.0)]
+        most = np.where(
+            self.found.is_on, self.conditions.active_bounds(self.found.values)[..., 1], 0
         )
-        curves = [economics.curves.get((x, P), FREE) for x in chosen]
-        chosen = [
-            x
-            for x, curve in zip(chosen, curves, strict=True)
-            if curve(units.max_p_mw.iloc[x]) <= curve(0.0)
-        ]
-        most = self.conditions.active_bounds(self.found.values)[..., 1]
-        return self._by_unit(
-            (np.where(self.found.is_on, most, 0).T - self._dispatch[:, P]).clip(0), chosen
-        )
+        return self._by_unit((most.T - self._dispatch[:, P]).clip(0), free)
 
     @cached_property
     def stored_mwh(self) -> pd.DataFrame:
@@ -247,8 +241,8 @@ class OpfResult:
     def congestion_rent(self) -> pd.DataFrame:
         """What each branch delivers less what it takes, at the prices of its ends, an hour."""
         prices = np.nan_to_num(self._at_nodes(PRICE_P)) * self._price_unit
-        ends = zip(self._flows.power, self.conditions.grid.ends.T, strict=True)
-        return self._by_branch(0.0 - sum(power.real * prices[:, nodes] for power, nodes in ends))
+        (taken, given), (first, second) = self._flows.power.real, self.conditions.grid.ends.T
+        return self._by_branch(0.0 - taken * prices[:, first] - given * prices[:, second])
 
     @cached_property
     def shadow_prices(self) -> sp.csr_array:

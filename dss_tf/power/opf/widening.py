@@ -64,7 +64,10 @@ def _turned_on(economics: Economics, cases: CaseTable, stores: np.ndarray) -> Ec
         return economics
     require_switchable(grid, codes)
     layout = grid.layout or grid
-    was_on, wanted = file_states(layout), [elements[x] for x in switched if _column(table, x).any()]
+    was_on, wanted = (
+        file_states(layout),
+        [elements[x] for x in switched.tolist() if _column(table, x).any()],
+    )
     (is_on := was_on.copy())[[*wanted, *(first[DEVICE] + stores)]] = True
     if (is_on != was_on).any():
         flags = zip(("branches", "devices", "buses"), np.split(is_on, first[1:]), strict=False)

@@ -52,9 +52,12 @@ class Bars:
             axes.set(xticks=[], yticks=[])
             return
         colours = np.where(self.is_past, UNSAFE, SAFE).ravel().tolist()
-        axes.hlines(rows, self.low, self.high, colours, linewidth=10)
+        # Importing pandapower makes round caps the default, which would lengthen each bar.
+        axes.hlines(rows, self.low, self.high, colours, linewidth=10, capstyle="butt")
         for ends in (self.low, self.high):  # A bar with no length still shows.
-            axes.scatter(np.broadcast_to(ends, len(rows)), rows, 100, colours, marker="|")
+            axes.scatter(
+                np.broadcast_to(ends, len(rows)), rows, 100, colours, marker="|", capstyle="butt"
+            )
         for limits in self.limits:
             axes.plot(limits, rows, "|", color=DARK, markersize=14, markeredgewidth=1.5)
         axes.plot(np.broadcast_to(self.dots, len(rows)), rows, "o", color=DARK, mfc="white", ms=4.5)
