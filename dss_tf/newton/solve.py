@@ -137,7 +137,8 @@ def solve_with(
         raise InputError(f"`max_iterations` must be at least 1, not {max_iterations}.")
     if method not in ("auto", "newton"):
         raise InputError(f'`method` must be "auto" or "newton", not {method!r}.')
-    network, weights = model and open_model(model), shipped_weights() if method == "auto" else None
+    network: StoredModel | None = None if model is None else open_model(model)
+    weights = shipped_weights() if method == "auto" else None
     if isinstance(network, Step):
         if weights is None:
             raise InputError('`method="newton"` takes no learned step, so give no such `model`.')
@@ -160,7 +161,9 @@ def solve_with(
         return run_in_lockstep(derivatives, chosen, list(solves))
 
     if start is None:
-        starts = first_states(problem, network and _prediction(network, graphs[0]), graphs)
+        starts = first_states(
+            problem, None if network is None else _prediction(network, graphs[0]), graphs
+        )
     else:
         start = like_state("start", start, (len(graph.nodes), problem.state_features))
         starts = np.split(start, graph.offsets[1:-1])

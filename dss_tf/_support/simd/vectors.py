@@ -126,7 +126,7 @@ def if_above(typing: Typing, left: Type, right: Type, then: Type, otherwise: Typ
     return lanewise(emit, left, right, then, otherwise)
 
 
-def _function(name: str) -> Emit:
+def _function(name: str) -> Callable[[Value], Value]:
     """One of LLVM's own, lane by lane."""
 
     def emit(builder: Builder, x: Value) -> Value:

@@ -197,7 +197,7 @@ class Conditions:
     def _successive_pieces(self) -> list[np.ndarray]:
         """For each depth, from the inside out: limits, the next ones out, and their outputs."""
         owners, limits = self.solver.outputs.owners, self.solver.program.limits
-        steps = defaultdict[int, list[tuple[int, int, int]]](list)
+        steps = defaultdict[int, list[tuple]](list)
         for side, step in ((0, -1), (1, 1)):
             own, depth = np.flatnonzero(limits.kinds == MIN_P + side), 0
             limit_of = dict(zip(limits.subjects[own], own, strict=True))
