@@ -54,7 +54,7 @@ def main(
     if family:
         return _fit_one(family, out, cpu_minutes, hidden)
     from dss_tf.io.models import save
-    from dss_tf.newton.terms.kernels import Weights
+    from dss_tf.models.step import Weights
     from dss_tf.training.step import Task, fit, tasks_of
     from repro.benchmark.energy_families import SEEN, instance, problem_of
 

@@ -1,11 +1,29 @@
 """The learned step as a Keras model. `solve` runs its weights in `newton.terms.kernels`."""
 
+from typing import NamedTuple
+
 import keras
+import numpy as np
 from keras import ops
 
 from dss_tf.models.stored import Config, Signature, StoredModel
-from dss_tf.newton.terms.kernels import FEATURES, Weights
 from dss_tf.tensor import Inputs, Tensor
+
+FEATURES, OUTPUTS = 6, 4
+
+
+class Weights(NamedTuple):
+    """With no hidden unit they are ten constants. All zeros give the plain rule."""
+
+    to_hidden: np.ndarray  # [hidden, FEATURES + 1]
+    to_outputs: np.ndarray  # [hidden, OUTPUTS]
+    biases: np.ndarray  # [2, OUTPUTS]: for a term that was softer than its model, or stiffer.
+    damping: np.ndarray  # [2]: how it falls after a good step, and grows after a bad one.
+
+    @classmethod
+    def zeros(cls, hidden: int) -> "Weights":
+        shapes = [(hidden, FEATURES + 1), (hidden, OUTPUTS), (2, OUTPUTS), (2,)]
+        return cls(*(np.zeros(shape) for shape in shapes))
 
 
 @keras.saving.register_keras_serializable("dss_tf")

@@ -4,12 +4,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from dss_tf.models.step import Weights
 from dss_tf.newton.inverse import Inverse
 from dss_tf.newton.kinks import way_down
 from dss_tf.newton.lockstep import Solving
 from dss_tf.newton.searches import damped_step, line_minimum
 from dss_tf.newton.system import Point, Stopped, System
-from dss_tf.newton.terms.kernels import Weights
 from dss_tf.newton.terms.step import descend
 from dss_tf.status import Status
 

@@ -15,14 +15,13 @@ from dss_tf.elements import real_inputs
 from dss_tf.errors import InputError
 from dss_tf.graph import InteractionGraph
 from dss_tf.models import backend
-from dss_tf.models.step import Step
+from dss_tf.models.step import Step, Weights
 from dss_tf.models.stored import StoredModel
 from dss_tf.newton.derivatives import Derivatives, as_tensors
 from dss_tf.newton.implicit import differentiable_state
 from dss_tf.newton.lockstep import require_apart, run_in_lockstep
 from dss_tf.newton.method import Newton, Outcome
 from dss_tf.newton.system import System
-from dss_tf.newton.terms.kernels import Weights
 from dss_tf.newton.terms.step import shipped_weights
 from dss_tf.problems import Problem, problem_named
 from dss_tf.status import Status

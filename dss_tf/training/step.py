@@ -11,13 +11,12 @@ from dss_tf.console import progress_bar
 from dss_tf.errors import InputError
 from dss_tf.graph import InteractionGraph
 from dss_tf.io.models import BEST_MODEL, save
-from dss_tf.models.step import Step
+from dss_tf.models.step import Step, Weights
 from dss_tf.newton.derivatives import Derivatives
 from dss_tf.newton.lockstep import Solving, run_in_lockstep
 from dss_tf.newton.method import Newton
 from dss_tf.newton.solve import first_states
 from dss_tf.newton.system import Point, System
-from dss_tf.newton.terms.kernels import Weights
 from dss_tf.newton.terms.step import descend, shipped_weights
 from dss_tf.problems import Problem
 from dss_tf.training.evolution import Arrays, evolve

@@ -2,7 +2,6 @@
 y, and then that y."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 from llvmlite import ir
@@ -10,23 +9,8 @@ from numba import types
 from numba.extending import intrinsic
 
 from dss_tf._support.simd import inline, kernel
+from dss_tf.models.step import FEATURES, OUTPUTS, Weights
 from dss_tf.newton.terms.groups import Group
-
-FEATURES, OUTPUTS = 6, 4
-
-
-class Weights(NamedTuple):
-    """With no hidden unit they are ten constants. All zeros give the plain rule."""
-
-    to_hidden: np.ndarray  # [hidden, FEATURES + 1]
-    to_outputs: np.ndarray  # [hidden, OUTPUTS]
-    biases: np.ndarray  # [2, OUTPUTS]: for a term that was softer than its model, or stiffer.
-    damping: np.ndarray  # [2]: how it falls after a good step, and grows after a bad one.
-
-    @classmethod
-    def zeros(cls, hidden: int) -> "Weights":
-        shapes = [(hidden, FEATURES + 1), (hidden, OUTPUTS), (2, OUTPUTS), (2,)]
-        return cls(*(np.zeros(shape) for shape in shapes))
 
 
 @intrinsic

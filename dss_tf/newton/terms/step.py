@@ -15,11 +15,11 @@ from dss_tf._support.files.keras_weights import read_weights
 from dss_tf._support.networks import model_file
 from dss_tf._support.sparse.cholesky import cholesky
 from dss_tf.linear.solve import LinearSolver
+from dss_tf.models.step import Weights
 from dss_tf.newton.lockstep import Solving
 from dss_tf.newton.searches import line_minimum
 from dss_tf.newton.system import Point, System
 from dss_tf.newton.terms import kernels
-from dss_tf.newton.terms.kernels import Weights
 
 PATIENCE, RESTARTS = 4, 6  # Stalls before a restart, and restarts before Newton's method.
 FIRST_DAMPING = 0.3

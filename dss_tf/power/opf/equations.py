@@ -58,9 +58,9 @@ def lane_borders(program: Program) -> np.ndarray:
     """Where each field of `CaseLanes` begins among the rows of one array."""
     n, outputs, limits = len(program.shunts), len(program.output_rows), len(program.limits.scales)
     sizes = [0, 2 * n, 2 * n, n, 2 * n, program.branch_count + 1, outputs, len(program.gains)]
-    sizes += [program.limits.boxes] + [len(program.cold)] * 4
-    sizes += [limits] * 6 + [2 * n] * 2
-    return np.cumsum(np.array(sizes + [5 * len(program.ends.places), program.entry_count, FIGURES]))
+    sizes += [program.limits.boxes] + [len(program.cold)] * 4 + [limits] * 6
+    sizes += [2 * n, 2 * n, 5 * len(program.ends.places), program.entry_count, FIGURES]
+    return np.cumsum(np.array(sizes))
 
 
 @register_jitable
