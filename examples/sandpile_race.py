@@ -112,7 +112,9 @@ def main(out: Path = Path("results/sandpile"), count: int = 10, side: int = 32) 
     print(f"{count} heaps of {side**2} nodes")
     print(f"{'':32}{'converged':>10}{'iterations':>12}{'ms a heap':>11}{'error':>9}")
     starts = {name: partial(classical, method) for name, method in CLASSICAL_STARTS.items()}
-    for name, start in ({"the network": partial(model.infer, batch, threads=1)} | starts).items():
+    for name, start in (
+        {"the network": partial(model.infer, batch, threads=1, check=False)} | starts
+    ).items():
         begun = time.process_time()
         found = dss_tf.solve(Sandpile, batch, start=start())
         spent = 1000 * (time.process_time() - begun) / count
