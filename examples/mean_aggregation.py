@@ -47,7 +47,8 @@ def main(out: Path = Path("results/mean_aggregation"), updates: int = 1500) -> f
         unseen = dss_tf.InteractionGraph.concatenate([random_wire(rng, side) for _ in range(20)])
         solution = dss_tf.solve(Film, unseen, model)
         exact = solution.value
-        errors.append(float(np.linalg.norm(model.infer(unseen) - exact) / np.linalg.norm(exact)))
+        guess = model.infer(unseen, check=False)  # It would refuse the larger meshes.
+        errors.append(float(np.linalg.norm(guess - exact) / np.linalg.norm(exact)))
         print(
             f"{side**2} nodes: the network alone is {errors[-1]:.1%} off, and "
             f"{solution.converged.sum()} of 20 checked solves converged"

@@ -85,7 +85,7 @@ def main(
     cpu_minutes: Annotated[float, Option(min=0.01, help="The budget.")] = 12.0,
     hidden: Annotated[int, Option(min=0, max=64, help="With 0, only the constants.")] = 8,
     messages: Annotated[bool, Option(help="Let a limit hear those at its bus.")] = True,
-    start: Annotated[Path | None, Option("--from", help="Take its constants to begin.")] = None,
+    start: Annotated[Path | None, Option("--from", help="Its weights or constants begin.")] = None,
     grid: Annotated[list[str] | None, Option(help="PGLib's, such as 57_ieee.")] = None,
     seed: Annotated[int, Option(min=0)] = 0,
 ) -> None:
@@ -97,7 +97,8 @@ def main(
     for own, is_free in zip(weights[:3], free, strict=False):
         own[:] = is_free * rng.normal(0, 0.4, own.shape)
     if start:
-        weights.biases[:], weights.cold[:] = open_steering(start)[-2:]
+        for own, first in zip(weights, open_steering(start), strict=True):
+            own[:] = first if first.shape == own.shape else own
     began, odds, scores = time.process_time(), np.array([x.odds for x in tasks]), list[float]()
 
     def draw() -> Score:
@@ -118,7 +119,7 @@ def main(
     out.mkdir(parents=True, exist_ok=True)
     save(model, out / "steering.keras")
     flags = f"--cpu-minutes {cpu_minutes:g} --hidden {hidden} --seed {seed}"
-    flags += " --no-messages" * (not messages) + " --from CONSTANTS" * bool(start)
+    flags += " --no-messages" * (not messages) + " --from EARLIER" * bool(start)
     card = {"problem": "optimal_power_flow", "weights": model.count_params(), "saw_labels": False}
     cost = {"cpu_minutes": cpu_minutes, "processor": processor_name()}
     more = {"grids": names, "command": f"python -m repro.train_steering {flags}", "cost": cost}

@@ -208,7 +208,8 @@ class Refiner(GraphModel):
             if check and not converged.all():
                 raise InputError(
                     f"Graph {some_of(np.flatnonzero(~converged).tolist())} did not converge. It "
-                    "may be singular or indefinite. `dss_tf.solve_linear` solves any regular one."
+                    "may be singular, indefinite or far from symmetric. `dss_tf.solve_linear` "
+                    "solves any regular one."
                 )
             return state
         if rtol is not None:

@@ -44,6 +44,7 @@ POINTWISE: dict[str, Callable[..., Formula]] = {
     "Relu": lambda x: select(Formula("ogt", x, 0), x, 0),
     "ZerosLike": lambda x: fs.ZERO,
 }
+SEVERAL = ("Unpack", "IdentityN")  # They have several results.
 OF_SHAPE = ("Shape", "Size", "Rank")  # Their results do not depend on values.
 
 
@@ -91,7 +92,7 @@ class Reader:
         for op in trace.ops:
             results = self._applied(op, [values[x.name] for x in op.inputs])
             for tensor, result in zip(
-                op.outputs, results if op.type == "Unpack" else [results], strict=True
+                op.outputs, results if op.type in SEVERAL else [results], strict=True
             ):
                 # An operation along the first axis would mix the terms.
                 if (
@@ -164,6 +165,8 @@ class Reader:
         match kind:
             case "Identity":
                 return first
+            case "IdentityN" if op.inputs[0].op.type == "Tanh":  # TensorFlow's own custom gradient.
+                return np.stack(inputs)
             case "Cast" if op.outputs[0].dtype == tf.float64:
                 return first
             case "AddN":

@@ -41,8 +41,9 @@ def test_a_users_dataset_and_graph_pairs():
 @pytest.mark.parametrize("engine", ENGINES)
 def test_each_kind_of_model_gives_its_stored_output(engine):
     graph, outputs = dss_tf.read_dataset(STORED / "poisson").graph, np.load(STORED / "outputs.npz")
-    for name in ("run", "refiner.keras"):
-        assert_close(dss_tf.load(STORED / name).infer(graph, engine, check=False), outputs[name])
+    for name, own in (("run", {}), ("refiner.keras", {"cycles": 3})):
+        state = dss_tf.load(STORED / name).infer(graph, engine, check=False, **own)
+        assert_close(state, outputs[name])
     for name in ("aligner.keras", "feedback.keras"):
         scores = dss_tf.load(STORED / name).scores(outputs["first"], outputs["second"])
         assert_close(scores, outputs[name], 1e-3)

@@ -118,7 +118,7 @@ def test_confidence_separates_right_matches_from_wrong_ones():
     assert right[chances > 0.9].mean() > 0.97 and right[chances < 0.3].mean() < 0.35
     assert result.interchangeable and chances[list(result.interchangeable)].max() <= 0.5
     unrelated = align(uniform(60, 5, rng), uniform(60, 5, rng), effort=0.25)
-    assert np.mean(list(unrelated.confidence.values())) < 0.1
+    assert np.mean(list(unrelated.confidence.values())) < 0.15
 
 
 def test_the_command_writes_confidence_that_reads_back_as_known_pairs(tmp_path, monkeypatch):

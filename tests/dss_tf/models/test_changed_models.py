@@ -89,14 +89,16 @@ def test_infer_call_fit_and_export_agree(kind, tmp_path):
     model.fit(inputs, verbose=0)
     for weights, expected in zip(model.get_weights(), wanted, strict=True):
         assert_close(weights, expected, 1e-5)
-    assert_close(model.infer(GRAPH), model(inputs), 1e-5)
+    assert_close(model.infer(GRAPH, check=False), model(inputs), 1e-5)
 
     model.save(tmp_path / "model.keras")
     if kind.split()[0] in ("replaced", "patched", "changed"):
         with pytest.raises(InputError, match="changed after it was built"):
             dss_tf.load(tmp_path / "model.keras")
     else:
-        assert_close(dss_tf.load(tmp_path / "model.keras").infer(GRAPH), model(inputs), 1e-5)
+        assert_close(
+            dss_tf.load(tmp_path / "model.keras").infer(GRAPH, check=False), model(inputs), 1e-5
+        )
 
 
 def test_the_engine_follows_changes_that_it_can_compute_and_a_patched_class(monkeypatch):
@@ -217,11 +219,14 @@ def test_a_global_policy(name, within, tmp_path):
 
 def test_refiners_and_aligners_under_a_policy(poisson_folder):
     graph, settings = dss_tf.read_dataset(poisson_folder).graph, dss_tf.RefinerSettings(steps=2)
-    expected, ring = dss_tf.Refiner("linear_system", settings).infer(graph), np.eye(5)[::-1]
+    expected, ring = (
+        dss_tf.Refiner("linear_system", settings).infer(graph, cycles=3),
+        np.eye(5)[::-1],
+    )
     with policy("float64"):
-        assert_close(dss_tf.Refiner("linear_system", settings).infer(graph), expected)
+        assert_close(dss_tf.Refiner("linear_system", settings).infer(graph, cycles=3), expected)
     with policy("mixed_float16"), pytest.warns(UserWarning, match="computes in float32"):
-        assert_close(dss_tf.Refiner("linear_system", settings).infer(graph, "keras"), expected)
+        assert_close(dss_tf.Refiner("linear_system", settings).infer(graph, "keras", 3), expected)
         assert dss_tf.Aligner(steps=1).scores(ring, ring).dtype == np.float32
 
 

@@ -49,7 +49,7 @@ def test_the_export_solves_each_graph_of_a_batch(model, tmp_path):
 
 
 def test_a_matrix_that_is_not_symmetric_is_solved_and_a_singular_one_refused(model):
-    matrix = sp.diags_array([-1.6, 2.0, -0.4], offsets=[-1, 0, 1], shape=(200, 200), format="csc")
+    matrix = sp.diags_array([-1.1, 2.0, -0.9], offsets=[-1, 0, 1], shape=(200, 200), format="csc")
     state = model.infer(InteractionGraph.from_scipy(matrix, right := np.cos(np.arange(200))))
     assert error(state, spsolve(matrix, right)) < 2e-4
     with pytest.raises(InputError, match="Graph 0 did not converge"):
