@@ -16,7 +16,7 @@ from dss_tf.status import Status
 EPSILON = float(np.finfo(float).eps)
 SHAKES = (1e-7, 1e-5, 1e-3, 1e-1)  # Relative moves off a point whose derivatives are of no use.
 STALLS = 4
-NEAR = 1e-3  # After a first step this short, Newton's method needs no help.
+NEAR = 1e-3  # After a step this short, Newton's method needs no help.
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,7 @@ class Outcome:
 class Newton:
     def __init__(self, system: System, tol: float, step: Weights | None = None) -> None:
         self.system, self.tol, self.step = system, tol, step
+        self._is_held_back = False  # By a few terms, through the last line search.
         self.minimises = not system.derivatives.finds_root
         self.iterations, self.size, self._shakes, self._stalls = 0, np.inf, iter(SHAKES), 0
 
@@ -43,20 +44,17 @@ class Newton:
         try:
             while status is None and self.iterations < max_iterations:
                 status = yield from self._iterate()
-                if (
-                    self.step
-                    and not status
-                    and self.iterations == 1
-                    and self.system.is_nonlinear_sum
-                    and self.size > NEAR
-                    and not was_led
-                ):
+                if self.step and self._is_held_back and not (status or was_led):
                     progress = yield from descend(
-                        self.system, self.point, self.step, self.tol, max_iterations // 2
+                        self.system,
+                        self.point,
+                        self.step,
+                        self.tol,
+                        (max_iterations - self.iterations) // 2,
                     )
                     self.point, self.iterations, was_led = (
                         progress.point,
-                        1 + progress.iterations,
+                        self.iterations + progress.iterations,
                         True,
                     )
         except Stopped as stop:
@@ -96,6 +94,8 @@ class Newton:
         step = np.where(vanishes, -unknowns, step)
         if self.minimises:
             moved = yield from line_minimum(system, point, step, self.size)
+            is_cut = (moved.z - point.z)[system.free] @ step < 0.9 * step @ step
+            self._is_held_back = system.is_nonlinear_sum and is_cut and self.size > NEAR
         else:
             moved = yield from damped_step(system, point, step, inverse, units)
         if moved is point and self.size > SHAKES[0]:

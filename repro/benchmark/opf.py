@@ -18,7 +18,7 @@ from dss_tf.power.opf.settings import OpfSettings
 from dss_tf.power.opf.solver import WARM, OpfSolver
 from dss_tf.power.opf.starts.encoding import base_point, fingerprint
 from dss_tf.power.opf.starts.selection import BARRIERS, Predictor, StartSelector
-from dss_tf.power.opf.starts.solved import Nearest, Regression, SolvedCases
+from dss_tf.power.opf.starts.solved import Nearest, SolvedCases
 from dss_tf.power.opf.starts.trained import SHIPPED, NetworkStart
 from dss_tf.power.opf.steering import SteeringSource
 from dss_tf.power.read.case_table import CaseTable
@@ -64,7 +64,6 @@ def starts(sampler: Sampler, count: int, seed: int) -> Iterator[tuple[str, Predi
     candidates: list[tuple[str, Predictor, float]] = [
         ("from the base case", BaseCase(solver), 0.0),
         (f"from the nearest of {len(solved.points):,}", Nearest(solved), spent),
-        (f"from a regression on {len(solved.points):,}", Regression(solved), spent),
     ]
     for path in sorted(PRETRAINED.glob(f"{SHIPPED}.json")):
         if (card := read_json(path))["fingerprint"] == fingerprint(solver):

@@ -13,7 +13,7 @@ import numpy as np
 
 from dss_tf.power.opf.lanes import COLD, Attempts, Demands
 from dss_tf.power.opf.solver import QUICK, WARM, OpfSolver, Optima
-from dss_tf.power.opf.starts.solved import Nearest, Regression, SolvedCases
+from dss_tf.power.opf.starts.solved import Nearest, SolvedCases
 from dss_tf.power.opf.starts.trained import NetworkStart, TrainedModel, shipped_for
 from dss_tf.power.study.stats import StudyStats
 
@@ -144,6 +144,8 @@ class StartSelector:
         for candidate, barrier in sorted(costs, key=costs.__getitem__, reverse=True):
             candidate.barrier = barrier
         best = min(costs, key=costs.__getitem__)
+        # Only the first candidate learns as the study goes on, so another that has lost is out.
+        self.candidates = [x for x in self.candidates if x in (self.candidates[0], best[0])]
         return None if self.may_be_cold and costs[best] >= cold * is_fair.sum() else best[0]
 
 
@@ -158,5 +160,5 @@ def selector_for(solver: OpfSolver, count: int, start: StartSource) -> StartSele
     shipped = shipped_for(solver) if count * solver.economics.grid.nodes >= WORTH_LOADING else []
     if count < FIRST + REPAYS:
         return StartSelector(solver, count, shipped)
-    candidates: list[Predictor] = [Nearest(solved), Regression(solved), *shipped]
+    candidates: list[Predictor] = [Nearest(solved), *shipped]
     return StartSelector(solver, count, candidates, solved, may_be_cold=True)

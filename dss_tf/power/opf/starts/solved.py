@@ -1,7 +1,6 @@
 """Starts from the cases that a study has already solved."""
 
 import numpy as np
-from scipy.linalg import eigh, solve
 
 from dss_tf.power.opf.lanes import Demands
 from dss_tf.power.opf.solver import OpfSolver
@@ -9,8 +8,7 @@ from dss_tf.power.opf.starts.encoding import switched_off
 
 MOST_CASES, MOST_NUMBERS = 2048, 2**24  # Kept at a time.
 TOTAL_WEIGHT = 3.0  # Every price depends on the total load, so a neighbour must match it.
-OUTAGE_WEIGHT, RIDGE = 0.3, 0.1
-MOST_FEATURES, DIRECTIONS = 512, 16
+OUTAGE_WEIGHT, MOST_FEATURES = 0.3, 512
 
 
 class SolvedCases:
@@ -74,41 +72,7 @@ class Nearest:
         self.features = Features(self.solved)
 
     def predict(self, demands: Demands) -> np.ndarray:
-        return self.solved.points[_nearest(*self._known_and_asked(demands))]
-
-    def _known_and_asked(self, demands: Demands) -> tuple[np.ndarray, np.ndarray]:
-        return self.features(self.solved.inputs), self.features(self.solved.inputs_of(demands))
-
-
-class Regression(Nearest):
-    """A linear regression says which case has the most similar optimum, and corrects that for
-    what still differs. So it joins one case's loads to another's outage."""
-
-    name, barrier, cost = "regression", 1e-4, 0.6
-
-    def fit(self) -> None:
-        self.features, points = Features(self.solved), self.solved.points
-        known = self.features(self.solved.inputs)
-        gram = (known.T @ known).astype(float)
-        moments = known.T @ (points - points.mean(axis=0))
-        ridge = RIDGE * np.eye(len(gram))
-        self.slopes = solve(gram + ridge, moments, assume_a="sym").astype(np.float32)
-        effects = self.slopes[:, : self.solved.solver.program.unknowns].astype(float)
-        squared = effects @ effects.T
-        # The directions of the inputs that move the optimum most.
-        self.view = np.zeros((len(gram), 0), np.float32)
-        if len(gram):
-            sizes, turns = eigh(squared)
-            root = turns * np.sqrt(sizes.clip(0))
-            self.view = (root @ eigh(root.T @ gram @ root)[1][:, -DIRECTIONS:]).astype(np.float32)
-
-    def predict(self, demands: Demands) -> np.ndarray:
-        known, asked = self._known_and_asked(demands)
-        nearest = _nearest(known @ self.view, asked @ self.view)
-        return self.solved.points[nearest] + (asked - known[nearest]) @ self.slopes
-
-
-def _nearest(known: np.ndarray, asked: np.ndarray) -> np.ndarray:
-    closeness = asked @ known.T
-    closeness -= 0.5 * np.square(known).sum(axis=1)
-    return closeness.argmax(axis=1)
+        known, asked = map(self.features, (self.solved.inputs, self.solved.inputs_of(demands)))
+        closeness = asked @ known.T
+        closeness -= 0.5 * np.square(known).sum(axis=1)
+        return self.solved.points[closeness.argmax(axis=1)]

@@ -18,6 +18,7 @@ from dss_tf.power.opf.starts.encoding import fingerprint, network_inputs
 from dss_tf.power.opf.starts.network import FORMAT_VERSION, forward
 
 SHIPPED = "opf-*"
+WORTH_USING = 8  # Iterations from a network's start. A steered cold start needs few more.
 GRAPH_NODES = 2048  # Cases × nodes at a time, so that the buses' states stay in the cache.
 
 
@@ -91,7 +92,9 @@ def shipped_for(solver: OpfSolver) -> list[NetworkStart]:
     dense = [
         (card["metrics"]["iterations"], x) for x, card in fitting if card["network"] == "dense"
     ]
-    return [NetworkStart.open(solver, min(dense)[1])] if dense else []
+    return (
+        [NetworkStart.open(solver, min(dense)[1])] if dense and min(dense)[0] < WORTH_USING else []
+    )
 
 
 def _path_of(source: object) -> Path:
