@@ -15,7 +15,7 @@ import dss_tf
 from dss_tf.console import notes, run_script
 from dss_tf.power.opf.sampling import Sampler, Spread
 from dss_tf.power.opf.solver import OpfSolver
-from dss_tf.power.opf.steering import open_steering
+from dss_tf.power.opf.steering import SteeringSource, open_steering
 from dss_tf.power.read.opf.grids import open_economics
 from repro.benchmark.opf import Figures, feasible
 from repro.common.results import DEFAULT_OUT, Out, Results, markdown_table
@@ -46,7 +46,12 @@ SWITCHED |= {"118_ieee__api": 181536, "162_ieee_dtc": 105162, "300_ieee": 556087
 
 def steering(rivals: list[Path]) -> Rows:
     """From cold, with every retry counted. The time is the least of three runs, taken in turn."""
-    methods = {"plain": False, "shipped": True} | {path.parent.name: path for path in rivals}
+    methods: dict[str, SteeringSource] = {
+        "plain": False,
+        "constants": "steering-constants",
+        "network": True,
+    }
+    methods |= {path.parent.name: path for path in rivals}
     for name in UNSEEN.split():
         solver = OpfSolver(open_economics(f"pglib_opf_case{name}"), steering=False)
         count, row = 8 * max(1, 4000 // solver.nodes), dict[str, float]()
@@ -60,6 +65,7 @@ def steering(rivals: list[Path]) -> Rows:
 
 
 def security() -> Rows:
+    dss_tf.solve_opf("pglib_opf_case5_pjm", secure="n-1")  # It loads the compiled code.
     for name, rating, hopeless in SECURED:
         branches = open_economics(grid := f"pglib_opf_case{name}").grid.branches
         outages, began = branches.index[~branches.id.isin(hopeless)].tolist(), time.process_time()

@@ -70,7 +70,7 @@ def solve_coupled(
     solver: OpfSolver, demands: Demands, limits: Couplings, barrier: float = 1
 ) -> Coupled:
     """The cases converge all together, or not at all."""
-    spent = 0
+    spent, solver = 0, solver.with_constants
     for options in (QUICK, PLAIN, CAREFUL)[not len(solver.weights.biases) :]:
         with np.errstate(all="ignore"):
             found = _attempt(

@@ -1,5 +1,6 @@
 """Optimal power flows on one grid: from a start, then cold, then a diagnosis, then with care."""
 
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -93,6 +94,15 @@ class OpfSolver:
         near = costs[(costs > level / FAR_OFF) & (costs < level * FAR_OFF)]
         if found.converged[0] and len(near) and not near[0] <= median <= near[-1]:
             self.outputs = at_price(self._plain_outputs, float(np.median(near)))
+
+    @cached_property
+    def with_constants(self) -> "OpfSolver":
+        """For what the network never saw: cases that share their steps, or have many outages."""
+        other = copy(self)
+        other.weights = (
+            open_steering("steering-constants") if len(self.weights.of_limit) else self.weights
+        )
+        return other
 
     @property
     def program(self) -> Program:

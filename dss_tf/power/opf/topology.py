@@ -71,7 +71,7 @@ class Search:
             new := [x for x, is_whole in zip(new, self.is_whole(new), strict=True) if is_whole]
         ):
             return []
-        found = self.solver.attempt_all(self.options, self.demands_of(new), COLD)
+        found = self.solver.with_constants.attempt_all(self.options, self.demands_of(new), COLD)
         self.iterations += int(found.iterations.sum())
         costs, good = self.solver.objective(found.x, self.demands), np.flatnonzero(found.converged)
         self.costs |= {new[x]: costs[x] for x in good}
