@@ -65,7 +65,6 @@ def steering(rivals: list[Path]) -> Rows:
 
 
 def security() -> Rows:
-    dss_tf.solve_opf("pglib_opf_case5_pjm", secure="n-1")  # It loads the compiled code.
     for name, rating, hopeless in SECURED:
         branches = open_economics(grid := f"pglib_opf_case{name}").grid.branches
         outages, began = branches.index[~branches.id.isin(hopeless)].tolist(), time.process_time()
@@ -159,6 +158,7 @@ def main(
     parts |= ({"switching": switching(pglib_20)} if pglib_20 else {}) | (
         {"rts": rts_gmlc(rts)} if rts else {}
     )
+    dss_tf.solve_opf("pglib_opf_case5_pjm", secure="n-1", switching=1)  # It loads compiled code.
     for part in [only] if only in parts else parts:
         notes.print(part)
         with warnings.catch_warnings(action="ignore", category=UserWarning):

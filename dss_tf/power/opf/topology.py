@@ -1,4 +1,4 @@
-"""Which branches are worth opening in one case: a beam for the first few, and then annealing.
+"""Which branches are worth opening in one case: a beam, a greedy descent, and then annealing.
 
 Effort is counted in iterations and not in seconds, so that a search gives the same answer twice.
 """
@@ -21,6 +21,7 @@ Opened = frozenset[int]
 CLOSED = Opened()
 EFFORT, MOST_TRIALS = 1.5e8, 200  # Iterations × their size, and topologies for each branch.
 BEAM, BEAM_DEPTH, BRANCHING = 4, 4, 48
+GREEDY_BRANCHING, GREEDY_SHARE = 16, 0.5  # Past its depth, the beam keeps only its best.
 PROPOSALS, HEAT = 24, 0.04  # The heat is a share of the saving so far.
 WORTHWHILE = 2e-6  # Of the cost: the least that opening a branch must save.
 
@@ -138,14 +139,19 @@ class Search:
             self.options = QUICK._replace(
                 iterations=2 * self.iterations + 5, highest_price=10 * (1 + abs(prices).max())
             )
-        for depth in range(min(self.most, BEAM_DEPTH)):
+        for depth in range(self.most):
+            width, branching = (BEAM, BRANCHING) if depth < BEAM_DEPTH else (1, GREEDY_BRANCHING)
             sets = [Opened({x}) for x in self.candidates.tolist()] if not (beam or depth) else []
-            for opened, x in beam:
-                ranked = np.concatenate(
-                    [own[: BRANCHING * (1 if depth else BEAM)] for own in self.rankings(opened, x)]
-                )
-                sets += [opened | {branch} for branch in ranked.tolist()]
-            beam = [(x, self.points[x]) for x in self.try_out(sets)[:BEAM]]
+            for opened, x in beam[:width]:
+                for ranked in self.rankings(opened, x):
+                    sets += [
+                        opened | {y} for y in ranked[: branching * (1 if depth else BEAM)].tolist()
+                    ]
+            before = min(self.costs.values())
+            beam = [(x, self.points[x]) for x in self.try_out(sets)[:width]]
+            is_spent = self.iterations * self.size > GREEDY_SHARE * EFFORT
+            if depth + 1 >= BEAM_DEPTH and (is_spent or not min(self.costs.values()) < before):
+                return
 
     def _anneal(self, opened: Opened, share: float, rng: np.random.Generator) -> None:
         """From a topology that has a cost, with that `share` of the effort."""

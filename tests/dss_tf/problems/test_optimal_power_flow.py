@@ -20,7 +20,8 @@ def solved(name, count, **spread):
 @pytest.mark.parametrize("name", ["pglib_opf_case30_ieee", "pglib_opf_case14_ieee__sad", "case30"])
 def test_the_loss_vanishes_at_the_solvers_optimum(name):
     graph, state = solved(name, 24, high=1.0, outages=0.7)
-    assert PROBLEM.losses(state, graph).max() < 1e-7
+    losses = PROBLEM.losses(state, graph)
+    assert np.median(losses) < 1e-8 and losses.max() < 1e-6  # The solver's tolerance on s·z.
     assert PROBLEM.losses(PROBLEM.starts["cold"](graph), graph).min() > 1e-3
 
 
