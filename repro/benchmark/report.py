@@ -127,9 +127,11 @@ def plot_accuracy(results: Results, path: Path) -> None:
     if not own:
         return
     axes = (figure := plotting.new_figure()).subplots()
-    for name in dict.fromkeys(name for name, _ in own if name.startswith("fused")):
-        axes.plot(*(point := (own[name, "time ms"], own[name, "nrmse"])), "o", color="C0")
-        axes.annotate(name[7:] or "30 × 10", point, (6, 4), textcoords="offset points")
+    networks = dict.fromkeys(name for name, _ in own if name.startswith("fused"))
+    for name, marker in zip(networks, "os^D", strict=False):
+        axes.plot(
+            own[name, "time ms"], own[name, "nrmse"], f"C0{marker}", label=name[7:] or "30 × 10"
+        )
     for colour, name in enumerate(("banded Cholesky", "spsolve"), 1):
         axes.axvline(own[name, "time ms"], color=f"C{colour}", label=f"{name}, exact")
     plotting.log_axes(axes, "Time a mesh (ms)", "NRMSE", "Steps × width, on one core")

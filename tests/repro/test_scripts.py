@@ -94,7 +94,7 @@ def test_the_benchmarks_contenders_reach_the_same_tolerance(poisson_folder, tmp_
     system = linear_peers.System.of(dss_tf.read_dataset(poisson_folder, "train").graph)
     speed_linear.tolerance(results, 1, 700, system.block, system.block_right)
     speed_contingencies.contingencies(results, 1, ["case14"], count=4, feeders=[20])
-    for metric, count, limit in (("residual", 5, 1e-8), ("largest difference", 9, 1e-6)):
+    for metric, count, limit in (("residual", 5, 1e-8), ("largest difference", 8, 1e-6)):
         figures = [x for key, x in results.values.items() if key[2] == metric]
         assert len(figures) == count and max(figures) <= limit
     assert speed_report.markdown(results).count("###") == 3

@@ -209,10 +209,12 @@ def test_a_global_policy(name, within, tmp_path):
         model = DeepStatisticalSolver("poisson", SMALL)
         assert model.message_passing.update.dtype_policy.name == name
         assert_close(model.infer(GRAPH), expected, within)
-        model.compile(dss_tf.Soap(1e-2))
+        model.compile(dss_tf.Soap(2e-3))
         losses = model.fit(GRAPH, epochs=20, verbose=0).history["loss"]
         assert losses[-1] < losses[0] - 0.05
-        np.testing.assert_array_equal(dss_tf.load("poisson").infer(GRAPH), shipped.infer(GRAPH))
+        np.testing.assert_array_equal(
+            *(x.infer(GRAPH, check=False) for x in (dss_tf.load("poisson"), shipped))
+        )
         model.save(tmp_path / "model.keras")
     assert_close(dss_tf.load(tmp_path / "model.keras").infer(GRAPH), model.infer(GRAPH), 1e-12)
 

@@ -79,7 +79,7 @@ def error_after_a_cycle(model, graphs):
 @pytest.mark.slow
 @pytest.mark.parametrize(("network", "share"), [("refiner", 0.82), ("smoother", 0.93)])
 def test_training_with_no_label_beats_its_start_on_unseen_systems(tmp_path, network, share):
-    linear.main(100, 30, jobs=1, out=(data := tmp_path / "data"), hard=network == "smoother")
+    linear.main(100, 200, jobs=1, out=(data := tmp_path / "data"), hard=network == "smoother")
     unseen = dss_tf.read_dataset(data, "test").graph
     for references in data.glob("U_*"):
         references.unlink()

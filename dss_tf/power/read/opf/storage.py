@@ -53,7 +53,7 @@ def read_storage(source: StorageSource, grid: Grid) -> pd.DataFrame:
     try:
         devices = [
             finder.find(x if finder.knows(x) and not x.isdecimal() else f"gen {x}")[1][0]
-            for x in cells.unit
+            for x in cells.unit.str.replace(r"^(\d+)\.0+$", r"\1", regex=True)
         ]
     except InputError as error:
         raise InputError(f"{name}: {error}") from error
