@@ -45,10 +45,12 @@ def useful_flops(model: Any, graph: InteractionGraph) -> float:
     return model.settings.steps * (len(graph.nodes) * a_node + 2 * len(graph.edges) * a_message)
 
 
-def _engines(threads: int) -> dict[str, Callable[[InteractionGraph], np.ndarray]]:
+def _engines(
+    threads: int, check: bool = True
+) -> dict[str, Callable[[InteractionGraph], np.ndarray]]:
     # A model each: one whose weights compiled code holds must re-read them at every fused call.
     return {
-        name: partial(dss_tf.load("poisson").infer, engine=engine, threads=threads)
+        name: partial(dss_tf.load("poisson").infer, engine=engine, threads=threads, check=check)
         for name, engine in ENGINES.items()
     }
 
@@ -73,7 +75,12 @@ def _in_one_bucket(instances: list[Instances]) -> list[Instances]:
 
 
 def sizes(results: Results, threads: int, meshes: dict[int, list[Instances]]) -> None:
-    engines, model, peak = _engines(threads), dss_tf.load("poisson"), machine.peak_gflops()
+    """With no check, which would refuse the larger meshes."""
+    engines, model, peak = (
+        _engines(threads, check=False),
+        dss_tf.load("poisson"),
+        machine.peak_gflops(),
+    )
     results.add("machine", "one core", {"peak gflops": peak})
     for size, candidates in meshes.items():
         instances = _in_one_bucket(candidates)

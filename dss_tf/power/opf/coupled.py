@@ -8,8 +8,7 @@ then closes the step. A limit may be passed, at a penalty, so there is always an
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import lu_solve
-from scipy.linalg.lapack import dgetrf
+from scipy.linalg.lapack import dgetrf, dgetrs
 
 from dss_tf._support.simd import kernel
 from dss_tf._support.simd.doubles import WIDTH, get, put, zero_rows
@@ -138,11 +137,9 @@ def _attempt(solver: OpfSolver, options: Options, demands: Demands, limits: Coup
             )
             responses = limits.ports @ each[:count, :shares].swapaxes(1, 2)
             through = (limits.matrix.swapaxes(0, 1) @ responses).swapaxes(0, 1).reshape(flat.shape)
-            matrix, saddles = (
-                np.nan_to_num(through @ flat.T + softness),
-                excess[is_case].clip(0).sum(),
-            )
+            matrix, saddles = through @ flat.T + softness, excess[is_case].clip(0).sum()
             if saddles:
+                matrix = np.nan_to_num(matrix)
                 scales = (abs(matrix.diagonal()) + 1e-300) ** -0.5
                 saddles -= (np.linalg.eigvalsh(matrix * scales * scales[:, None]) < 0).sum()
             if saddles <= 0 or shifts.max() >= steps.LARGEST_SHIFT:
@@ -155,14 +152,11 @@ def _attempt(solver: OpfSolver, options: Options, demands: Demands, limits: Coup
     def step(phase: int, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Towards these s·z. It returns ds, dz, and the lengths that every case then takes."""
         wanted = targets / z
-        change = lu_solve(
-            factors,
-            sums(lanes.dx) + past + wanted[:held] - wanted[held + groups],
-            check_finite=False,
-        )
+        right = sums(lanes.dx) + past + wanted[:held] - wanted[held + groups]
+        change = dgetrs(*factors, right)[0] if held else right
         blocks.forces[:] = -forces(change)
         run(phase)
-        dz = np.r_[change, -np.bincount(groups, change)]
+        dz = np.concatenate([change, -np.bincount(groups, change)])
         ds, margin = wanted - s - s * dz / z, options.boundary if phase == FOLLOW_LAST else 1
         lengths = lanes.figures[eq.STEP : eq.DUAL_STEP + 1]
         falls = np.array([(-ds / s).max(initial=1e-9), (-dz / z).max(initial=1e-9)])

@@ -216,7 +216,8 @@ def test_a_global_policy(name, within, tmp_path):
             *(x.infer(GRAPH, check=False) for x in (dss_tf.load("poisson"), shipped))
         )
         model.save(tmp_path / "model.keras")
-    assert_close(dss_tf.load(tmp_path / "model.keras").infer(GRAPH), model.infer(GRAPH), 1e-12)
+    stored = dss_tf.load(tmp_path / "model.keras")
+    assert_close(stored.infer(GRAPH, check=False), model.infer(GRAPH, check=False), 1e-12)
 
 
 def test_refiners_and_aligners_under_a_policy(poisson_folder):
