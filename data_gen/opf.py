@@ -23,11 +23,9 @@ def write(
     out: Path, sampler: Sampler, counts: dict[str, int], seed: int, overwrite: bool = False
 ) -> int:
     """Write a dataset, and each split as a table for `dss opf`. Returns the scenarios dropped."""
-    solver, tables, tally = (
-        sampler.solver,
-        {split: list[pd.DataFrame]() for split in counts},
-        {"count": 0},
-    )
+    solver = sampler.solver
+    tables = {split: list[pd.DataFrame]() for split in counts}
+    tally = {"count": 0}
 
     def instances(split: str) -> Iterator[Instances]:
         rng = np.random.default_rng([seed, SPLITS.index(split)])

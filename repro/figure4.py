@@ -45,11 +45,9 @@ def main(out: Out = DEFAULT_OUT) -> None:
     with parallel_map(house, [default_assembler()], 1, "Meshing the house") as made:
         instance = next(made)
     start_keras()
-    model, graph, reference = (
-        dss_tf.load("poisson"),
-        instance.graph,
-        np.ravel(np.asarray(instance.states)),
-    )
+    model = dss_tf.load("poisson")
+    graph = instance.graph
+    reference = np.ravel(np.asarray(instance.states))
     states, results, losses = model.infer(graph, all_steps=True), Results("figure4"), []
     for step, state in enumerate(states.transpose(1, 0, 2), start=1):
         losses.append(model.problem.losses(state, graph)[0])

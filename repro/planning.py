@@ -101,21 +101,17 @@ def switching(folder: Path) -> Rows:
 def rts_gmlc(folder: Path) -> Rows:
     """Twenty hours spread over the year, and a spring day with the battery, beside Ipopt."""
     example = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "rts_gmlc.py"))
-    year, battery, path = (
-        example["scenarios"](folder),
-        example["battery"](folder),
-        folder / "RTS_GMLC.m",
-    )
+    year = example["scenarios"](folder)
+    battery = example["battery"](folder)
+    path = folder / "RTS_GMLC.m"
     grid = dss_tf.open_network(path)
     case, names = dict(grid.source), grid.devices["name"][grid.devices.kind == "gen"].to_numpy()
     is_on = (case["gen"][:, GEN_STATUS] > 0) | np.isin(names, battery.index)
     is_on |= np.isin([f"gen.{x}.in_service" for x in names], year.columns)
     case["gen"] = np.c_[case["gen"][:, :GEN_STATUS], is_on, case["gen"][:, GEN_STATUS + 1 :]]
-    peer, unit, own = (
-        Ipopt(case, 1e-8),
-        names[is_on].tolist().index(battery.index[0]),
-        battery.iloc[0],
-    )
+    peer = Ipopt(case, 1e-8)
+    unit = names[is_on].tolist().index(battery.index[0])
+    own = battery.iloc[0]
     store = Store(
         unit,
         own.max_e_mwh,

@@ -29,10 +29,8 @@ def main(
     start_keras(threads=1)
     from repro.paper import grid_table
 
-    results, training = (
-        Results("table2"),
-        models.Training.from_flags(train, seeds, cpu_minutes, out),
-    )
+    results = Results("table2")
+    training = models.Training.from_flags(train, seeds, cpu_minutes, out)
     sections = [
         grid_table.measure(results, name, count, seed, training)
         for name in ([case] if case else CASES)

@@ -23,10 +23,8 @@ def _fit_one(name: str, out: Path, cpu_minutes: float, hidden: int) -> None:
     from repro.benchmark.energies import SEED, compare
     from repro.benchmark.energy_families import instance, problem_of
 
-    graphs, problem = (
-        [instance(name, x, n).graph for n, x in enumerate((*SIDES * 3, *[36] * 6))],
-        problem_of(name),
-    )
+    graphs = [instance(name, x, n).graph for n, x in enumerate((*SIDES * 3, *[36] * 6))]
+    problem = problem_of(name)
     dss_tf.write_dataset(
         out / "data", problem, {"train": graphs[:-6], "val": graphs[-6:]}, overwrite=True
     )

@@ -37,10 +37,8 @@ def pad(instances: Instances, counts: bool = False) -> Arrays:
         arrays["U"] = _padded(instances.states, graph.sizes)
     for name, own in graph.elements.items():
         owner = graph.graph_of_node[own.corners[:, 0]]
-        order, lengths = (
-            np.argsort(owner, kind="stable"),
-            np.bincount(owner, None, len(graph.sizes)),
-        )
+        order = np.argsort(owner, kind="stable")
+        lengths = np.bincount(owner, None, len(graph.sizes))
         parts = vars(own) | {"corners": own.corners - graph.offsets[owner, None] + 1}
         arrays |= {
             f"{ELEMENTS}{name}.{x}": _padded(parts[x][order], lengths) for x in own.kind.widths

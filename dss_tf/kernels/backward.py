@@ -48,10 +48,8 @@ def _reverse(
     for chunk in range(graph.rows // CHUNK):
         old = view(before, chunk * layout.tile_size, CHUNK)
         new = view(after, chunk * layout.tile_size, CHUNK)
-        nodes, d_tile = (
-            graph.order[chunk * CHUNK :],
-            view(d_latent, chunk * CHUNK * layout.width, CHUNK),
-        )
+        nodes = graph.order[chunk * CHUNK :]
+        d_tile = view(d_latent, chunk * CHUNK * layout.width, CHUNK)
         for row in range(CHUNK):
             for feature in range(layout.state.rows):
                 value = d_states[nodes[row], feature] if row < len(nodes) else 0
@@ -107,10 +105,8 @@ def _hidden(layout: Constants, steps: Steps, block: int, values: View, d_values:
             output, d_output = load(values, row, CHUNK), load(d_values, row, CHUNK)
             store(d_values, row, blocks.before_activation(layout, output, d_output))
         if layer >= 0:
-            values, d_inputs = (
-                at(values, -layout.hidden.columns, 0),
-                at(d_values, -layout.hidden.columns, 0),
-            )
+            values = at(values, -layout.hidden.columns, 0)
+            d_inputs = at(d_values, -layout.hidden.columns, 0)
             tiles = values, d_values, None, d_inputs
             _dense(layout, steps, layout.hidden, block * layout.middle + layer, tiles)
             d_values = d_inputs

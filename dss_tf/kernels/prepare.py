@@ -110,10 +110,8 @@ def prepare(layout: Constants, groups: Groups, number: int) -> Prepared:
         places[0, edge], places[1, edge] = from_i, from_j = sizes[at_i], sizes[at_j]
         sizes[at_i], sizes[at_j] = from_i + 1, from_j + 1
     degrees = sizes.reshape(-1, count)
-    order, firsts = (
-        _node_order(senders, receivers, first_node, degrees),
-        np.zeros(len(sizes) + 1, np.uint32),
-    )
+    order = _node_order(senders, receivers, first_node, degrees)
+    firsts = np.zeros(len(sizes) + 1, np.uint32)
     firsts[1:] = sizes
     _accumulate(firsts)
 
@@ -139,10 +137,8 @@ def prepare(layout: Constants, groups: Groups, number: int) -> Prepared:
             places[way, edge] += firsts[lists[way, edge]]
     for edge in range(len(senders)):
         from_i, from_j = places[0, edge], places[1, edge]
-        ends.others[from_i], ends.others[from_j] = (
-            receivers[edge] - first_node,
-            senders[edge] - first_node,
-        )
+        ends.others[from_i] = receivers[edge] - first_node
+        ends.others[from_j] = senders[edge] - first_node
         for feature in range(layout.edge_features):
             value = (edges[edge, feature] - scaling[0, feature]) * scaling[1, feature]
             ends.values[np.uint64(from_i * layout.edge_features + feature)] = value

@@ -214,10 +214,8 @@ class Refiner(GraphModel):
             return state
         if rtol is not None:
             raise InputError("`rtol` needs a linear problem, an unchanged Refiner and no `cycles`.")
-        graph, cycles = (
-            self.problem.adopt(graph),
-            self.settings.cycles if cycles is None else cycles,
-        )
+        graph = self.problem.adopt(graph)
+        cycles = self.settings.cycles if cycles is None else cycles
         state = self._predict(graph, engine, cycles, threads)
         if check and cycles >= self.settings.cycles:
             self._require_close(state, graph)

@@ -96,11 +96,9 @@ def _traced(
 ) -> Tensor:
     """Python solves as the function runs, on a copy of the problem with variables for tensors."""
     tensors = {name: x for name, x in vars(problem).items() if isinstance(x, tf.Tensor)}
-    features, shape, held = (
-        real_inputs(inputs),
-        (len(graph.nodes), problem.state_features),
-        copy.copy(problem),
-    )
+    features = real_inputs(inputs)
+    shape = (len(graph.nodes), problem.state_features)
+    held = copy.copy(problem)
     with tf.init_scope():
         vars(held).update({name: tf.ones(x.shape, x.dtype) for name, x in tensors.items()})
         derivatives = Derivatives(held)

@@ -48,10 +48,8 @@ class ElementTerms:
     def gradient(self, values: Tensor) -> Tensor:
         """In each simplex, of the linear interpolant. The new last axis is that of x, y and z."""
         geometry, (first, *others) = self._part("geometry"), self.at_corners(values)
-        dimension, rises = (
-            (geometry.shape[1] - 1) // len(self._corners),
-            [x - first for x in others],
-        )
+        dimension = (geometry.shape[1] - 1) // len(self._corners)
+        rises = [x - first for x in others]
 
         def along(axis: int) -> Tensor:
             slopes = [geometry[:, 1 + n * dimension + axis] for n in range(1, len(self._corners))]

@@ -60,10 +60,8 @@ def fit(
     tasks: Sequence[Task], validation: Sequence[Task], first: Weights, choices: Mapping[str, Any]
 ) -> Step:
     """It keeps the weights that do best on the `validation` tasks, which may be the `first`."""
-    rng, weights = (
-        np.random.default_rng(int(choices.get("seed") or 0)),
-        Weights.zeros(int(choices.get("width") or 0)),
-    )
+    rng = np.random.default_rng(int(choices.get("seed") or 0))
+    weights = Weights.zeros(int(choices.get("width") or 0))
     weights.to_hidden[:], weights.biases[:], weights.damping[:] = (
         rng.normal(0, 0.4, weights.to_hidden.shape),
         *first[2:],
@@ -74,10 +72,8 @@ def fit(
     }
     if not all(x > 0 for x in budgets.values()):
         raise InputError(f"The budget must be positive: {budgets}.")
-    began, odds = (
-        {name: clock() for name, clock in clocks.items()},
-        np.array([x.free.size**-0.5 for x, _ in tasks]),
-    )
+    began = {name: clock() for name, clock in clocks.items()}
+    odds = np.array([x.free.size**-0.5 for x, _ in tasks])
 
     def spent(updates: int) -> float:
         used = {name: (clock() - began[name]) / 60 for name, clock in clocks.items()} | {

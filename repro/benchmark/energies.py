@@ -75,11 +75,9 @@ def compare(
 ) -> tuple[np.ndarray, float]:
     """The best Newton is that of a long line search, a short one and none, case by case. Times are
     of the first, and ours include all set-up but tracing. It returns that one's answer and time."""
-    problem, peer, repeats = (
-        families.problem_of(case.name),
-        by_hand(case),
-        3 if len(case.graph.nodes) < 3000 else 1,
-    )
+    problem = families.problem_of(case.name)
+    peer = by_hand(case)
+    repeats = 3 if len(case.graph.nodes) < 3000 else 1
     dss_tf.solve(problem, families.instance(case.name, 4, SEED).graph)
     with np.errstate(all="ignore"):
         (count, exact), peer_seconds = _timed(partial(peer.newton, 1e6), repeats)

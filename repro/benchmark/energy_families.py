@@ -138,10 +138,8 @@ def instance(name: str, side: int, seed: int) -> Instance:
     waves, phases = rng.normal(0, 5, (2, 6, 2)), rng.uniform(0, 7, (2, 6))
     mesh = skfem.MeshTri.init_tensor(*[np.linspace(0, 1, side + 2)] * 2)
     links = mesh.facets[:, (mesh.p[:, mesh.facets[0]] == mesh.p[:, mesh.facets[1]]).any(axis=0)]
-    points, on_rim = (
-        mesh.p.T + rng.uniform(-0.2, 0.2, mesh.p.T.shape) * h,
-        np.isin(np.arange(mesh.nvertices), mesh.boundary_nodes()),
-    )
+    points = mesh.p.T + rng.uniform(-0.2, 0.2, mesh.p.T.shape) * h
+    on_rim = np.isin(np.arange(mesh.nvertices), mesh.boundary_nodes())
 
     def field(number: int, at: np.ndarray) -> np.ndarray:
         return np.cos(at @ waves[number].T + phases[number]).sum(axis=1) / 3**0.5
@@ -160,10 +158,8 @@ def instance(name: str, side: int, seed: int) -> Instance:
 
     wave, other, patch = field(0, points), field(1, points), field(1, points[mesh.t].mean(axis=0))
     noise, rough = rng.normal(size=len(points)), rng.normal(size=(2, links.shape[1]))
-    noisy, sides = (
-        law(c=-np.sign(wave) - 0.5 * np.sign(other) - 0.3 * noise),
-        rng.choice([-1, 1], links.shape[1]),
-    )
+    noisy = law(c=-np.sign(wave) - 0.5 * np.sign(other) - 0.3 * noise)
+    sides = rng.choice([-1, 1], links.shape[1])
     settings: dict[str, tuple] = {
         "denoise": (0, law(between(0.005, 0.04), 1, between(1e-3, 3e-2)), noisy),
         "bingham": (1 + wave / 2, law(1, rng.uniform(0.05, 0.22), between(1e-5, 1e-3))),

@@ -76,11 +76,9 @@ def _in_one_bucket(instances: list[Instances]) -> list[Instances]:
 
 def sizes(results: Results, threads: int, meshes: dict[int, list[Instances]]) -> None:
     """With no check, which would refuse the larger meshes."""
-    engines, model, peak = (
-        _engines(threads, check=False),
-        dss_tf.load("poisson"),
-        machine.peak_gflops(),
-    )
+    engines = _engines(threads, check=False)
+    model = dss_tf.load("poisson")
+    peak = machine.peak_gflops()
     results.add("machine", "one core", {"peak gflops": peak})
     for size, candidates in meshes.items():
         instances = _in_one_bucket(candidates)

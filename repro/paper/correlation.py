@@ -18,10 +18,8 @@ def correlations(
     for method, shipped in networks.items():
         model = dss_tf.load(shipped)
         for dataset, batch in datasets.items():
-            state, reference = (
-                model.infer(batch.graph, check=False)[:, 0],
-                np.ravel(np.asarray(batch.states)),
-            )
+            state = model.infer(batch.graph, check=False)[:, 0]
+            reference = np.ravel(np.asarray(batch.states))
             with np.errstate(all="ignore"):  # Far from its training data a model may overflow.
                 agreement = Agreement.between(state, reference, batch.graph.graph_of_node)
             error = float(np.median(agreement.relative_errors()))

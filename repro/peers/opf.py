@@ -41,16 +41,12 @@ class Ipopt:
     def __init__(self, case: dict[str, Any], tol: float = 1e-6) -> None:
         import casadi as ca
 
-        base, bus, branch = (
-            np.asarray(case["baseMVA"]).item(),
-            np.array(case["bus"]),
-            np.array(case["branch"]),
-        )
+        base = np.asarray(case["baseMVA"]).item()
+        bus = np.array(case["bus"])
+        branch = np.array(case["branch"])
         is_on = np.asarray(case["gen"])[:, GEN_STATUS] > 0
-        gen, costs = (
-            np.asarray(case["gen"])[is_on],
-            np.asarray(case["gencost"])[: len(is_on)][is_on],
-        )
+        gen = np.asarray(case["gen"])[is_on]
+        costs = np.asarray(case["gencost"])[: len(is_on)][is_on]
         lines = np.array(case.get("dcline", np.zeros((0, 17))), ndmin=2)
         place = {number: row for row, number in enumerate(bus[:, 0])}
         ids = np.r_[gen[:, 0], lines[:, 0], lines[:, 1]], *branch[:, :2].T
@@ -66,10 +62,8 @@ class Ipopt:
             )
             return ones @ values
 
-        series, tap = (
-            1 / (branch[:, R] + 1j * branch[:, X]),
-            np.where(branch[:, TAP], branch[:, TAP], 1),
-        )
+        series = 1 / (branch[:, R] + 1j * branch[:, X])
+        tap = np.where(branch[:, TAP], branch[:, TAP], 1)
         across, g, b = angle[first] - angle[second], ca.DM(series.real), ca.DM(series.imag)
         u, w, turn = v[first] / ca.DM(tap), v[second], across - np.radians(branch[:, SHIFT])
         balance_p = load_p + v**2 * (bus[:, GS] / base) - summed(at, given)
@@ -86,10 +80,8 @@ class Ipopt:
         cost, above, billed = base * ca.sum1(bills), [], iter(ca.vertsplit(bills))
         for unit, (kind, _, _, size, *numbers) in enumerate(costs):
             if kind == PIECEWISE:  # Its bill is above each of its straight pieces.
-                (powers, sums), bill = (
-                    np.reshape(numbers[: 2 * int(size)], (-1, 2)).T / base,
-                    next(billed),
-                )
+                powers, sums = np.reshape(numbers[: 2 * int(size)], (-1, 2)).T / base
+                bill = next(billed)
                 slopes = np.diff(sums) / np.diff(powers)
                 above += ca.vertsplit(bill - sums[:-1] - slopes * (p[unit] - powers[:-1]))
             else:
@@ -135,10 +127,8 @@ class Ipopt:
         import casadi as ca
 
         hours, own, first = len(loads), self.program, 2 * len(self.loads)
-        x, (taken, given) = (
-            ca.MX.sym("x", own["x"].numel(), hours),
-            (ca.MX.sym("s", hours) for _ in range(2)),
-        )
+        x = ca.MX.sym("x", own["x"].numel(), hours)
+        taken, given = (ca.MX.sym("s", hours) for _ in range(2))
         settings = np.array([np.r_[hour.T.ravel() / self.base, self.closed] for hour in loads]).T
         cost, g = ca.Function("hour", [own["x"], own["p"]], [own["f"], own["g"]]).map(hours)(
             x, settings

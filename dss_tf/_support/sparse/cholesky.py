@@ -34,10 +34,8 @@ class Cholesky(NamedTuple):
 
 def plan_cholesky(pattern: sp.csc_array) -> Plan:
     """The pattern is symmetric, and has its diagonal."""
-    count, columns = (
-        pattern.shape[0],
-        np.repeat(np.arange(pattern.shape[0]), np.diff(pattern.indptr)),
-    )
+    count = pattern.shape[0]
+    columns = np.repeat(np.arange(pattern.shape[0]), np.diff(pattern.indptr))
     # SciPy gives its minimum-degree order only with factors, so ask for some that keep nothing.
     eye = sp.csc_array(
         (1.0 * (pattern.indices == columns), pattern.indices, pattern.indptr), (count, count)
@@ -81,11 +79,9 @@ def cholesky(
 def _analyse(first: np.ndarray, earlier: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """A row of the factor has the paths of the elimination tree from the matrix's own entries."""
     count = len(first) - 1
-    parents, starts, rows = (
-        np.full(count, count),
-        np.zeros(count + 1, np.int64),
-        np.empty(0, np.uint32),
-    )
+    parents = np.full(count, count)
+    starts = np.zeros(count + 1, np.int64)
+    rows = np.empty(0, np.uint32)
     for fills in (False, True):
         marks, filled = np.full(count, -1), starts[:-1].copy()
         for row in range(count):
@@ -162,11 +158,9 @@ def _factorise(
             last = after
         if not 0 < work[column] < np.inf:
             return False
-        scale, rows, own = (
-            work[column] ** -0.5,
-            plan.rows[starts[column] :],
-            values[starts[column] :],
-        )
+        scale = work[column] ** -0.5
+        rows = plan.rows[starts[column] :]
+        own = values[starts[column] :]
         for i in range(starts[column + 1] - starts[column]):
             own[i], work[rows[i]] = work[rows[i]] * scale, 0.0
     return True

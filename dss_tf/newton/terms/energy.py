@@ -24,10 +24,8 @@ class Energy:
         self.split, self.groups, self.free = split, split.groups, np.flatnonzero(free)
         count, unknowns = len(self.free), np.full(free.size, -1, np.int32)
         unknowns[self.free] = own = np.arange(count, dtype=np.int32)
-        touched, pattern = (
-            [unknowns[x.places] for x in self.groups],
-            sp.eye_array(count, dtype=bool, format="csr"),
-        )
+        touched = [unknowns[x.places] for x in self.groups]
+        pattern = sp.eye_array(count, dtype=bool, format="csr")
         for places in touched:
             term, entry = np.nonzero(places >= 0)
             incidence = sp.csr_array(

@@ -28,10 +28,8 @@ class Formula:
         if (found := cls._known.get((op, own, key))) is None:
             found = cls._known[op, own, key] = super().__new__(cls)
             found.op, found.parts, found.key = op, own, key
-            found.has_sum, degrees = (
-                op == "sum" or any(x.has_sum for x in own),
-                [x.degree for x in own],
-            )
+            found.has_sum = op == "sum" or any(x.has_sum for x in own)
+            degrees = [x.degree for x in own]
             if op in ("add", "sum") or (op == "div" and not degrees[1]):
                 found.degree = max(degrees)
             else:
@@ -133,10 +131,8 @@ def derivative(formula: Formula, known: dict[Formula, Formula]) -> Formula:
     if formula not in known:
         op, parts, slope = formula.op, formula.parts, ZERO
         if formula.degree and parts and op not in COMPARISONS:
-            (a, b), own = (
-                (parts * 2)[:2],
-                [derivative(x, known) for x in parts[: 1 if op in SLOPES else 3]],
-            )
+            a, b = (parts * 2)[:2]
+            own = [derivative(x, known) for x in parts[: 1 if op in SLOPES else 3]]
             if op in SLOPES:
                 slope = SLOPES[op](a, formula) * own[0]
             elif op == "select":

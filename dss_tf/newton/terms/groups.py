@@ -57,21 +57,17 @@ def split(reader: Reader, width: int) -> Split:
         places = np.stack(
             [width * columns[nodes] + column for column, nodes in (x.key for x in leaves)], 1
         )
-        maps, offsets = (
-            np.empty((len(places), len(inputs), len(leaves))),
-            np.empty((len(places), len(inputs))),
-        )
+        maps = np.empty((len(places), len(inputs), len(leaves)))
+        offsets = np.empty((len(places), len(inputs)))
         for row, own in enumerate(inputs):
             offsets[:, row] = value(own)
             for column, leaf in enumerate(leaves):
                 maps[:, row, column] = value(fs.derivative(own, {leaf: fs.ONE}))
         return places, maps, offsets
 
-    load, constant, hosts = (
-        np.zeros(reader.nodes * width),
-        0.0,
-        dict[tuple[Formula, ...], Formula](),
-    )
+    load = np.zeros(reader.nodes * width)
+    constant = 0.0
+    hosts = dict[tuple[Formula, ...], Formula]()
     terms = [
         (
             _outermost(x, "input", {}),
@@ -85,10 +81,8 @@ def split(reader: Reader, width: int) -> Split:
             constant += np.sum(value(term))
         elif term.degree == fs.AFFINE:
             places, maps, offsets = linear([term])
-            load, constant = (
-                load + np.bincount(places.ravel(), maps.ravel(), len(load)),
-                constant + offsets.sum(),
-            )
+            load = load + np.bincount(places.ravel(), maps.ravel(), len(load))
+            constant = constant + offsets.sum()
         else:
             host = next((x for x in hosts if {*inputs} <= {*x}), tuple(inputs))
             hosts[host] = hosts.get(host, fs.ZERO) + term

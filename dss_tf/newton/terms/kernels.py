@@ -125,12 +125,10 @@ def renew(
     """Move each model towards where its flux is the one that it predicted, and stiffen it by a
     share of its secant from y = 0. It returns whether every term behaved as a convex one."""
     size, is_convex = group.offsets.shape[1], True
-    move, trial, seen, outputs = (
-        np.empty(size),
-        np.empty(models.shape[1]),
-        np.ones(FEATURES + 1),
-        np.empty(OUTPUTS),
-    )
+    move = np.empty(size)
+    trial = np.empty(models.shape[1])
+    seen = np.ones(FEATURES + 1)
+    outputs = np.empty(OUTPUTS)
     for term in range(len(models)):
         model, now = models[term], true[term]
         for row in range(size):

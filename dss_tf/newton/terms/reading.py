@@ -137,10 +137,8 @@ class Reader:
         values = values.reshape((1,) * (rank - values.ndim) + values.shape).astype(
             float, copy=False
         )
-        is_number, columns = (
-            tensor.name in self._static and len(values) == 1,
-            values.reshape(len(values), -1).T,
-        )
+        is_number = tensor.name in self._static and len(values) == 1
+        columns = values.reshape(len(values), -1).T
         own = [number(x[0]) if is_number else Formula("given", key=self.place(x)) for x in columns]
         return np.array(own).reshape(1, *values.shape[1:])
 

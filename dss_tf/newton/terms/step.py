@@ -70,10 +70,8 @@ def descend(
             lower = bold if is_lower else (yield from line_minimum(system, safe, way, 1.0))
             share, safe = min((lower.z - safe.z)[system.free] @ way / (way @ way), 1), lower
         falls, grows = 2 * weights.damping + [-1.5, 2]
-        damping, stalls = (
-            min(1.0, damping * np.exp(falls + grows * (1 - share))),
-            (stalls + 1) * (share < 0.1),
-        )
+        damping = min(1.0, damping * np.exp(falls + grows * (1 - share)))
+        stalls = (stalls + 1) * (share < 0.1)
         if stalls == PATIENCE:
             bold, models, restarts = safe, safe.models, restarts + 1
             if restarts > RESTARTS:

@@ -75,10 +75,8 @@ class Conditions:
 
     def extra_costs(self, values: np.ndarray) -> np.ndarray:
         """`[S, units]`: for each MWh injected, beside the unit's curve."""
-        extra, (units, columns) = (
-            np.zeros((len(values), len(self.units))),
-            self.columns(Quantity.COST),
-        )
+        extra = np.zeros((len(values), len(self.units)))
+        units, columns = self.columns(Quantity.COST)
         usual = [self.economics.curves[unit, P](1.0) for unit in units]
         extra[:, units] = (
             values[:, columns] * self.grid.devices.sign.to_numpy()[self.devices[units]] - usual
@@ -109,11 +107,9 @@ class Conditions:
         return edits.outages, states[which], changes
 
     def of(self, values: np.ndarray, codes: np.ndarray) -> Situation:
-        solver, nodes, own = (
-            self.solver,
-            self.economics.unit_nodes,
-            self.targets[:, 1] <= Quantity.SETPOINT,
-        )
+        solver = self.solver
+        nodes = self.economics.unit_nodes
+        own = self.targets[:, 1] <= Quantity.SETPOINT
         outages, states, changes = self.switching(values, codes)
         table = self.targets[own], values if own.all() else values[:, own], outages
         cases = solver.builder.build(*table, states)

@@ -87,11 +87,9 @@ def solve_coupled(
 def _attempt(solver: OpfSolver, options: Options, demands: Demands, limits: Couplings) -> Coupled:
     program, (options, weights), count = solver.program, solver.tuned(options), len(demands.power)
     rows, groups, held = limits.rows, limits.groups, len(limits.bounds)
-    borders, size, found = (
-        eq.lane_borders(program),
-        -(-count // WIDTH),
-        Attempts.blank(program, count),
-    )
+    borders = eq.lane_borders(program)
+    size = -(-count // WIDTH)
+    found = Attempts.blank(program, count)
 
     # Spare lanes copy the last case. If that is the only one, they share out its ports.
     sources, shares = np.arange(size * WIDTH).clip(max=count - 1), limits.ports.shape[1]
@@ -110,10 +108,8 @@ def _attempt(solver: OpfSolver, options: Options, demands: Demands, limits: Coup
         np.empty_like(ports),
         np.zeros((size, len(rows), WIDTH)),
     )
-    lanes, method = (
-        eq.lanes_in(blocks.lanes.swapaxes(0, 1), borders),
-        Method(options, weights, blocks.advice[0]),
-    )
+    lanes = eq.lanes_in(blocks.lanes.swapaxes(0, 1), borders)
+    method = Method(options, weights, blocks.advice[0])
     flat = limits.matrix.reshape(held, count * shares)
 
     def run(phase: int) -> None:
@@ -210,11 +206,9 @@ def _run(
     blocks: _Blocks,
     found: Attempts,
 ) -> None:
-    borders, count, spare = (
-        eq.lane_borders(program),
-        len(demands.power),
-        zero_rows(len(program.cold)),
-    )
+    borders = eq.lane_borders(program)
+    count = len(demands.power)
+    spare = zero_rows(len(program.cold))
     for block in range(len(blocks.lanes)):
         lanes = eq.lanes_in(blocks.lanes[block], borders)
         own = Method(method.options, method.weights, blocks.advice[block])

@@ -31,10 +31,8 @@ FAR = 1e3  # In place of an infinite bound.
 def state_places(solver: OpfSolver) -> np.ndarray:
     """`[point size]`: where each number of a point is in one graph's flattened state."""
     program, nodes, outputs = solver.program, solver.nodes, len(solver.outputs.rows)
-    kinds, branches = (
-        program.limits.kinds[program.limits.boxes :],
-        program.limits.subjects[program.limits.boxes :],
-    )
+    kinds = program.limits.kinds[program.limits.boxes :]
+    branches = program.limits.subjects[program.limits.boxes :]
     sides = 1 * (kinds != MAX_ANGLE)
     sides[kinds == LOADING] = np.flatnonzero(program.ends.places[:, 3] >= 0) % 2
     ends = 4 * (nodes + outputs + 2 * branches + sides) + (kinds != LOADING) * ANGLE_SLOT

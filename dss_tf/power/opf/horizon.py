@@ -23,11 +23,9 @@ class Window(NamedTuple):
 
 class Horizon:
     def __init__(self, conditions: Conditions, hours: float) -> None:
-        self.conditions, self.solver, self.stores = (
-            conditions,
-            conditions.solver,
-            conditions.economics.stores,
-        )
+        self.conditions = conditions
+        self.solver = conditions.solver
+        self.stores = conditions.economics.stores
         self.kept = int(np.clip(DAY / hours, FEWEST_ROWS, MOST_ROWS))
         self.length, outputs = self.kept + int(AHEAD * self.kept), self.solver.outputs
         self.outputs = np.flatnonzero(np.isin(outputs.owners, 2 * self.stores.index + P))
@@ -59,10 +57,8 @@ class Horizon:
                 if not lacking.any() and self._stop_waste(demands, rows, found.attempts.x):
                     continue
             else:
-                left, is_sifted = (
-                    rows if is_sifted else rows[self.solver.solve(own).attempts.converged],
-                    True,
-                )
+                left = rows if is_sifted else rows[self.solver.solve(own).attempts.converged]
+                is_sifted = True
             if len(left) in (0, len(rows)):
                 return Window(left, own, links, found.attempts)
             rows = left
@@ -71,10 +67,8 @@ class Horizon:
         count, (low, high) = len(demands.power), np.moveaxis(demands.bounds[:, self.outputs], 2, 0)
         has_room, stores = high - low > NO_ROOM, len(self.stores)
         base = energy / self.solver.megawatts + np.cumsum((low * ~has_room) @ self.gains.T, axis=0)
-        least, most = (
-            np.minimum(self.stores.min_e_mwh.to_numpy(), energy),
-            np.maximum(self.stores.max_e_mwh.to_numpy(), energy),
-        )
+        least = np.minimum(self.stores.min_e_mwh.to_numpy(), energy)
+        most = np.maximum(self.stores.max_e_mwh.to_numpy(), energy)
         bounds = np.r_[
             most / self.solver.megawatts - base, base - least / self.solver.megawatts
         ].ravel()

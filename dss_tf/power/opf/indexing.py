@@ -98,10 +98,8 @@ def _cold(
     margin = 0.1 * (bounds[:, 1] - bounds[:, 0])
     low, high = bounds[:, 0] + margin, bounds[:, 1] - margin
     ratios = np.log(abs(own[:, 1, 1] / own[:, 0, 0])) / 2
-    wanted, pull = (
-        np.clip(np.clip(bounds, 0.8, 1.2).mean(axis=1), low, high),
-        np.full_like(low, PULL),
-    )
+    wanted = np.clip(np.clip(bounds, 0.8, 1.2).mean(axis=1), low, high)
+    pull = np.full_like(low, PULL)
     for _ in range(3):
         voltages = np.exp(fitted(ratios, pull, np.log(wanted)))
         cold[:, MAGNITUDE] = np.clip(voltages, low, high)

@@ -137,10 +137,8 @@ def _load_outputs(
                     max(program.cold[first + output], low + margin), high - margin
                 )
         extra = demands.slopes[case, output] if output < demands.slopes.shape[1] else 0.0
-        lanes.runs[output, lane], lanes.slopes[first + output, lane] = (
-            runs,
-            extra * program.per_price,
-        )
+        lanes.runs[output, lane] = runs
+        lanes.slopes[first + output, lane] = extra * program.per_price
     for number in range(len(program.gains)):
         output, row = program.transfers[number, 0], program.transfers[number, 1]
         gain = demands.gains[case, number] if len(demands.gains) else program.gains[number]

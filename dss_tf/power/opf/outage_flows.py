@@ -83,17 +83,13 @@ class Contingencies:
             np.array([grid.admittances[:, [0, 1], x] for x in ([0, 1], [1, 0])])
             / self.solver.indexing.base
         )
-        self.end_columns, every = (
-            np.stack([2 * near, 2 * far, 2 * near + 1, 2 * far + 1]),
-            np.arange(2 * grid.nodes),
-        )
+        self.end_columns = np.stack([2 * near, 2 * far, 2 * near + 1, 2 * far + 1])
+        every = np.arange(2 * grid.nodes)
         equations = np.r_[np.tile(2 * near, 4), np.tile(2 * near + 1, 4), every, every]
         self.places = np.r_[np.tile(self.end_columns.ravel(), 2), every | 1, every], equations
         # Cuts are on each node's angle and |V|, and on the outputs.
-        outputs, each = (
-            4 * grid.nodes + np.arange(len(self.solver.outputs.rows)),
-            [ANGLE, MAGNITUDE],
-        )
+        outputs = 4 * grid.nodes + np.arange(len(self.solver.outputs.rows))
+        each = [ANGLE, MAGNITUDE]
         self.rows = np.r_[(4 * self.solver.indexing.place[:, None] + each).ravel(), outputs]
 
 
@@ -130,12 +126,10 @@ class OutageFlows:
         self.stops = ~self.runs & (np.diff(bounds)[:, 0] > NO_ROOM)
 
     def screen(self, x: np.ndarray) -> Screen:
-        shared, grid, demands, base = (
-            self.shared,
-            self.grid,
-            self.demands,
-            self.shared.solver.indexing.base,
-        )
+        shared = self.shared
+        grid = self.grid
+        demands = self.demands
+        base = self.shared.solver.indexing.base
         angles, sizes = (x[row : 4 * grid.nodes : 4] for row in (ANGLE, MAGNITUDE))
         power = (x[4 * grid.nodes :] * self.runs) @ self.feeds - demands.power
         cases = shared.flow.builder.build(
@@ -150,10 +144,8 @@ class OutageFlows:
         solved = shared.flow.solve(
             cases, np.tile(sizes * np.exp(1j * angles), (len(power), 1)), near=True
         )
-        loading, sizes = (
-            branch_flows(grid, solved.voltages, demands.outages).loading,
-            abs(solved.voltages),
-        )
+        loading = branch_flows(grid, solved.voltages, demands.outages).loading
+        sizes = abs(solved.voltages)
         overload = (loading / shared.percents - 1) * shared.ratings.min(axis=1)
         overload[0] = np.nan
         outside = np.maximum(shared.band[0] - sizes, sizes - shared.band[1])
@@ -223,14 +215,10 @@ class OutageFlows:
 
     def _gradients(self, flows: _EndFlows, cuts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         shared, branches, numbers = self.shared, len(self.grid.ends), np.arange(len(cuts))
-        is_node, along = (
-            cuts["check"] >= branches,
-            np.array([cuts["direction"].real, cuts["direction"].imag]),
-        )
-        ends, nodes = (
-            (2 * cuts["check"] + cuts["side"]) * ~is_node,
-            (cuts["check"] - branches) * is_node,
-        )
+        is_node = cuts["check"] >= branches
+        along = np.array([cuts["direction"].real, cuts["direction"].imag])
+        ends = (2 * cuts["check"] + cuts["side"]) * ~is_node
+        nodes = (cuts["check"] - branches) * is_node
         rating, by_current = shared.ratings.ravel()[ends], shared.by_current[ends // 2] & ~is_node
         slopes = (along[:, None] * flows.slopes[..., ends]).sum(axis=0) * ~is_node
         slopes[2] -= np.where(by_current, rating, 0)

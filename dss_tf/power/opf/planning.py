@@ -87,10 +87,8 @@ class Plan:
                 self.optima.attempts.put(
                     rows, again.attempts._replace(iterations=np.array([search.iterations]))
                 )
-                self.optima.status[case], self.optima.finished_by[case] = (
-                    again.status[0],
-                    again.finished_by[0],
-                )
+                self.optima.status[case] = again.status[0]
+                self.optima.finished_by[case] = again.finished_by[0]
             self._opened(case, search, {CLOSED: search.costs[CLOSED]} | costs)
 
     def _open_securely(

@@ -170,8 +170,6 @@ def end_values(economics: Economics, base: float) -> np.ndarray:
     """`Ends.values`, for every branch."""
     grid = economics.grid
     near, far = (grid.admittances[:, [0, 1], x].ravel() / base for x in ([0, 1], [1, 0]))
-    ratings, by_current = (
-        economics.ratings.ravel() / base,
-        grid.branches.by_current.to_numpy(float).repeat(2),
-    )
+    ratings = economics.ratings.ravel() / base
+    by_current = grid.branches.by_current.to_numpy(float).repeat(2)
     return np.stack([near.real, near.imag, far.real, far.imag, ratings, by_current], axis=1)

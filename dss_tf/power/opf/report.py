@@ -185,23 +185,16 @@ class OpfReporter:
             "unit", key=lambda x: x != "MVA", kind="stable", ignore_index=True
         )
         outages = totals.by_outage(["infeasible", "not_converged", "lost_load_mw", "extra_cost"])
-        hours, shortfall = (
-            totals.table("scenario", self.cases.table.labels),
-            pd.DataFrame(arrays["shortfall"]),
-        )
-        costs, planning = (
-            hours.cost,
-            {GATHERED[x][0]: own for x, own in self._planning().items() if len(own)},
-        )
+        hours = totals.table("scenario", self.cases.table.labels)
+        shortfall = pd.DataFrame(arrays["shortfall"])
+        costs = hours.cost
+        planning = {GATHERED[x][0]: own for x, own in self._planning().items() if len(own)}
 
-        notes, settings = (
-            (*self.cases.notes, *self.solve.notes),
-            {"tolerance": self.solve.solver.tol}
-            | {
-                x: getattr(self.solve.settings, x)
-                for x in ("shed_cost", "emergency_rating", "voltage_limits")
-            },
-        )
+        notes = (*self.cases.notes, *self.solve.notes)
+        settings = {"tolerance": self.solve.solver.tol} | {
+            x: getattr(self.solve.settings, x)
+            for x in ("shed_cost", "emergency_rating", "voltage_limits")
+        }
         details = folder.details(totals, study="opf", grid=name, **settings, notes=notes) | {
             "total_cost": float(arrays["cost"]),
             "mean_intact_cost": float(costs.mean()) if costs.count() else None,
@@ -325,10 +318,8 @@ class OpfReporter:
             limit=economics.units.max_p_mw,
         )
         units = units.loc[abs(units.average).nlargest(ROWS).index].reset_index(names="element")
-        prices, share = (
-            self._spread("price", economics.grid.buses.index),
-            100 * rated.cases / self.cases.count,
-        )
+        prices = self._spread("price", economics.grid.buses.index)
+        share = 100 * rated.cases / self.cases.count
         curves = {"Highest": prices.max_value, "Mean": prices.average, "Lowest": prices.min_value}
         dispatch = Bars(
             "The largest units' dispatch",

@@ -277,10 +277,8 @@ class OpfResult:
         )
         if self.conditions.varies:
             own = limits.limit.isin(["min_p", "max_p"]).to_numpy()
-            units, sides = (
-                self.conditions.units.index.get_indexer(limits.element[own]),
-                limits.limit[own] == "max_p",
-            )
+            units = self.conditions.units.index.get_indexer(limits.element[own])
+            sides = limits.limit[own] == "max_p"
             limits.loc[own, "bound"] = self.conditions.active_bounds(self.found.values)[
                 found.row[own], units, 1 * sides
             ]

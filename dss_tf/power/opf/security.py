@@ -124,10 +124,8 @@ class Securing:
     def _renewed(self, flows: OutageFlows, screen: Screen, old: Cuts) -> Cuts:
         """The cuts that still matter, and new ones at this dispatch. Many outages overload the same
         branch, so it gets a cut for only the worst few that have none."""
-        old, excess = (
-            old.of(~screen.failed[old.records["outage"]]),
-            np.nan_to_num(screen.excess, nan=-np.inf),
-        )
+        old = old.of(~screen.failed[old.records["outage"]])
+        excess = np.nan_to_num(screen.excess, nan=-np.inf)
         is_known = np.zeros(excess.shape, bool)
         is_known[old.records["outage"], old.records["check"]] = True
         outages, checks = np.nonzero((excess > -MARGIN / 2) & ~is_known)
@@ -143,10 +141,8 @@ class Securing:
         bounds = slopes @ screen.state - past - MARGIN
         cuts = Cuts(records, np.r_[old.slopes[:stay], slopes], np.r_[old.bounds[:stay], bounds])
         # A new cut is needed only if the older ones of its check fall short of it.
-        past, is_old = (
-            cuts.slopes @ screen.state - cuts.bounds,
-            np.arange(len(records)) < len(old.bounds),
-        )
+        past = cuts.slopes @ screen.state - cuts.bounds
+        is_old = np.arange(len(records)) < len(old.bounds)
         places, highest = (records["outage"], records["check"]), np.full(excess.shape, -np.inf)
         np.maximum.at(highest, places, np.where(is_old, past, -np.inf))
         return cuts.of(
@@ -155,18 +151,12 @@ class Securing:
 
 
 def _couplings(rows: np.ndarray, cuts: Sequence[Cuts]) -> Couplings:
-    counts, every = (
-        [len(x.bounds) for x in cuts],
-        Cuts(*map(np.concatenate, zip(*cuts, strict=True))),
-    )
-    cases, places = (
-        np.repeat(np.arange(len(cuts)), counts),
-        np.concatenate(list(map(np.arange, counts))),
-    )
-    ports, matrix = (
-        np.zeros((len(cuts), max(counts), len(rows))),
-        np.zeros((len(cases), len(cuts), max(counts))),
-    )
+    counts = [len(x.bounds) for x in cuts]
+    every = Cuts(*map(np.concatenate, zip(*cuts, strict=True)))
+    cases = np.repeat(np.arange(len(cuts)), counts)
+    places = np.concatenate(list(map(np.arange, counts)))
+    ports = np.zeros((len(cuts), max(counts), len(rows)))
+    matrix = np.zeros((len(cases), len(cuts), max(counts)))
     ports[cases, places], matrix[np.arange(len(cases)), cases, places] = every.slopes, 1
     checks = np.c_[cases, every.records["outage"], every.records["check"]]
     return Couplings(
@@ -176,17 +166,13 @@ def _couplings(rows: np.ndarray, cuts: Sequence[Cuts]) -> Couplings:
 
 def findings(flows: OutageFlows, secured: Secured, case: int) -> dict[str, pd.DataFrame]:
     """The tables `unsecured`, `securing` and `splitting` of one case."""
-    shared, grid, screen, solver = (
-        flows.shared,
-        flows.grid,
-        secured.screens[case],
-        flows.shared.solver,
-    )
+    shared = flows.shared
+    grid = flows.grid
+    screen = secured.screens[case]
+    solver = flows.shared.solver
     labels, buses = shared.labels[flows.kept], bus_labels(grid)
-    elements, names = (
-        np.r_[grid.branches.index, buses.element],
-        np.r_[grid.branches["name"], buses["name"]],
-    )
+    elements = np.r_[grid.branches.index, buses.element]
+    names = np.r_[grid.branches["name"], buses["name"]]
 
     def named(outages: np.ndarray, checks: np.ndarray) -> pd.DataFrame:
         values, is_node = screen.values[outages, checks], checks >= len(grid.ends)

@@ -187,10 +187,8 @@ class OpfSolver:
 
     def unsolved(self, count: int) -> Optima:
         found, status = Attempts.blank(self.program, count), np.array(Status.NOT_CONVERGED, object)
-        remedies, blocking = (
-            sp.csr_array((count, len(REMEDIES) * self.nodes)),
-            sp.csr_array(found.multipliers.shape),
-        )
+        remedies = sp.csr_array((count, len(REMEDIES) * self.nodes))
+        blocking = sp.csr_array(found.multipliers.shape)
         return Optima(
             found, np.full(count, status), np.full(count, "cold", object), remedies, blocking
         )

@@ -118,30 +118,24 @@ def steer(
     for limit in range(count):
         s, ds, dz, own = get(lanes.s, limit), get(lanes.ds, limit), get(lanes.dz, limit), usual
         if hidden and is_any_positive(magnitude(ds) - ASTIR * s):
-            s32, z32, miss = (
-                narrowed(s),
-                narrowed(get(lanes.z, limit)),
-                narrowed(get(lanes.h, limit) + s),
-            )
+            s32 = narrowed(s)
+            z32 = narrowed(get(lanes.z, limit))
+            miss = narrowed(get(lanes.h, limit) + s)
             rise_s, rise_z, gap = narrowed(ds) / s32, narrowed(dz) / z32, s32 * z32
             apart, held = rise_s - rise_z, z32 * program.limits.scales[limit] ** 2
             f0, f1 = apart / (2.0 + magnitude(apart)), (gap - mean) / (gap + mean)
             f2, f3 = (s32 - held) / (s32 + held), miss / (magnitude(miss) + s32)
-            f4, f5, home = (
-                _clipped(rise_s * primal),
-                _clipped(rise_z * dual),
-                2 * program.limits.homes[limit],
-            )
+            f4 = _clipped(rise_s * primal)
+            f5 = _clipped(rise_z * dual)
+            home = 2 * program.limits.homes[limit]
             f6 = narrowed(get(lanes.falls, home)) * primal  # What its neighbours tell it.
             f7 = narrowed(get(lanes.falls, home + 1)) * dual
-            first, o0, o1, o2, o3, o4 = (
-                shared + (program.limits.kinds[limit] >> 1) * hidden,
-                zero,
-                zero,
-                zero,
-                zero,
-                zero,
-            )
+            first = shared + (program.limits.kinds[limit] >> 1) * hidden
+            o0 = zero
+            o1 = zero
+            o2 = zero
+            o3 = zero
+            o4 = zero
             for unit in range(hidden):
                 w, out = at(of_limit, unit, 0), at(to_outputs, unit, 0)
                 y = load(rows, first + unit, WIDTH) + f6 * entry(w, 0, 6) + f7 * entry(w, 0, 7)
@@ -149,11 +143,9 @@ def steer(
                 y = larger(
                     y + (f4 * entry(w, 0, 4) + f5 * entry(w, 0, 5) + f0 * entry(w, 0, 0)), 0.0
                 )
-                o0, o1, o2 = (
-                    o0 + y * entry(out, 0, 0),
-                    o1 + y * entry(out, 0, 1),
-                    o2 + y * entry(out, 0, 2),
-                )
+                o0 = o0 + y * entry(out, 0, 0)
+                o1 = o1 + y * entry(out, 0, 1)
+                o2 = o2 + y * entry(out, 0, 2)
                 o3, o4 = o3 + y * entry(out, 0, 3), o4 + y * entry(out, 0, 4)
             # Each lane is judged alone, so that no case depends on those beside it.
             on = narrowed(if_above(magnitude(ds) - ASTIR * s, 0.0, 1.0, 0.0))

@@ -30,12 +30,10 @@ class Search:
     """`demands` are of one case. `costs` has each topology that was tried, and inf if it failed."""
 
     def __init__(self, solver: OpfSolver, demands: Demands, most: int) -> None:
-        self.solver, self.demands, self.grid, self.most = (
-            solver,
-            demands,
-            solver.economics.grid,
-            most,
-        )
+        self.solver = solver
+        self.demands = demands
+        self.grid = solver.economics.grid
+        self.most = most
         grid, branches = self.grid, self.grid.branches
         self.is_on = grid.live & demands.supplied[0, grid.ends].all(axis=1)
         self.is_on &= ~np.isin(np.arange(len(branches)), demands.outages)
@@ -156,11 +154,9 @@ class Search:
     def _anneal(self, opened: Opened, share: float, rng: np.random.Generator) -> None:
         """From a topology that has a cost, with that `share` of the effort."""
         first = self.costs[CLOSED] if self.costs[CLOSED] < np.inf else self.costs[opened]
-        began, asked, x = (
-            self.iterations,
-            0,
-            self.solver.solve(self.demands_of([opened])).attempts.x[0],
-        )
+        began = self.iterations
+        asked = 0
+        x = self.solver.solve(self.demands_of([opened])).attempts.x[0]
         rankings, best = self.rankings(opened, x), min(self.costs.values())
         while True:
             effort = (self.iterations - began) * self.size / EFFORT

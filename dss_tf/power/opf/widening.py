@@ -64,10 +64,8 @@ def _turned_on(economics: Economics, cases: CaseTable, stores: np.ndarray) -> Ec
         return economics
     require_switchable(grid, codes)
     layout = grid.layout or grid
-    was_on, wanted = (
-        file_states(layout),
-        [elements[x] for x in switched.tolist() if _column(table, x).any()],
-    )
+    was_on = file_states(layout)
+    wanted = [elements[x] for x in switched.tolist() if _column(table, x).any()]
     (is_on := was_on.copy())[[*wanted, *(first[DEVICE] + stores)]] = True
     if (is_on != was_on).any():
         flags = zip(("branches", "devices", "buses"), np.split(is_on, first[1:]), strict=False)
@@ -115,10 +113,8 @@ def _at_widest(
     }
     for unit in sorted({unit for unit, _ in found}):
         device = units.device.iloc[unit]
-        sign, targets = (
-            int(grid.devices.sign.iloc[device]),
-            [found.get((unit, x)) for x in (Quantity.MIN_P, Quantity.MAX_P)],
-        )
+        sign = int(grid.devices.sign.iloc[device])
+        targets = [found.get((unit, x)) for x in (Quantity.MIN_P, Quantity.MAX_P)]
         in_file = (sign * bounds[unit])[::sign]
         low, high = (
             np.full(table.count, y) if x is None else _column(table, x)
@@ -147,10 +143,8 @@ def _at_widest(
 def _for_one_hour(economics: Economics) -> Economics:
     """A lone scenario has no next row, so a store's energy, if known, only bounds its power."""
     units, own = economics.units.copy(), economics.stores[economics.stores.is_known]
-    low, high = (
-        (own.e_mwh - own.max_e_mwh) / own.efficiency,
-        (own.e_mwh - own.min_e_mwh) * own.efficiency,
-    )
+    low = (own.e_mwh - own.max_e_mwh) / own.efficiency
+    high = (own.e_mwh - own.min_e_mwh) * own.efficiency
     labels = units.index[own.index]
     units.loc[labels, BOUNDS[P]] = (
         units.loc[labels, BOUNDS[P]]
@@ -164,11 +158,9 @@ def _with_shedding(economics: Economics, table: ScenarioTable, cost: float) -> E
     """A unit for each fixed load, whose P is what is shed. The load's Q goes in proportion."""
     if isinstance(cost, bool | str) or not 0 < cost < np.inf:
         raise InputError(f"`shed_cost` must be a positive price for a MWh, not {cost!r}.")
-    devices, units, (elements, quantities) = (
-        economics.grid.devices,
-        economics.units,
-        table.columns.targets.T,
-    )
+    devices = economics.grid.devices
+    units = economics.units
+    elements, quantities = table.columns.targets.T
     factors = abs(devices[["p_mw", "q_mvar", "scaling"]].to_numpy(float))
     for target in np.flatnonzero(quantities <= Quantity.SCALING).tolist():
         factors[elements[target], quantities[target]] = abs(_column(table, target)).max()

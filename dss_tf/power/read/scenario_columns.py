@@ -137,10 +137,8 @@ class _Targets:
                 f"{self._finder(IN_SERVICE).find(element)[0]} has {LACKING[quantity]}."
             )
         rows = finder.find(element)[1]
-        is_of_end, is_line = (
-            unit in ("vm from pu", "vm to pu"),
-            finder is self._finder(P) and rows[0] in self.dc_lines,
-        )
+        is_of_end = unit in ("vm from pu", "vm to pu")
+        is_line = finder is self._finder(P) and rows[0] in self.dc_lines
         if is_line and (is_of_end or quantity == P):
             return [
                 (rows[" to " in unit], SETPOINT)

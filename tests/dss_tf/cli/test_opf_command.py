@@ -38,10 +38,8 @@ def test_a_streamed_study_holds_what_one_in_memory_does(tmp_path, monkeypatch, c
 
 def test_n_1_gives_the_intact_cost_and_the_worst_outages(tmp_path, capsys):
     assert run_command(app, "opf", CASE30, "--n-1", "--format", "parquet", "--out", tmp_path) == 0
-    screen, cost = (
-        capsys.readouterr().out,
-        pd.read_parquet(tmp_path / "summary.parquet").set_index("outage").cost,
-    )
+    screen = capsys.readouterr().out
+    cost = pd.read_parquet(tmp_path / "summary.parquet").set_index("outage").cost
     alone = dss_tf.solve_opf(economics(CASE30)).cost.item()
     assert f"Cost of the intact grid: {alone:,.2f} an hour" in screen and "Mean" not in screen
     assert f"Costliest outages: {cost.idxmax()} (" in screen

@@ -58,10 +58,8 @@ def test_large_graphs_and_many_small_ones(sizes):
 
 
 def test_a_graph_without_edges():
-    graph, model = (
-        dss_tf.InteractionGraph([], [], np.zeros((0, 1)), np.ones((3, 3))),
-        random_model(),
-    )
+    graph = dss_tf.InteractionGraph([], [], np.zeros((0, 1)), np.ones((3, 3)))
+    model = random_model()
     assert_close(model.infer(graph), model.infer(graph, "keras"))
 
 
@@ -90,10 +88,8 @@ def test_batching_and_threads_change_no_result(seed):
 
 def test_repeated_entries_each_send_their_message():
     rng = np.random.default_rng(4)
-    graph, model = (
-        dss_tf.InteractionGraph.concatenate([random_graph(rng, [12])] * 16),
-        random_model(),
-    )
+    graph = dss_tf.InteractionGraph.concatenate([random_graph(rng, [12])] * 16)
+    model = random_model()
     assert_close(model.infer(graph), model(model.inputs_for(graph)))
 
 

@@ -222,10 +222,8 @@ def test_a_global_policy(name, within, tmp_path):
 
 def test_refiners_and_aligners_under_a_policy(poisson_folder):
     graph, settings = dss_tf.read_dataset(poisson_folder).graph, dss_tf.RefinerSettings(steps=2)
-    expected, ring = (
-        dss_tf.Refiner("linear_system", settings).infer(graph, cycles=3),
-        np.eye(5)[::-1],
-    )
+    expected = dss_tf.Refiner("linear_system", settings).infer(graph, cycles=3)
+    ring = np.eye(5)[::-1]
     with policy("float64"):
         assert_close(dss_tf.Refiner("linear_system", settings).infer(graph, cycles=3), expected)
     with policy("mixed_float16"), pytest.warns(UserWarning, match="computes in float32"):
@@ -238,10 +236,8 @@ def test_a_refiner_keeps_its_compile_settings(poisson_folder, tmp_path):
     model.compile(dss_tf.Soap(refresh=7), Objective(discount=0.5), metrics=["mae"])
     model.optimizer.build(model.trainable_weights)
     model.save(tmp_path / "model.keras")
-    back, data = (
-        keras.saving.load_model(tmp_path / "model.keras"),
-        dss_tf.read_dataset(poisson_folder),
-    )
+    back = keras.saving.load_model(tmp_path / "model.keras")
+    data = dss_tf.read_dataset(poisson_folder)
     assert (back.optimizer.refresh, back.objective.discount, back.jit_compile) == (7, 0.5, False)
     logs = back.evaluate(data.graph, data.states, verbose=0, return_dict=True)
     error = np.abs(model.infer(data.graph, cycles=1) - data.states).mean()

@@ -159,10 +159,8 @@ def test_a_dirichlet_flag_is_0_or_1(model, exported):
 @pytest.mark.parametrize("problem", [dss_tf.Poisson, dss_tf.LinearSystem, dss_tf.PowerFlow])
 def test_the_compiled_check_is_the_one_on_tensors(problem, poisson_folder, grid_folder):
     data = dss_tf.read_dataset(grid_folder if problem is dss_tf.PowerFlow else poisson_folder)
-    graph, noise = (
-        problem().adopt(data.graph),
-        np.random.default_rng(0).normal(size=data.states.shape),
-    )
+    graph = problem().adopt(data.graph)
+    noise = np.random.default_rng(0).normal(size=data.states.shape)
     state = problem().constrain(
         (data.states + 1e-3 * noise)[:, None], GraphTensors(as_inputs(graph))
     )

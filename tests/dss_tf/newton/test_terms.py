@@ -107,10 +107,8 @@ def test_terms_are_found_with_the_derivatives_of_a_tape(name):
 def test_cholesky_solves_and_tells_an_indefinite_matrix(size):
     rng = np.random.default_rng(size)
     half = sp.random_array((size, size), density=min(1, 3 / size), rng=rng)
-    matrix, right = (
-        sp.csc_array(half @ half.T + sp.eye_array(size)).sorted_indices(),
-        rng.normal(size=size),
-    )
+    matrix = sp.csc_array(half @ half.T + sp.eye_array(size)).sorted_indices()
+    right = rng.normal(size=size)
     plan, least = plan_cholesky(matrix), np.linalg.eigvalsh(matrix.toarray())[0]
     np.testing.assert_allclose(matrix @ cholesky(plan, matrix.data).solve(right), right, atol=1e-10)
     assert cholesky(plan, matrix.data, shift=-0.999 * least)

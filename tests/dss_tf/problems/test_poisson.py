@@ -54,10 +54,8 @@ def test_fresh_fields_are_what_an_assembler_gives(poisson_folder):
     stored = dss_tf.read_dataset(poisson_folder).take([0, 1, 2])
     fresh, rng = fresh_fields(stored, np.random.default_rng(5)), np.random.default_rng(5)
     for number, graph in enumerate(fresh.split()):
-        points, triangles = (
-            stored.extras["coord"][number, : len(graph.nodes)],
-            stored.extras["triangles"][number],
-        )
+        points = stored.extras["coord"][number, : len(graph.nodes)]
+        triangles = stored.extras["triangles"][number]
         triangles, fields = triangles[triangles.any(axis=1)], QuadraticFields.draw(rng)
         _, load = assemble(points, triangles, fields.source, "scikit-fem")
         fixed = graph.nodes[:, 1] == 1

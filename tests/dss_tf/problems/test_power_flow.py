@@ -72,10 +72,8 @@ def test_the_loss_has_the_gradient_of_its_value(study):
     import tensorflow as tf
 
     rng, graph = np.random.default_rng(1), GraphTensors(as_inputs(study.graph))
-    state, direction = (
-        (study.states + rng.normal(0, 0.01, study.states.shape))[:, None],
-        rng.normal(size=study.states.shape)[:, None],
-    )
+    state = (study.states + rng.normal(0, 0.01, study.states.shape))[:, None]
+    direction = rng.normal(size=study.states.shape)[:, None]
 
     def total(x):
         return tf.reduce_sum(dss_tf.PowerFlow().balanced_loss(x, graph))
@@ -128,10 +126,8 @@ def test_batched_elimination_matches_numpy(seed):
     rng = np.random.default_rng(seed)
     size, count = rng.integers(1, 30), rng.integers(1, 70)
     mask = (rng.random((size, size)) < 0.15) | np.eye(size, dtype=bool)
-    matrices, right = (
-        rng.normal(size=(count, size, size)) * mask + 10 * np.eye(size),
-        rng.normal(size=(count, size)),
-    )
+    matrices = rng.normal(size=(count, size, size)) * mask + 10 * np.eye(size)
+    right = rng.normal(size=(count, size))
     solution = solve_batch(*np.nonzero(mask), matrices[:, mask].T, right.T)
     assert_close(solution.T, np.linalg.solve(matrices, right[..., None])[..., 0], 1e-12)
 

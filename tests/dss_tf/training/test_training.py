@@ -30,10 +30,8 @@ def unlabelled(poisson_folder, tmp_path):
 
 def test_training_needs_no_labels_and_keeps_the_best_weights(unlabelled, tmp_path):
     model = dss_tf.train(unlabelled, tmp_path / "run", **SHORT)
-    losses, validation = (
-        history(tmp_path / "run")["validation_loss"],
-        dss_tf.read_dataset(unlabelled, "val"),
-    )
+    losses = history(tmp_path / "run")["validation_loss"]
+    validation = dss_tf.read_dataset(unlabelled, "val")
     assert losses.min() < losses[0] / 5
     state = model.infer(validation.graph)
     assert model.problem.losses(state, validation.graph).mean() == pytest.approx(
@@ -60,10 +58,8 @@ def test_a_proxy_learns_from_the_references(poisson_folder, tmp_path):
 
 @pytest.mark.slow
 def test_a_killed_run_resumes_to_the_same_weights(poisson_folder, tmp_path, monkeypatch):
-    whole, save = (
-        dss_tf.train(poisson_folder, tmp_path / "whole", **SHORT),
-        checkpoints.save_checkpoint,
-    )
+    whole = dss_tf.train(poisson_folder, tmp_path / "whole", **SHORT)
+    save = checkpoints.save_checkpoint
 
     def die_at_200(folder, model, progress):
         if progress.updates == 200:

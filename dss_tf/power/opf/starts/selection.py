@@ -72,10 +72,8 @@ class StartSelector:
             stats += self._attempt(demands, starts, queue, found)
 
         overhead, saved, seconds = stats.learning_seconds + stats.prediction_seconds, None, None
-        spent, pace = (
-            found.iterations[is_warm].sum(),
-            stats.solver_seconds / max(1, found.iterations.sum()),
-        )
+        spent = found.iterations[is_warm].sum()
+        pace = stats.solver_seconds / max(1, found.iterations.sum())
         optima = self.solver.finish(demands, found, is_warm)
         if self.cold_cases:
             # A warm attempt that was not kept saved nothing, and its iterations were lost.

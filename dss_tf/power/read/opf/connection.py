@@ -30,10 +30,8 @@ def with_dc_lines(
 
 def connect_units(layout: Grid, units: pd.DataFrame) -> Grid:
     """Keep each island that a unit can supply. A setpoint counts only if its unit holds it."""
-    own, holds = (
-        layout.devices.copy(),
-        np.isin(np.arange(len(layout.devices)), units.device[units.holds]),
-    )
+    own = layout.devices.copy()
+    holds = np.isin(np.arange(len(layout.devices)), units.device[units.holds])
     ends = own.node.to_numpy()[layout.dc_ends]
     runs = layout.buses.in_service.to_numpy()[ends].all(axis=1).repeat(2)
     own.iloc[layout.dc_ends.ravel()[~runs], own.columns.get_loc("in_service")] = False

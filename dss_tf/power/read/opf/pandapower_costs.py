@@ -163,9 +163,7 @@ def _curves_of_row(label: str, row: Mapping[str, Any], sign: float) -> dict[int,
         joined = False
     if not joined:
         raise InputError(f"{label}: a pwl_cost's points must be consecutive [from, to, slope].")
-    powers, costs = (
-        np.r_[lows[0], highs],
-        np.cumsum([lows[0] * slopes[0], *(highs - lows) * slopes]),
-    )
+    powers = np.r_[lows[0], highs]
+    costs = np.cumsum([lows[0] * slopes[0], *(highs - lows) * slopes])
     order = slice(None, None, int(sign))
     return {Q if row["power_type"] == "q" else P: Piecewise(sign * powers[order], costs[order])}

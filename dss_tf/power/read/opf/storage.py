@@ -59,10 +59,8 @@ def read_storage(source: StorageSource, grid: Grid) -> pd.DataFrame:
         raise InputError(f"{name}: {error}") from error
     require(~pd.Index(devices).duplicated(), grid.devices.index[devices], f"twice in {name}")
     texts = cells.reindex(columns=COLUMNS, fill_value="").to_numpy()
-    given, values = (
-        np.nonzero((texts != "") | (np.array(COLUMNS) == "max_e_mwh")),
-        np.full(texts.shape, np.nan),
-    )
+    given = np.nonzero((texts != "") | (np.array(COLUMNS) == "max_e_mwh"))
+    values = np.full(texts.shape, np.nan)
     values[given] = read_numbers(
         texts[given].tolist(),
         separator,

@@ -29,11 +29,9 @@ def hourly(**columns):
 
 def test_columns_of_bounds_costs_and_availability_equal_a_changed_file(tmp_path):
     table = pd.DataFrame({"gen.1.max_p_mw": [150, 271, 271, 271], "gen.2.min_p_mw": [0, 90, 0, 0]})
-    table["gen.2.cost_per_mwh"], table["gen.*.in_service"], table["gen.4.in_service"] = (
-        [60, 60, 5, 60],
-        1,
-        [1, 1, 1, 0],
-    )
+    table["gen.2.cost_per_mwh"] = [60, 60, 5, 60]
+    table["gen.*.in_service"] = 1
+    table["gen.4.in_service"] = [1, 1, 1, 0]
     table["load.*.scaling"], case = 0.8, tables(CASE30)
     result = dss_tf.solve_opf(CASE30, table)
     for row, own in table.iterrows():
@@ -186,10 +184,8 @@ def test_a_day_with_a_battery_agrees_with_ipopt(tmp_path, efficiency):
 
 
 def test_a_store_cannot_spend_its_energy_twice(two):
-    storage, table = (
-        pd.DataFrame({"unit": [2], "max_e_mwh": 50, "soc_percent": 100}),
-        hourly(load__2__p_mw=[100, 100, 30, 100]),
-    )
+    storage = pd.DataFrame({"unit": [2], "max_e_mwh": 50, "soc_percent": 100})
+    table = hourly(load__2__p_mw=[100, 100, 30, 100])
     result = dss_tf.solve_opf(two, table, storage=storage)
     assert result.status.tolist() == ["converged", "infeasible", "converged", "converged"]
     np.testing.assert_allclose(result.stored_mwh["gen 2"], [10, 10, 40, 0], atol=1e-2)

@@ -79,10 +79,8 @@ def test_secure_prices_and_shadow_prices_are_the_slopes_of_the_cost():
 
 
 def test_voltages_and_outages_of_units_and_buses_are_secured():
-    outages, band = (
-        ["gen 2", "gen 3", "gen 1", "bus 14", "branch 20", "branch 3 + branch 7"],
-        (0.985, 1.06),
-    )
+    outages = ["gen 2", "gen 3", "gen 1", "bus 14", "branch 20", "branch 3 + branch 7"]
+    band = (0.985, 1.06)
     table = pd.DataFrame({"load.*.scaling": [0.9]})
     result = dss_tf.solve_opf(CASE14, table, secure=outages, voltage_limits=band)
     assert result.splitting.outage.tolist() == ["gen 1"]

@@ -35,10 +35,8 @@ def random_net(seed):
         columns = ["changer_type", "side", "pos", "neutral", "step_percent", "step_degree"]
         for column, value in zip(columns, (kind, pick("hv", "lv"), 3.0, 1.0, *steps), strict=True):
             net.trafo[f"{tap}_{column}"] = value
-    net.trafo3w["tap_side"], net.trafo3w["tap_step_degree"] = (
-        pick("hv", "mv", "lv"),
-        pick(0.0, 25.0),
-    )
+    net.trafo3w["tap_side"] = pick("hv", "mv", "lv")
+    net.trafo3w["tap_step_degree"] = pick(0.0, 25.0)
     net.trafo3w["tap_at_star_point"] = pick(True, False)
     if seed % 3 == 0:
         add_tables(net, rng)

@@ -222,10 +222,8 @@ def test_a_cgmes_inverter_draws_q_and_a_link_with_one_end_out_does_not(tmp_path)
 
 
 def test_the_lowest_of_several_sets_of_limits_holds():
-    result, network = (
-        dss_tf.solve_power_flow(FAULTS / "sets.zip"),
-        powsybl.network.load(FAULTS / "base.raw"),
-    )
+    result = dss_tf.solve_power_flow(FAULTS / "sets.zip")
+    network = powsybl.network.load(FAULTS / "base.raw")
     by_its_load_flow(network)
     amperes = network.get_lines().loc["L-1-3-1", ["i1", "i2"]].max()
     assert result.loading_percent["line L-1-3-1"].item() == pytest.approx(amperes, rel=1e-5)
