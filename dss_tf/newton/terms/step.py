@@ -1,7 +1,7 @@
 """The learned step: each term keeps a linear model of its own, and all take the whole step.
 
 Under Newton's method the stiffest term holds back the rest, through their one line search. Here a
-second sequence only descends, towards each bold iterate, and the models restart there if it stalls.
+second sequence only descends, towards each bold iterate, and Newton's method goes on from it.
 """
 
 from collections.abc import Callable
@@ -21,7 +21,7 @@ from dss_tf.newton.searches import line_minimum
 from dss_tf.newton.system import Point, System
 from dss_tf.newton.terms import kernels
 
-PATIENCE, RESTARTS = 4, 6  # Stalls before a restart, and restarts before Newton's method.
+PATIENCE = 4  # Stalls in a row, before Newton's method takes over.
 FIRST_DAMPING = 0.3
 MULTIGRID = 8000  # Products for each entry of the matrix, beyond which multigrid beats factorising.
 
@@ -44,7 +44,7 @@ def descend(
     energy = system.energy
     assert energy is not None
     safe = yield from system.at(safe.z)
-    bold, count, errors, restarts, stalls = safe, 0, (9.0, 9.0), 0, 0
+    bold, count, errors, stalls = safe, 0, (9.0, 9.0), 0
     models, damping = [x.copy() for x in safe.models], FIRST_DAMPING
     memories = [np.zeros(len(x)) for x in models]
     while count < most:
@@ -52,10 +52,6 @@ def descend(
         count, solve = count + 1, _solver(system, matrix)
         if solve is None or not np.isfinite(step := -solve(gradient)).all():
             break
-        if stalls == PATIENCE:
-            safe = bold = yield from line_minimum(system, safe, step, 1.0)
-            models, stalls = [x.copy() for x in safe.models], 0
-            continue
         bold = yield from system.beyond(bold, step)
         if bold.is_finite:
             error = abs(solve(bold.equations) / system.sizes(bold, otherwise=1)).max()
@@ -71,12 +67,8 @@ def descend(
             share, safe = min((lower.z - safe.z)[system.free] @ way / (way @ way), 1), lower
         falls, grows = 2 * weights.damping + [-1.5, 2]
         damping = min(1.0, damping * np.exp(falls + grows * (1 - share)))
-        stalls = (stalls + 1) * (share < 0.1)
-        if stalls == PATIENCE:
-            bold, models, restarts = safe, safe.models, restarts + 1
-            if restarts > RESTARTS:
-                break
-            continue
+        if (stalls := (stalls + 1) * (share < 0.1)) == PATIENCE:
+            break
         parts = zip(energy.groups, models, bold.models, energy.origins, memories, strict=True)
         if not all(
             kernels.renew(*own, damping, weights) for own in parts if not own[0].is_quadratic
