@@ -10,7 +10,8 @@ import pandas as pd
 import dss_tf
 from dss_tf.power.opf.sampling import Sampler, Spread
 from dss_tf.power.opf.solver import OpfSolver
-from dss_tf.power.read.opf.grids import open_economics, pglib_file
+from dss_tf.power.read.grids import pglib_file
+from dss_tf.power.read.opf.grids import open_economics
 
 FAULTS = Path(__file__).parent / "faults"
 CASE14, CASE30, CASE118 = (f"pglib_opf_case{size}_ieee" for size in (14, 30, 118))

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import dss_tf
-from dss_tf.power.read.opf.grids import pglib_file
+from dss_tf.power.read.grids import pglib_file
 
 ROW = re.compile(r"^\| (pglib_opf_\w+) \| (\d+) \| \d+ \| [^|]+ \| ([\d.e+]+) \|", re.MULTILINE)
 

@@ -9,7 +9,6 @@ import pytest
 import dss_tf
 from dss_tf.cli.main import app
 from dss_tf.errors import InputError
-from dss_tf.power.read.opf.grids import pglib_file
 from repro.peers.opf import Ipopt
 from tests.economies import CASE14, CASE118, assert_handed_over, economics, saved, tables
 
@@ -58,9 +57,7 @@ def test_what_no_dispatch_protects_is_named_and_splitting_outages_are_listed():
     assert result.status.item() == "unsecured"
     assert {*result.unsecured.outage} == {"branch 25", "branch 36"}
     assert result.splitting.outage.tolist() == ["branch 13", "branch 16", "branch 34"]
-    loading = (
-        after_outages(pglib_file(AS), result, branches(AS)).loading_percent.loc["base"].stack()
-    )
+    loading = after_outages(AS, result, branches(AS)).loading_percent.loc["base"].stack()
     named = result.unsecured.set_index(["outage", "element"]).value
     assert loading[loading > 100 + 1e-3].to_dict() == pytest.approx(named.to_dict())
 
@@ -84,7 +81,7 @@ def test_voltages_and_outages_of_units_and_buses_are_secured():
     table = pd.DataFrame({"load.*.scaling": [0.9]})
     result = dss_tf.solve_opf(CASE14, table, secure=outages, voltage_limits=band)
     assert result.splitting.outage.tolist() == ["gen 1"]
-    voltages = after_outages(pglib_file(CASE14), result, outages).vm_pu
+    voltages = after_outages(CASE14, result, outages).vm_pu
     assert result.converged.item() == (
         band[0] - 1e-6 <= voltages.min(axis=None) and voltages.max(axis=None) <= band[1] + 1e-6
     )
@@ -120,7 +117,7 @@ def test_the_best_two_openings_are_those_of_an_exhaustive_search():
         Ipopt(tables(IEEE57), 1e-9).solve(out=out).cost, rel=1e-6
     )
     assert (result.p_from_mw[result.opened.element] == 0).all(axis=None)
-    assert_handed_over(pglib_file(IEEE57), result)
+    assert_handed_over(IEEE57, result)
 
 
 def test_switching_is_never_dearer_and_keeps_the_grid_whole():
@@ -138,7 +135,7 @@ def test_secure_switching_survives_every_outage():
     assert result.converged.item()
     assert result.cost.item() < closed.cost.item()
     assert result.splitting.equals(closed.splitting)
-    flow = after_outages(pglib_file(CASE118), result, branches(CASE118))
+    flow = after_outages(CASE118, result, branches(CASE118))
     assert flow.converged.all()
     assert flow.loading_percent.max(axis=None) <= 150.001
 
