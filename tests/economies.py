@@ -10,7 +10,6 @@ import pandas as pd
 import dss_tf
 from dss_tf.power.opf.sampling import Sampler, Spread
 from dss_tf.power.opf.solver import OpfSolver
-from dss_tf.power.read.grids import pglib_file
 from dss_tf.power.read.opf.grids import open_economics
 
 FAULTS = Path(__file__).parent / "faults"
@@ -67,10 +66,9 @@ def scenarios(name, count, seed=0, **spread):
 
 def assert_handed_over(grid, result):
     """The power flow of the dispatch has the same flows, and breaks no limit."""
-    path = pglib_file(grid) if isinstance(grid, str) else grid
     with warnings.catch_warnings():
         warnings.filterwarnings("error", "No effect")
-        flow = dss_tf.solve_power_flow(path, result.as_scenarios())
+        flow = dss_tf.solve_power_flow(grid, result.as_scenarios())
     np.testing.assert_allclose(flow.p_from_mw, result.p_from_mw[result.converged], atol=2e-3)
     assert flow.violations.empty
 

@@ -28,6 +28,7 @@ def test_a_stored_start_gives_its_stored_answers(network, name):
         np.testing.assert_allclose(result.cost, stored["cost"], rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_stored_run_resumes(tmp_path):
     run = shutil.copytree(STORED / "opf_run", tmp_path / "run")
     plan, before = json.loads((run / "run.json").read_text()), pd.read_csv(run / "history.csv")

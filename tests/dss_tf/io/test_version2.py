@@ -11,6 +11,7 @@ from tests.helpers import ROOT
 DATA, STORED = ROOT / "tests/stored/version1/poisson", ROOT / "tests/stored/version2"
 
 
+@pytest.mark.slow
 def test_a_run_keeps_its_answers_and_its_check_and_resumes(tmp_path):
     expected, graph = np.load(STORED / "outputs.npz"), dss_tf.read_dataset(DATA).graph
     resumed = dss_tf.train(DATA, shutil.copytree(STORED / "run", tmp_path / "run"), resume=True)

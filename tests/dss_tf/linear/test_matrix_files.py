@@ -77,11 +77,16 @@ def test_what_is_not_a_matrix_is_refused_by_its_line(save, text, message):
         dense(save(BANNER + text))
 
 
-def test_compressed_text_and_what_unpacks_without_end(tmp_path):
+def test_compressed_text(tmp_path):
     path = tmp_path / "a.mtx.gz"
     path.write_bytes(gzip.compress((BANNER + "real general\n2 2 1\n2 1 0.4D+03\n").encode()))
     assert read_system(path)[0].toarray().tolist() == [[0, 0], [400, 0]]
-    path.write_bytes(path.read_bytes() + gzip.compress(b" " * 10**7) * 300)
+
+
+@pytest.mark.slow
+def test_what_unpacks_without_end_is_refused(tmp_path):
+    path, head = tmp_path / "a.mtx.gz", (BANNER + "real general\n2 2 1\n2 1 4\n").encode()
+    path.write_bytes(gzip.compress(head) + gzip.compress(b" " * 10**7) * 300)
     with pytest.raises(InputError, match=r"unpacks to more data|did not finish"):
         read_system(path)
 

@@ -33,6 +33,7 @@ def assert_solves(problem, graph, expected, relative=1e-9, **options):
     return solution
 
 
+@pytest.mark.slow
 def test_the_built_in_problems_match_their_references(poisson_folder, grid_folder):
     for folder, problem, model in (
         (poisson_folder, "poisson", None),

@@ -21,7 +21,11 @@ def compiled(data, optimizer, proxy=False, **options):
 
 
 @pytest.mark.parametrize(
-    ("folder", "proxy", "clip"), [("poisson_folder", False, 0.1), ("grid_folder", True, None)]
+    ("folder", "proxy", "clip"),
+    [
+        ("poisson_folder", False, 0.1),
+        pytest.param("grid_folder", True, None, marks=pytest.mark.slow),
+    ],
 )
 def test_rounds_on_the_host_give_the_weights_of_train_step(request, folder, proxy, clip):
     data = dss_tf.read_dataset(request.getfixturevalue(folder), "train")

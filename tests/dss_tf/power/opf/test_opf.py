@@ -4,7 +4,7 @@ import pytest
 
 import dss_tf
 from dss_tf.errors import InputError
-from dss_tf.power.read.opf.grids import pglib_file
+from dss_tf.power.read.grids import pglib_file
 from repro.benchmark.pglib import published_costs
 from repro.peers.opf import Ipopt
 from tests import grids
