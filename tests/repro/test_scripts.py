@@ -97,7 +97,7 @@ def test_the_benchmarks_contenders_reach_the_same_tolerance(poisson_folder, tmp_
     for metric, count, limit in (("residual", 5, 1e-8), ("largest difference", 8, 1e-6)):
         figures = [x for key, x in results.values.items() if key[2] == metric]
         assert len(figures) == count and max(figures) <= limit
-    assert speed_report.markdown(results).count("###") == 3
+    assert speed_report.markdown(results).count("###") == 4
     speed_report.plot(results, tmp_path / "speed.png")
     assert (tmp_path / "speed.png").stat().st_size > 10_000
 
